@@ -1,0 +1,37 @@
+"""Train and run segmentation models on medical scans.
+
+Only the names in `__all__` are public. They load on first use, since torch takes seconds.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from segnet.api.inference import infer
+    from segnet.api.loading import load_config
+    from segnet.api.model import Model
+    from segnet.api.training import train
+    from segnet.demos.running import demo
+    from segnet.errors import UserError
+
+__version__ = "0.1.0"
+__all__ = ["Model", "UserError", "demo", "infer", "load_config", "train"]
+
+_HOMES = {
+    "Model": "segnet.api.model",
+    "UserError": "segnet.errors",
+    "demo": "segnet.demos.running",
+    "infer": "segnet.api.inference",
+    "load_config": "segnet.api.loading",
+    "train": "segnet.api.training",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'segnet' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,120 @@
+"""Choosing a device, and the precision, layout and torch settings that suit it."""
+
+import logging
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+
+import joblib
+import torch
+
+from segnet.errors import UserError, counted
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Device:
+    """All that differs between devices; the code that uses it is the same for each."""
+
+    where: torch.device
+    threads: int
+    name: str = "CPU"
+    memory_gib: float = 0.0
+    precision: torch.dtype = torch.float32
+    layout: torch.memory_format = torch.channels_last_3d
+
+    def __str__(self) -> str:
+        precision = str(self.precision).removeprefix("torch.")
+        return f"{self.where} ({self.name}, {counted(self.threads, 'thread')}, {precision})"
+
+    def autocast(self) -> AbstractContextManager[object]:
+        if self.precision == torch.float32:
+            return nullcontext()
+        return torch.autocast(self.where.type, self.precision)
+
+    def send(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Copy to the device. From pinned memory, the copy to a CUDA card does not block."""
+        pinned = self.where.type == "cuda"
+        return (tensor.pin_memory() if pinned else tensor).to(self.where, non_blocking=pinned)
+
+
+def choose_device(wanted: str, threads: int | None = None) -> Device:
+    # torch counts physical cores and heeds OMP_NUM_THREADS; joblib heeds affinity and quotas.
+    threads = threads or min(torch.get_num_threads(), joblib.cpu_count())
+    if wanted == "auto":
+        wanted = _best_available()
+    if wanted.startswith("cuda"):
+        return _cuda(int(wanted.partition(":")[2] or 0), threads)
+    if wanted == "mps":
+        if not torch.backends.mps.is_available():
+            raise _unavailable("mps", "finds no Apple GPU")
+        return Device(torch.device("mps"), threads, "Apple GPU", layout=torch.contiguous_format)
+    return Device(torch.device("cpu"), threads)
+
+
+@contextmanager
+def tuned_for(device: Device) -> Iterator[None]:
+    """Set torch's global switches for a run, and put them back afterwards."""
+    threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    torch.set_num_threads(device.threads)
+    torch.backends.cudnn.benchmark = True  # All windows of a run have one size.
+    cuda = [device.where] if device.where.type == "cuda" else []
+    try:
+        with torch.random.fork_rng(devices=cuda):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.benchmark = benchmark
+
+
+def _best_available() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if card := _card_seen_by_driver():
+        log.warning(
+            "nvidia-smi finds %s, but torch %s cannot use it. Install a CUDA build of torch that "
+            "fits the driver, and check CUDA_VISIBLE_DEVICES.",
+            card,
+            torch.__version__,
+        )
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def _card_seen_by_driver() -> str:
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return ""
+    command = [program, "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=10, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        log.warning("nvidia-smi is installed but does not answer: %s", error)
+        return ""
+    return answer.stdout.strip().partition("\n")[0] if answer.returncode == 0 else ""
+
+
+def _cuda(index: int, threads: int) -> Device:
+    found = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if index >= found:
+        raise _unavailable(f"cuda:{index}", f"can use {counted(found, 'CUDA card')}")
+    card = torch.cuda.get_device_properties(index)
+    return Device(
+        torch.device("cuda", index),
+        threads,
+        card.name,
+        card.total_memory / 2**30,
+        # Before Ampere (8), bfloat16 is only emulated.
+        torch.bfloat16 if card.major >= 8 else torch.float16,
+        # Tensor cores, from Volta (7) on, work on channels-last data.
+        torch.channels_last_3d if card.major >= 7 else torch.contiguous_format,
+    )
+
+
+def _unavailable(name: str, finding: str) -> UserError:
+    return UserError(
+        f"device is {name}, but torch {torch.__version__} {finding}",
+        remedy="set device: cpu or device: auto, or install a torch that supports this GPU.",
+    )
