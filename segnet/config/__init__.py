@@ -1,0 +1,1 @@
+"""The schema, the plan's types, YAML and overrides."""

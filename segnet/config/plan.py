@@ -1,0 +1,95 @@
+"""The plan: every choice of a run, made once and frozen. Triples are x, y, z."""
+
+import yaml
+from pydantic import JsonValue
+
+from segnet.config import values as v
+from segnet.config.schema import (
+    Inference,
+    Loss,
+    Normalisation,
+    OptimizerName,
+    Sampling,
+    Schedule,
+    Section,
+)
+
+Triple = tuple[int, int, int]
+
+
+class Preparation(Section):
+    """What is done to every scan before the network sees it, in this order."""
+
+    orientation: v.Orientation
+    spacing_mm: v.Millimetres | None
+    normalisation: Normalisation
+    size_voxels: v.Voxels | None = None
+
+
+class Level(Section):
+    """One resolution of a U-Net. The stride leads into it from the level above."""
+
+    width: v.Count
+    kernel: v.Voxels
+    stride: v.Voxels
+
+
+class NetworkPlan(Section):
+    name: v.NetworkName
+    args: dict[str, JsonValue]
+    levels: tuple[Level, ...]
+
+
+class AugmentationPlan(Section):
+    rotation: v.AnglesPerAxis
+    scaling: v.FactorsPerAxis
+    scale_axes_together: bool
+    probability: float
+    flip: v.Axes
+    intensity_scale: v.Range
+    intensity_shift: v.Range
+
+
+class WindowPlan(Section):
+    voxels: v.Voxels
+    batch_size: v.Count
+    sampling: Sampling
+
+
+class OptimizerPlan(Section):
+    name: OptimizerName
+    learning_rate: float
+    schedule: Schedule
+
+
+class ModelPlan(Section):
+    """The part of a plan that inference needs."""
+
+    channels: dict[str, v.Count]  # The files of a case, and how many channels each holds.
+    classes: dict[str, v.LabelValues]  # In the order of the network's outputs, background first.
+    preparation: Preparation
+    network: NetworkPlan
+    window_voxels: v.Voxels
+    mirror_axes: v.Axes
+    inference: Inference
+
+
+class Decision(Section):
+    key: str
+    value: JsonValue
+    reason: str
+
+    def __str__(self) -> str:
+        """A line of YAML, whose value `--set` takes as it is."""
+        flow = yaml.safe_dump([self.value], default_flow_style=True, sort_keys=False, width=10**6)
+        return f"{self.key}: {flow.strip()[1:-1]}  # {self.reason}"
+
+
+class Plan(Section):
+    seed: int
+    model: ModelPlan
+    windows: WindowPlan
+    augmentation: AugmentationPlan
+    optimizer: OptimizerPlan
+    loss: Loss
+    decisions: tuple[Decision, ...]

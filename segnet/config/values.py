@@ -1,0 +1,209 @@
+"""The kinds of value that a config holds, each with the spellings that it accepts.
+
+A parser turns every spelling into one form, so that pydantic never has to try several types
+and a mistake gives one message.
+"""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+)
+
+from segnet.errors import did_you_mean
+
+Axis = Literal["x", "y", "z"]
+AXES: tuple[Axis, ...] = ("x", "y", "z")
+NETWORKS = (
+    "unet",
+    "monai_unet",
+    "monai_dynunet",
+    "monai_segresnet",
+    "monai_vnet",
+    "monai_highresnet",
+    "monai_attentionunet",
+    "niftynet_dense_vnet",
+)
+_SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_SPAN = r"(\d+(?:\.\d+)?)\s*(sec|min|s|m|h|d)\s*"
+
+
+def parse_duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    text = str(value).strip().lower()
+    if not re.fullmatch(f"(?:{_SPAN})+", text):
+        raise ValueError("expected a time with its unit, such as 90s, 10m or 1h30m")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_SPAN, text))
+    if not 0 < seconds < timedelta.max.total_seconds():
+        raise ValueError("expected a time above zero, such as 10m")
+    return timedelta(seconds=seconds)
+
+
+def format_duration(seconds: float) -> str:
+    """A form that `parse_duration` reads, to the second."""
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = zip((hours, minutes, whole_seconds), "hms", strict=True)
+    return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"
+
+
+def _interval(value: object) -> int | timedelta:
+    return int(str(value)) if re.fullmatch(r"\d+", str(value)) else parse_duration(value)
+
+
+def _path(value: object, info: ValidationInfo) -> Path:
+    base: Path = (info.context or {}).get("folder", Path.cwd())
+    if isinstance(value, Path):  # Not text from a file, so there is nothing to expand.
+        return base / value.expanduser()
+    if not isinstance(value, str) or not value:
+        raise ValueError("expected a path")
+    text = os.path.expandvars(value)
+    if unset := re.search(r"\$\{?([A-Za-z_]\w*)", text):
+        raise ValueError(f"the environment variable {unset[1]} is not set")
+    try:
+        expanded = Path(text.replace("\\", "/")).expanduser()
+    except RuntimeError as error:
+        raise ValueError("the home folder that it starts with is unknown") from error
+    return base / expanded
+
+
+def _pattern(value: object, info: ValidationInfo) -> Path:
+    if isinstance(value, Mapping) and "case" in value:
+        raise ValueError('a pattern that starts with a brace needs quotes: "{case}.mhd"')
+    path = _path(value, info)
+    if "{case}" not in str(path):
+        raise ValueError("a pattern needs {case} where the case's name stands: scans/{case}.mhd")
+    return path
+
+
+def _channels(value: object) -> object:
+    return value if isinstance(value, Mapping) and "case" not in value else {"image": value}
+
+
+def _several(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _range(value: Any) -> tuple[float, float]:
+    try:
+        low, high = (float(end) for end in (value if isinstance(value, list | tuple) else ()))
+    except (TypeError, ValueError):
+        raise ValueError("expected [lowest, highest], two numbers") from None
+    if not -math.inf < low <= high < math.inf:
+        raise ValueError("expected two finite numbers, the lowest first")
+    return low, high
+
+
+def _per_axis(value: object) -> object:
+    return value if isinstance(value, Mapping) else dict.fromkeys(AXES, value)
+
+
+def _factors(span: tuple[float, float]) -> tuple[float, float]:
+    if not 0.2 <= span[0] <= span[1] <= 5:
+        raise ValueError("expected factors between 0.2 and 5, such as [0.9, 1.1]")
+    return span
+
+
+def _triple(value: object) -> object:
+    if not isinstance(value, list | tuple) or len(value) != 3:
+        raise ValueError("expected three numbers, [x, y, z]")
+    return value
+
+
+def _spacing(value: Any) -> object:
+    if value == "file":
+        return value
+    try:
+        return TypeAdapter(Millimetres).validate_python(value)
+    except ValidationError:
+        raise ValueError("expected three lengths above zero, [x, y, z], or 'file'") from None
+
+
+def _validation(value: Any) -> float | tuple[str, ...]:
+    if isinstance(value, list | tuple):
+        return tuple(str(name) for name in value)
+    try:
+        fraction = float(value)
+    except (TypeError, ValueError):
+        fraction = math.nan
+    if not 0 <= fraction < 1:
+        raise ValueError("expected a fraction from 0 to under 1, or a list of cases")
+    return fraction
+
+
+def _orientation(text: str) -> str:
+    code = text.upper()
+    if code == "FILE":
+        return "file"
+    if len(code) != 3 or not all(set(pair) & set(code) for pair in ("LR", "AP", "SI")):
+        raise ValueError("expected 'file', or one letter each of L/R, A/P and S/I, such as LPS")
+    return code
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", text.lower()):
+        raise ValueError("expected auto, cpu, cuda, cuda:N or mps")
+    return text.lower()
+
+
+def _network(name: str) -> str:
+    known = ("auto", *NETWORKS)
+    if name not in known and not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)+", name):
+        raise ValueError(
+            f"expected {', '.join(known)}, or your class as module.Class."
+            + did_you_mean(name.lower(), known)
+        )
+    return name
+
+
+def _typed(value: object) -> object:
+    """Arguments of a network have no schema, so their text is read as numbers where it can be."""
+    if isinstance(value, Mapping):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_typed(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"[+-]?\d+", value):
+        return int(value)
+    if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", value):
+        return float(value)
+    return yaml.safe_load(value.lower()) if value.lower() in ("true", "false") else value
+
+
+Count = Annotated[int, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
+Interval = Annotated[int | timedelta, BeforeValidator(_interval)]
+Location = Annotated[Path, BeforeValidator(_path)]
+Pattern = Annotated[Path, BeforeValidator(_pattern)]
+Channels = Annotated[dict[str, Pattern], BeforeValidator(_channels), Field(min_length=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
+Axes = Annotated[tuple[Axis, ...], BeforeValidator(_several)]
+LabelValues = Annotated[tuple[int, ...], BeforeValidator(_several), Field(min_length=1)]
+Range = Annotated[tuple[float, float], BeforeValidator(_range)]
+Factors = Annotated[Range, AfterValidator(_factors)]
+AnglesPerAxis = Annotated[dict[Axis, Range], BeforeValidator(_per_axis)]
+FactorsPerAxis = Annotated[dict[Axis, Factors], BeforeValidator(_per_axis)]
+Voxels = Annotated[tuple[Count, Count, Count], BeforeValidator(_triple)]
+Millimetres = Annotated[tuple[Positive, Positive, Positive], BeforeValidator(_triple)]
+Spacing = Annotated[Millimetres | Literal["file"], BeforeValidator(_spacing)]
+Validation = Annotated[float | tuple[str, ...], BeforeValidator(_validation)]
+Orientation = Annotated[str, AfterValidator(_orientation)]
+DeviceName = Annotated[str, AfterValidator(_device)]
+NetworkName = Annotated[str, AfterValidator(_network)]
+Arguments = Annotated[dict[str, Any], BeforeValidator(_typed)]
