@@ -1,0 +1,1 @@
+"""Finding, pairing, splitting and checking cases; what label values mean."""

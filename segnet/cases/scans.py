@@ -1,0 +1,44 @@
+"""Joining the files of a case into one image."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from segnet.cases.case import Case
+from segnet.errors import UserError, counted, listed
+from segnet.volumes.orientation import oriented_like
+from segnet.volumes.reading import read_image
+from segnet.volumes.volume import Image
+
+
+def read_scan(case: Case, channels: Mapping[str, int]) -> Image:
+    return stack_channels({name: read_image(path) for name, path in case.images.items()}, channels)
+
+
+def stack_channels(parts: Mapping[str, Image], channels: Mapping[str, int]) -> Image:
+    """Stack in the model's order, on the grid of the first channel."""
+    if len(parts) == len(channels) == 1:  # With one image, its name cannot matter.
+        parts = dict(zip(channels, parts.values(), strict=True))
+    if set(parts) != set(channels):
+        raise UserError(
+            f"the model takes the channels {listed(channels)}, and was given {listed(parts)}",
+            remedy="give one image for each channel, under the channel's name.",
+        )
+    first = next(iter(channels))
+    grid = parts[first].geometry
+    arrays = []
+    for name, expected in channels.items():
+        part = oriented_like(parts[name], grid)
+        if len(part.array) != expected:
+            raise UserError(
+                f"'{name}' has {counted(len(part.array), 'channel')}; the model takes {expected}",
+                remedy="give scans of the kind that the model trained on.",
+            )
+        if not grid.matches(part.geometry):
+            raise UserError(
+                f"the channels '{first}' and '{name}' are on different grids",
+                details=[f"{first}: {grid}", f"{name}: {part.geometry}"],
+                remedy="resample the channels of each case onto one grid.",
+            )
+        arrays.append(part.array)
+    return Image(np.concatenate(arrays) if len(arrays) > 1 else arrays[0], grid)

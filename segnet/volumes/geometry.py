@@ -1,0 +1,98 @@
+"""Where a grid of voxels lies in the patient."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from segnet.config.plan import Triple
+from segnet.errors import crossed
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A grid in ITK's terms: x, y, z order, and patient coordinates that grow towards L, P, S."""
+
+    size: Triple
+    spacing_mm: tuple[float, ...]
+    origin_mm: tuple[float, ...] = (0.0, 0.0, 0.0)  # The centre of the first voxel.
+    direction: tuple[float, ...] = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)  # Row by row.
+    planar: bool = False  # The file is 2D, and so must its mask be.
+
+    @property
+    def shape(self) -> Triple:
+        """The shape of its array: z, y, x."""
+        return self.size[::-1]
+
+    @property
+    def axes(self) -> Floats:
+        """Column n is the direction in which index n grows."""
+        return np.reshape(self.direction, (3, 3))
+
+    @property
+    def extent_mm(self) -> Floats:
+        return np.array(self.spacing_mm, np.float64) * np.array(self.size, np.float64)
+
+    @property
+    def affine(self) -> Floats:
+        """The 4 x 4 map from a voxel's x, y, z index to its place in the patient."""
+        return affine_map(self.axes * self.spacing_mm, self.origin_mm)
+
+    def resized(self, size: Triple) -> "Geometry":
+        """The same field of view, edge to edge, in another number of voxels."""
+        spacing = self.extent_mm / size
+        origin = self.origin_mm + self.axes @ ((spacing - self.spacing_mm) / 2)
+        return replace(self, size=size, spacing_mm=as_floats(spacing), origin_mm=as_floats(origin))
+
+    def at_spacing(self, spacing_mm: ArrayLike) -> "Geometry":
+        """The same field of view in whole voxels, as near to the spacing as they come."""
+        # The extra hundredth keeps a header's rounding noise from deciding an exact half.
+        size = np.floor(self.extent_mm / np.asarray(spacing_mm) + 0.51)
+        return self.resized(as_triple(np.maximum(size, 1)))
+
+    def matches(self, other: "Geometry", tolerance_voxels: float = 0.1) -> bool:
+        """Whether each voxel lies where the other's does, rounding noise aside."""
+        if self.size != other.size:
+            return False
+        corners = box_corners(self.size)
+        moved = apply_map(np.linalg.inv(self.affine) @ other.affine, corners)
+        return bool(np.abs(moved - corners).max() <= tolerance_voxels)
+
+    def __str__(self) -> str:
+        origin, direction = (
+            ", ".join(f"{number + 0:.5g}" for number in np.round(numbers, 4))
+            for numbers in (self.origin_mm, self.direction)
+        )
+        return (
+            f"{crossed(self.size)} voxels of {crossed(self.spacing_mm)} mm, "
+            f"origin ({origin}), direction ({direction})"
+        )
+
+
+def affine_map(matrix: ArrayLike, shift: ArrayLike) -> Floats:
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = matrix, shift
+    return affine
+
+
+def apply_map(affine: Floats, points: ArrayLike) -> Floats:
+    """Map points whose last axis is x, y, z."""
+    moved: Floats = np.asarray(points) @ affine[:3, :3].T + affine[:3, 3]
+    return moved
+
+
+def box_corners(size: Triple) -> Floats:
+    """The indices of a grid's eight corner voxels."""
+    return np.array(list(itertools.product(*((0.0, n - 1.0) for n in size))))
+
+
+def as_floats(numbers: ArrayLike) -> tuple[float, ...]:
+    return tuple(float(number) for number in np.ravel(numbers))
+
+
+def as_triple(numbers: ArrayLike) -> Triple:
+    x, y, z = (int(number) for number in np.ravel(numbers))
+    return x, y, z

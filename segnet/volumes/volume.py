@@ -1,0 +1,63 @@
+"""The two kinds of volume. The kind, and nothing else, decides how one is resampled."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from segnet.volumes.geometry import Geometry, apply_map, as_floats, as_triple
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """Measurements or scores: float32, shaped (channels, z, y, x)."""
+
+    array: NDArray[np.float32]
+    geometry: Geometry
+
+    def __post_init__(self) -> None:
+        if self.array.dtype != np.float32 or self.array.shape[1:] != self.geometry.shape:
+            raise TypeError(f"{self.array.dtype} {self.array.shape} is no image on {self.geometry}")
+
+
+@dataclass(frozen=True, eq=False)
+class LabelMap:
+    """Names of regions: integers, shaped (z, y, x)."""
+
+    array: NDArray[np.integer[Any]]
+    geometry: Geometry
+
+    def __post_init__(self) -> None:
+        if self.array.dtype.kind not in "iu" or self.array.shape != self.geometry.shape:
+            raise TypeError(
+                f"{self.array.dtype} {self.array.shape} is no label map on {self.geometry}"
+            )
+
+
+Volume = TypeVar("Volume", Image, LabelMap)
+
+
+def label_type(lowest: int, highest: int) -> np.dtype[np.integer[Any]]:
+    """The smallest type that holds these values and that torch and every format support."""
+    for kind in (np.uint8, np.int16, np.int32):
+        if np.iinfo(kind).min <= lowest and highest <= np.iinfo(kind).max:
+            return np.dtype(kind)
+    return np.dtype(np.int64)
+
+
+def content_checksum(volume: Image | LabelMap) -> str:
+    """Tells volumes apart by their voxels, whatever their file's name or format."""
+    return hashlib.sha256(np.ascontiguousarray(volume.array).data).hexdigest()[:32]
+
+
+def cropped(volume: Volume, start: ArrayLike, stop: ArrayLike) -> Volume:
+    """A view of a box of voxels, given in x, y, z. It is kept inside the grid and never empty."""
+    old = volume.geometry
+    first = np.clip(np.asarray(start, dtype=int), 0, np.array(old.size) - 1)
+    end = np.clip(np.asarray(stop, dtype=int), first + 1, old.size)
+    x, y, z = map(slice, first, end)
+    origin = as_floats(apply_map(old.affine, first))
+    geometry = replace(old, size=as_triple(end - first), origin_mm=origin)
+    return type(volume)(volume.array[..., z, y, x], geometry)
