@@ -1,0 +1,1 @@
+"""Preparation, augmentation and the drawing of training windows."""

@@ -1,0 +1,85 @@
+"""Batches of training windows. What step n draws depends only on the seed and on n."""
+
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segnet.config.plan import AugmentationPlan, WindowPlan
+from segnet.devices import Device
+from segnet.transforms.augmentation import draw_distortion, draw_intensity
+from segnet.transforms.placement import place_window
+from segnet.transforms.preparation import PreparedCase
+from segnet.transforms.resampling import Cut, cut, sample
+
+_STEPS_AHEAD = 3
+
+
+@dataclass(frozen=True)
+class Batch:
+    image: Tensor  # (windows, channels, z, y, x)
+    target: Tensor  # (windows, z, y, x), class indices
+
+
+@dataclass(frozen=True)
+class _Fetched:
+    image: Cut
+    labels: Cut
+    intensity: Tensor
+
+
+@dataclass(frozen=True)
+class Windows:
+    cases: Sequence[PreparedCase]
+    plan: WindowPlan
+    augmentation: AugmentationPlan
+    seed: int
+    device: Device
+
+    def draw(self, step: int) -> Batch:
+        return self._resample(self._fetch(step))
+
+    def stream(self, first_step: int) -> Generator[Batch, None, None]:
+        """The batches from a step on. A thread cuts them and sends them to the device ahead."""
+        with ThreadPoolExecutor(1, "segnet-windows") as pool:
+            ahead = deque(pool.submit(self._fetch, first_step + n) for n in range(_STEPS_AHEAD))
+            for step in count(first_step + _STEPS_AHEAD):
+                fetched = ahead.popleft().result()
+                ahead.append(pool.submit(self._fetch, step))
+                yield self._resample(fetched)
+
+    def cases_of(self, step: int) -> list[PreparedCase]:
+        """Cases come in shuffled passes, so that each is seen equally often."""
+        chosen = []
+        for window in range(step * self.plan.batch_size, (step + 1) * self.plan.batch_size):
+            lap, place = divmod(window, len(self.cases))
+            order = np.random.default_rng([self.seed, 0, lap]).permutation(len(self.cases))
+            chosen.append(self.cases[order[place]])
+        return chosen
+
+    def _fetch(self, step: int) -> list[_Fetched]:
+        random, send = np.random.default_rng([self.seed, 1, step]), self.device.send
+        fetched = []
+        for case in self.cases_of(step):
+            distortion = draw_distortion(self.augmentation, random)
+            where = place_window(case, self.plan, distortion, random)
+            intensity = draw_intensity(self.augmentation, len(case.image.array), random)
+            fetched.append(
+                _Fetched(
+                    cut(case.image, where, self.plan.voxels).sent(send),
+                    cut(case.labels, where, self.plan.voxels).sent(send),
+                    send(torch.from_numpy(intensity)),
+                )
+            )
+        return fetched
+
+    def _resample(self, fetched: Sequence[_Fetched]) -> Batch:
+        voxels = self.plan.voxels
+        images = [sample(w.image, voxels) * w.intensity[0] + w.intensity[1] for w in fetched]
+        targets = [sample(w.labels, voxels) for w in fetched]
+        return Batch(torch.stack(images), torch.stack(targets).long())
