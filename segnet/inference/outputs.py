@@ -1,0 +1,62 @@
+"""A folder of masks that remembers which files segnet wrote, so that it replaces no others."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from segnet.errors import UserError, counted
+from segnet.files import checksum, make_folder, write_text
+from segnet.volumes.reading import files_of_scan
+from segnet.volumes.volume import LabelMap
+from segnet.volumes.writing import files_of_mask, write_label_map
+
+PREDICTIONS = "predictions"
+_LEDGER = ".segnet-masks.json"
+
+
+class MaskFolder:
+    def __init__(self, folder: Path, overwrite: bool) -> None:
+        self.folder, self._overwrite = folder, overwrite
+        ledger = folder / _LEDGER
+        self._written: dict[str, str] = json.loads(ledger.read_bytes()) if ledger.exists() else {}
+
+    def check(self, masks: Sequence[Path], inputs: Iterable[Path]) -> None:
+        """Refuse, before any work is done, to replace what must not be replaced."""
+        files = [file for mask in masks for file in files_of_mask(mask)]
+        if twice := [str(file) for file, uses in Counter(files).items() if uses > 1]:
+            raise UserError(
+                "several scans would get the same mask file",
+                details=twice,
+                remedy="segment them into separate folders.",
+            )
+        existing = [file for file in files if file.exists()]
+        guarded = {_identity(f) for path in inputs for f in files_of_scan(path) if f.exists()}
+        if clashes := [str(file) for file in existing if _identity(file) in guarded]:
+            raise UserError(
+                "masks would be written over their inputs",
+                details=clashes,
+                remedy="choose another output folder.",
+            )
+        foreign = [str(f) for f in existing if self._written.get(self._key(f)) != checksum(f)]
+        if foreign and not self._overwrite:
+            raise UserError(
+                f"{counted(len(foreign), 'file')} in the way: not segnet's, or changed since",
+                details=foreign,
+                remedy="choose another output folder, or pass --overwrite to replace them.",
+            )
+        make_folder(self.folder)
+
+    def write(self, mask: LabelMap, path: Path) -> None:
+        write_label_map(mask, path)
+        self._written |= {self._key(file): checksum(file) for file in files_of_mask(path)}
+        write_text(self.folder / _LEDGER, json.dumps(self._written, indent=2))
+
+    def _key(self, file: Path) -> str:
+        return file.relative_to(self.folder).as_posix()
+
+
+def _identity(file: Path) -> tuple[int, int]:
+    """The same for all names of one file: links, and other letter case where that is ignored."""
+    status = file.stat()
+    return status.st_dev, status.st_ino

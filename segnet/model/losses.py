@@ -1,0 +1,51 @@
+"""Losses. Each takes scores (windows, classes, z, y, x) and class indices (windows, z, y, x).
+
+They work in float32, since a float16 sum overflows on a window of 41 voxels a side. They are
+written out because importing MONAI's costs three seconds of the budget; tests compare the two.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from segnet.config.schema import Loss
+
+LossFunction = Callable[[Tensor, Tensor], Tensor]
+_SPACE = (2, 3, 4)
+
+
+def dice(scores: Tensor, target: Tensor) -> Tensor:
+    return _batch_dice(scores.float().softmax(1), one_hot(target, scores.shape[1]))
+
+
+def dice_ce(scores: Tensor, target: Tensor) -> Tensor:
+    logs, truth = scores.float().log_softmax(1), one_hot(target, scores.shape[1])
+    return _batch_dice(logs.exp(), truth) - (logs * truth).sum() / target.numel()
+
+
+def niftynet_dice(scores: Tensor, target: Tensor) -> Tensor:
+    """Per window, background included, with squared probabilities below the line."""
+    predicted, truth = scores.float().softmax(1), one_hot(target, scores.shape[1])
+    sizes = (predicted.square() + truth).sum(_SPACE)
+    return 1 - ((2 * (predicted * truth).sum(_SPACE) + 1e-5) / (sizes + 1e-5)).mean()
+
+
+LOSSES: dict[Loss, LossFunction] = {
+    "dice": dice,
+    "dice_ce": dice_ce,
+    "niftynet_dice": niftynet_dice,
+}
+
+
+def one_hot(indices: Tensor, classes: int) -> Tensor:
+    """Unlike torch's, this never waits for the device and makes no int64 copy per class."""
+    each = torch.arange(classes, device=indices.device).view(1, -1, 1, 1, 1)
+    return (indices[:, None] == each).float()
+
+
+def _batch_dice(predicted: Tensor, truth: Tensor) -> Tensor:
+    """Over the whole batch and smoothed by 1, so that a window without a class costs little."""
+    predicted, truth = predicted[:, 1:], truth[:, 1:]
+    overlap, sizes = (predicted * truth).sum((0, *_SPACE)), (predicted + truth).sum((0, *_SPACE))
+    return 1 - ((2 * overlap + 1) / (sizes + 1)).mean()

@@ -1,0 +1,151 @@
+"""The networks that can be named, and the windows that each takes."""
+
+import importlib
+import inspect
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from segnet.config.plan import Level, ModelPlan, Triple
+from segnet.devices import Device
+from segnet.errors import UserError, did_you_mean
+from segnet.model.dense_vnet import DenseVNet
+from segnet.model.unet import LeanUNet
+from segnet.volumes.geometry import as_triple
+
+Levels = Sequence[Level]
+_USERS_MULTIPLE = 16  # Suits four halvings, as most networks have.
+
+
+@dataclass(frozen=True)
+class _Kind:
+    path: str
+    arguments: Callable[[Levels], dict[str, Any]] = lambda levels: {}
+    multiple: int | None = None  # Of each side of a window. None: the product of the strides.
+
+
+def _unet_arguments(levels: Levels) -> dict[str, Any]:
+    return {
+        "channels": [level.width for level in levels],
+        "strides": [level.stride[::-1] for level in levels[1:]],
+    }
+
+
+def _dynunet_arguments(levels: Levels) -> dict[str, Any]:
+    unet = _unet_arguments(levels)
+    return {
+        "kernel_size": [level.kernel[::-1] for level in levels],
+        "strides": [(1, 1, 1), *unet["strides"]],
+        "upsample_kernel_size": unet["strides"],
+        "filters": unet["channels"],
+    }
+
+
+def _path_of(network: type) -> str:
+    return f"{network.__module__}.{network.__name__}"
+
+
+# Named by path, since MONAI takes seconds to import.
+_KINDS = {
+    "unet": _Kind(_path_of(LeanUNet), lambda levels: {"levels": levels}, 1),
+    "monai_unet": _Kind(
+        "monai.networks.nets.UNet", lambda levels: _unet_arguments(levels) | {"num_res_units": 2}
+    ),
+    "monai_dynunet": _Kind("monai.networks.nets.DynUNet", _dynunet_arguments),
+    "monai_segresnet": _Kind("monai.networks.nets.SegResNet", multiple=8),
+    "monai_vnet": _Kind("monai.networks.nets.VNet", multiple=16),
+    "monai_highresnet": _Kind("monai.networks.nets.HighResNet", multiple=1),
+    "monai_attentionunet": _Kind("monai.networks.nets.AttentionUnet", _unet_arguments),
+    "niftynet_dense_vnet": _Kind(_path_of(DenseVNet), multiple=8),
+}
+
+
+def is_built_in(name: str) -> bool:
+    return name in _KINDS
+
+
+def side_multiple(name: str) -> int | None:
+    """What the planner makes each side of a window a multiple of; None to follow the strides."""
+    return _KINDS[name].multiple if is_built_in(name) else _USERS_MULTIPLE
+
+
+def stride_product(levels: Levels) -> Triple:
+    return as_triple([math.prod(level.stride[axis] for level in levels) for axis in range(3)])
+
+
+def build_network(plan: ModelPlan, folder: Path | None = None) -> nn.Module:
+    """A user's class is sought in `folder`, in the working directory, and among the packages."""
+    name = plan.network.name
+    kind = _KINDS.get(name, _Kind(name))
+    folders = [] if is_built_in(name) else [str(f) for f in (folder, Path.cwd()) if f]
+    factory = _imported(kind.path, folders)
+    channels, classes = sum(plan.channels.values()), len(plan.classes)
+    sizes = {"spatial_dims": 3, "in_channels": channels}
+    sizes |= {"out_channels": classes, "num_classes": classes}
+    signature = inspect.signature(factory)
+    arguments: dict[str, Any] = {key: n for key, n in sizes.items() if key in signature.parameters}
+    arguments |= kind.arguments(plan.network.levels) | plan.network.args
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise UserError(
+            f"the network {name} cannot be built: {error}",
+            details=[f"it takes: {', '.join(signature.parameters)}"],
+            remedy="correct network.args. segnet itself fills in_channels, out_channels (or "
+            "num_classes) and spatial_dims.",
+        ) from error
+    network = factory(**arguments)
+    if not isinstance(network, nn.Module):
+        raise UserError(f"{name} gives no torch.nn.Module", remedy="correct network.name.")
+    return network
+
+
+class Scorer:
+    """A network on a device: images in, checked float32 scores out."""
+
+    def __init__(self, network: nn.Module, plan: ModelPlan, device: Device) -> None:
+        # A user's network may call `view`, which needs the ordinary layout.
+        self._layout = device.layout if is_built_in(plan.network.name) else torch.preserve_format
+        self._name, self.classes = plan.network.name, len(plan.classes)
+        self.device = device
+        self.network = network.to(device.where)
+        if self._layout == torch.channels_last_3d:
+            self.network.to(memory_format=self._layout)  # type: ignore[call-overload]
+
+    def __call__(self, image: Tensor) -> Tensor:
+        with self.device.autocast():
+            scores = self.network(image.to(memory_format=self._layout))
+        expected = (len(image), self.classes, *image.shape[2:])
+        if not isinstance(scores, Tensor) or scores.shape != expected:
+            given = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+            raise UserError(
+                f"for windows shaped {tuple(image.shape)}, the network {self._name} returns "
+                f"{given}, and not a tensor shaped {expected}",
+                remedy="make it return one score per class and voxel: (windows, classes, z, y, x).",
+            )
+        return scores.to(torch.float32, memory_format=torch.contiguous_format)
+
+
+def _imported(path: str, folders: Sequence[str]) -> Callable[..., object]:
+    module_name, _, name = path.rpartition(".")
+    # They stay on the path, since the class may import its neighbours at any time.
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"network.name: {path} cannot be imported: {error}",
+            remedy="put the module beside the config or in network.folder, or install it.",
+        ) from error
+    factory: Callable[..., object] | None = getattr(module, name, None)
+    if factory is None or not callable(factory):
+        hint = did_you_mean(name, dir(module))
+        raise UserError(f"network.name: {module_name} has no class {name}.{hint}")
+    return factory

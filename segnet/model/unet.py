@@ -1,0 +1,54 @@
+"""The default network: a U-Net that spends few operations at full resolution."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from segnet.config.plan import Level, Triple
+
+
+class LeanUNet(nn.Module):
+    """One convolution at full resolution and per decoder level, and skips that are added.
+
+    It takes windows of any size. Batch norm is used since it is several times cheaper than
+    instance norm in the channels-last layout.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, levels: Sequence[Level]) -> None:
+        super().__init__()
+        self.stem = _block(in_channels, levels[0].width, levels[0].kernel)
+        self.down, self.up, self.decode = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
+        for above, level in pairwise(levels):
+            stride = level.stride[::-1]
+            self.down.append(
+                nn.Sequential(
+                    _block(above.width, level.width, level.kernel, level.stride),
+                    _block(level.width, level.width, level.kernel),
+                )
+            )
+            self.up.append(nn.ConvTranspose3d(level.width, above.width, stride, stride, bias=False))
+            self.decode.append(_block(above.width, above.width, above.kernel))
+        self.head = nn.Conv3d(levels[0].width, out_channels, 1)
+
+    def forward(self, image: Tensor) -> Tensor:
+        skips = [self.stem(image)]
+        for down in self.down:
+            skips.append(down(skips[-1]))
+        features = skips.pop()
+        for up, decode in zip(reversed(self.up), reversed(self.decode), strict=True):
+            skip, features = skips.pop(), up(features)
+            if features.shape != skip.shape:  # An odd size was rounded up on the way down.
+                features = features[:, :, : skip.shape[2], : skip.shape[3], : skip.shape[4]]
+            features = decode(features + skip)
+        scores: Tensor = self.head(features)
+        return scores
+
+
+def _block(inputs: int, outputs: int, kernel: Triple, stride: Triple = (1, 1, 1)) -> nn.Module:
+    x, y, z = kernel
+    return nn.Sequential(
+        nn.Conv3d(inputs, outputs, (z, y, x), stride[::-1], (z // 2, y // 2, x // 2), bias=False),
+        nn.BatchNorm3d(outputs),
+        nn.ReLU(inplace=True),
+    )

@@ -1,0 +1,176 @@
+"""The planner: a pure function from data, device and settings to a plan.
+
+A value that the user gave always wins. Every other choice is recorded with its reason.
+"""
+
+from typing import TypeVar
+
+import numpy as np
+from pydantic_core import to_jsonable_python
+
+from segnet.config import plan as p
+from segnet.config.schema import Config, Normalisation, OptimizerName
+from segnet.config.values import AXES, Axis
+from segnet.devices import Device
+from segnet.errors import UserError, crossed
+from segnet.model.networks import is_built_in, side_multiple, stride_product
+from segnet.planning import sizing
+from segnet.planning.summary import DataSummary
+from segnet.volumes.geometry import Floats, as_floats
+
+DEFAULT_SECONDS = 600.0
+_RATES: dict[OptimizerName, float] = {"muon": 0.015, "adamw": 1e-3, "adam": 1e-3, "sgd": 0.01}
+_Value = TypeVar("_Value")
+
+
+class _Choices:
+    def __init__(self) -> None:
+        self.made: list[p.Decision] = []
+
+    def choose(self, key: str, given: _Value | None, otherwise: _Value, reason: str) -> _Value:
+        if given is not None:
+            return given
+        value = to_jsonable_python(otherwise, exclude_none=True)
+        self.made.append(p.Decision(key=key, value=value, reason=reason))
+        return otherwise
+
+
+def budget_seconds(config: Config) -> float | None:
+    if config.training.time:
+        return config.training.time.total_seconds()
+    return None if config.training.steps else DEFAULT_SECONDS
+
+
+def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
+    choices, training = _Choices(), config.training
+    name = choices.choose(
+        "network.name",
+        None if config.network.name == "auto" else config.network.name,
+        "unet",
+        "the lean U-Net learns most in a short time",
+    )
+    capacity = sizing.capacity_of(device, budget_seconds(config))
+    preparation, window, spacing = _grid(choices, data, config, capacity, name)
+    levels = sizing.levels_for(window, spacing, capacity)
+    _check_window(name, window, levels)
+    augmentation = _augmentation(choices, data, config, window)
+    largest = choices.choose(
+        "inference.largest_component",
+        config.inference.largest_component,
+        data.single_pieces,
+        "each class is one piece in every training case"
+        if data.single_pieces
+        else "some class comes in several pieces",
+    )
+    return p.Plan(
+        seed=config.seed,
+        model=p.ModelPlan(
+            channels=data.channels,
+            classes=data.classes,
+            preparation=preparation,
+            network=p.NetworkPlan(name=name, args=config.network.args, levels=levels),
+            window_voxels=window,
+            mirror_axes=augmentation.flip,
+            inference=config.inference.model_copy(update={"largest_component": largest}),
+        ),
+        windows=p.WindowPlan(
+            voxels=window, batch_size=training.batch_size, sampling=training.sampling
+        ),
+        augmentation=augmentation,
+        optimizer=_optimizer(choices, config),
+        loss=training.loss,
+        decisions=tuple(choices.made),
+    )
+
+
+def _grid(
+    choices: _Choices, data: DataSummary, config: Config, capacity: sizing.Capacity, network: str
+) -> tuple[p.Preparation, p.Triple, Floats]:
+    """The preparation, the window, and the spacing that the network will usually see."""
+    given_window, whole_scan = config.training.window_voxels, config.training.sampling == "resize"
+    voxels = int(np.prod(given_window)) if given_window else capacity.window_voxels
+    x, y, z = as_floats(np.round(sizing.spacing_for(data, voxels), 5))
+    spacing_mm = choices.choose(
+        "data.spacing_mm",
+        config.data.spacing_mm or ("file" if whole_scan else None),
+        (x, y, z),
+        f"the scans have {crossed(data.spacing_mm)} mm, and a window should span about "
+        f"{crossed(np.rint(sizing.wanted_field_mm(data)))} mm",
+    )
+    spacing = np.array(data.spacing_mm if spacing_mm == "file" else spacing_mm)
+    window = choices.choose(
+        "training.window_voxels",
+        given_window,
+        sizing.window_for(data, spacing, capacity, side_multiple(network) or 1),
+        f"the device and the budget allow about {capacity.window_voxels:,} voxels",
+    )
+    normalisation = choices.choose(
+        "data.normalisation",
+        config.data.normalisation,
+        Normalisation(clip_percentiles=(0, 99.5)),
+        "scanners differ in scale, and a few bright voxels should not set it",
+    )
+    preparation = p.Preparation(
+        orientation=config.data.orientation,
+        spacing_mm=None if isinstance(spacing_mm, str) else spacing_mm,
+        normalisation=normalisation,
+        size_voxels=window if whole_scan else None,
+    )
+    return preparation, window, np.array(data.extent_mm) / window if whole_scan else spacing
+
+
+def _augmentation(
+    choices: _Choices, data: DataSummary, config: Config, window: p.Triple
+) -> p.AugmentationPlan:
+    given, own = config.augmentation, np.array(data.spacing_mm)
+    flat = min(window) == 1
+    across = AXES[int(np.argmin(window) if flat else np.argmax(own))]
+    sliced = flat or own.max() > sizing.THICK * own.min()
+    turned: list[Axis] = [across] if sliced else list(AXES)
+    scaled = [axis for axis in AXES if not (sliced and axis == across)]
+    why = (
+        f"slices along {across} are thick or single, so in plane" if sliced else "voxels are cubes"
+    )
+    angle = 17.0 if sliced else 10.0
+    return p.AugmentationPlan(
+        rotation=choices.choose(
+            "augmentation.rotation", given.rotation, dict.fromkeys(turned, (-angle, angle)), why
+        ),
+        scaling=choices.choose(
+            "augmentation.scaling", given.scaling, dict.fromkeys(scaled, (0.8, 1.25)), why
+        ),
+        flip=choices.choose(
+            "augmentation.flip",
+            given.flip,
+            () if data.one_sided else (AXES[data.left_right_axis],),
+            "a class keeps to one side of the body"
+            if data.one_sided
+            else "no class keeps to the left or the right",
+        ),
+        **given.model_dump(exclude={"rotation", "scaling", "flip"}),
+    )
+
+
+def _optimizer(choices: _Choices, config: Config) -> p.OptimizerPlan:
+    given = config.training.optimizer
+    best: OptimizerName = "muon"
+    name = choices.choose("training.optimizer.name", given.name, best, "it needs the fewest steps")
+    rate = choices.choose(
+        "training.optimizer.learning_rate", given.learning_rate, _RATES[name], f"usual for {name}"
+    )
+    return p.OptimizerPlan(name=name, learning_rate=rate, schedule=config.training.schedule)
+
+
+def _check_window(network: str, window: p.Triple, levels: tuple[p.Level, ...]) -> None:
+    if not is_built_in(network):
+        return
+    multiple = side_multiple(network)
+    unit = np.full(3, multiple) if multiple else np.array(stride_product(levels))
+    if (window % unit).any():
+        nearest = np.maximum(np.rint(window / unit), 1).astype(int) * unit
+        raise UserError(
+            f"{network} cannot take a window of {crossed(window)} voxels: its sides must be "
+            f"multiples of {crossed(unit)}",
+            remedy=f"set training.window_voxels (in an INI file, spatial_window_size) to "
+            f"{nearest.tolist()}.",
+        )
