@@ -1,0 +1,1 @@
+"""The driver loop, the step, optimisers and checkpoints."""

@@ -1,0 +1,63 @@
+"""How much training is allowed, in steps, in time, or in both."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from segnet.config.values import format_duration
+from segnet.errors import counted
+from segnet.training.state import Counters
+
+
+@dataclass
+class Budget:
+    steps: int | None
+    seconds: float | None
+    last_tick: float  # At first, when the command began.
+    clock: Callable[[], float] = field(default_factory=lambda: time.monotonic)
+    _pace: float = 0.0  # Seconds for the latest step.
+
+    def __str__(self) -> str:
+        limits = [counted(self.steps, "step")] if self.steps else []
+        return " or ".join(limits + ([format_duration(self.seconds)] if self.seconds else []))
+
+    def charge_preparation(self, counters: Counters) -> float:
+        seconds = self._tick()
+        counters.seconds += seconds
+        return seconds
+
+    def charge_step(self, counters: Counters) -> None:
+        self._pace = self.charge_overhead(counters)
+
+    def charge_overhead(self, counters: Counters) -> float:
+        """Validating and saving count as training, but say nothing of the next step's length."""
+        seconds = self.charge_preparation(counters)
+        counters.training_seconds += seconds
+        return seconds
+
+    def progress(self, counters: Counters) -> float:
+        """From 0 at the first step to 1 at the end. Preparation is no part of it."""
+        by_steps = counters.step / self.steps if self.steps else 0.0
+        if self.seconds is None or not counters.training_seconds:
+            return min(by_steps, 1.0)
+        left = max(self.seconds - counters.seconds, 0.0)
+        by_time = counters.training_seconds / (counters.training_seconds + left)
+        return min(max(by_steps, by_time), 1.0)
+
+    def spent(self, counters: Counters) -> bool:
+        """A step that would end after the time is up does not start, unless it is the first."""
+        if self.steps and counters.step >= self.steps:
+            return True
+        late = self.seconds is not None and counters.seconds + self._pace > self.seconds
+        return late and counters.step > 0
+
+    def finished(self, counters: Counters) -> bool:
+        return counters.finished_budget == (self.steps, self.seconds) or self.spent(counters)
+
+    def seconds_left(self, counters: Counters) -> float:
+        done = self.progress(counters)
+        return counters.training_seconds * (1 - done) / done if done else self.seconds or 0.0
+
+    def _tick(self) -> float:
+        before, self.last_tick = self.last_tick, self.clock()
+        return self.last_tick - before

@@ -1,0 +1,67 @@
+"""Whether a run may go on from its checkpoint, and setting it aside if the user wants a new one."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from itertools import count
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from segnet.config.checking import dotted_settings
+from segnet.config.plan import Plan
+from segnet.config.schema import Config
+from segnet.errors import UserError, listed
+
+log = logging.getLogger(__name__)
+
+# Paths may change as well: the cases that they lead to are compared by content.
+_FREE = (
+    *("model_dir", "device", "threads", "inference.", "niftynet", "network.folder"),
+    *("training.time", "training.steps", "training.save_every", "training.keep_checkpoints"),
+    *("data.images", "data.labels", "data.test", "data.exclude", "data.unlabelled"),
+)
+_REMEDY = (
+    "undo the change to go on; or pass --restart, which sets the old run aside and deletes "
+    "nothing; or choose a new model_dir."
+)
+
+
+def frozen_settings(config: Config, plan: Plan) -> dict[str, JsonValue]:
+    settings = dotted_settings(config) | {made.key: made.value for made in plan.decisions}
+    return {key: value for key, value in settings.items() if not key.startswith(_FREE)}
+
+
+def check_settings(config: Config, frozen: Mapping[str, JsonValue]) -> None:
+    """Only the keys that the user gives are compared."""
+    changes = [
+        f"{key} was {frozen[key]}, and is now {value}"
+        for key, value in dotted_settings(config, only_given=True).items()
+        if key in frozen and value not in (frozen[key], "auto")
+    ]
+    if changes:
+        headline = f"the settings no longer fit the run in {config.model_dir}"
+        raise UserError(headline, details=changes, remedy=_REMEDY)
+
+
+def check_cases(now: Collection[str], before: Collection[str], changed: Iterable[str] = ()) -> None:
+    differences = {
+        "new": sorted(set(now) - set(before)),
+        "gone": sorted(set(before) - set(now)),
+        "changed": list(changed),
+    }
+    if details := [f"{kind}: {listed(names)}" for kind, names in differences.items() if names]:
+        headline = "the cases are not those that this run started with"
+        raise UserError(headline, details=details, remedy=_REMEDY)
+
+
+def set_aside(model_dir: Path, parts: Iterable[Path]) -> None:
+    """Only the run's own files move, since the folder may hold the user's too."""
+    present = [path for path in parts if path.exists()]
+    if not present:
+        return
+    places = (model_dir / "old-runs" / str(number) for number in count(1))
+    place = next(place for place in places if not place.exists())
+    place.mkdir(parents=True)
+    for path in present:
+        path.rename(place / path.name)
+    log.info("The old run is now in %s", place)
