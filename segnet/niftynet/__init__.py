@@ -1,0 +1,1 @@
+"""NiftyNet's INI files, its search for subjects, and its side files."""

@@ -1,0 +1,50 @@
+"""NiftyNet's syntax for values. Each parser raises ValueError with what it expected."""
+
+import re
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in ("yes", "true", "t", "y", "1", "no", "false", "f", "n", "0"):
+        raise ValueError("expected True or False")
+    return text.lower() in ("yes", "true", "t", "y", "1")
+
+
+def integer(text: str) -> int:
+    if not re.fullmatch(r"[+-]?\d+", text):
+        raise ValueError("expected a whole number")
+    return int(text)
+
+
+def number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError("expected a number") from None
+
+
+def words(text: str) -> list[str]:
+    inner = text[1:-1] if text[:1] + text[-1:] in ("()", "{}") else text
+    items = [item.strip() for item in inner.split(",")] if inner.strip() else []
+    if not all(re.fullmatch(r"[\w\-+.:\\ ]+", item) for item in items):
+        raise ValueError("expected a list such as (a, b), with no quotes or square brackets")
+    return items
+
+
+def integers(text: str) -> list[int]:
+    return [integer(word) for word in words(text)]
+
+
+def numbers(text: str) -> list[float]:
+    return [number(word) for word in words(text)]
+
+
+def window(text: str) -> list[int]:
+    sides = integers(text) or [0]
+    return sides + [1] * (3 - len(sides))
+
+
+def regex(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise ValueError(f"expected a regular expression ({error})") from None
