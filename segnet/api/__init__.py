@@ -1,0 +1,1 @@
+"""The public verbs, each of which joins the parts below."""

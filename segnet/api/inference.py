@@ -1,0 +1,154 @@
+"""The verb `infer`."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from segnet.api.loading import PathLike, as_config, config_for_model
+from segnet.api.model import load_segmenter
+from segnet.api.selection import cases_of_call, cases_to_infer
+from segnet.cases.case import Case, for_each
+from segnet.cases.classes import Classes
+from segnet.cases.scans import read_scan
+from segnet.cases.survey import read_labels_on
+from segnet.config.schema import Config
+from segnet.devices import tuned_for
+from segnet.errors import UserError, counted, listed
+from segnet.evaluation.overlap import Dice, dice_by_class, mean_by_class
+from segnet.inference.outputs import PREDICTIONS, MaskFolder
+from segnet.inference.segmenter import Segmenter
+from segnet.niftynet.project import Project
+from segnet.volumes.formats import extension, named_format
+from segnet.volumes.volume import LabelMap
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Outcome:
+    masks: dict[str, Path]
+    dice: dict[str, Dice] = field(default_factory=dict)  # Of labelled cases that did not train.
+    trained_on: list[str] = field(default_factory=list)
+
+
+def infer(
+    config: Config | PathLike | None = None,
+    *,
+    cases: str | None = None,
+    model: PathLike | None = None,
+    inputs: PathLike | Sequence[PathLike] = (),
+    images: str | Sequence[str] = (),
+    output: PathLike | None = None,
+    format: str | None = None,
+    overwrite: bool = False,
+    overrides: Sequence[str] = (),
+) -> dict[str, Path]:
+    """Write a mask for each case of a config, or for any scans with a model folder.
+
+    The arguments are those of `net_segment infer`. Returns the masks' paths by case.
+    """
+    suffix = named_format(format) if format else None
+    folder = None if output is None else Path(output).expanduser().absolute()
+    if config is not None and model is None and not inputs and not images:
+        return infer_config(as_config(config, overrides), cases, folder, suffix, overwrite).masks
+    if config is not None or model is None or folder is None or cases:
+        raise UserError(
+            "infer takes either a config, or a model with scans and an output folder",
+            details=[
+                "net_segment infer -c CONFIG [--cases test|validation|all]",
+                "net_segment infer --model DIR SCAN... -o OUT_DIR",
+                "net_segment infer --model DIR --images PATTERN -o OUT_DIR",
+            ],
+            remedy="call it in one of these ways.",
+        )
+    segmenter = load_segmenter(config_for_model(model, overrides))
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    chosen = cases_of_call(
+        [Path(path).expanduser() for path in paths],
+        [images] if isinstance(images, str) else images,
+        segmenter.plan.channels,
+    )
+    log.info("Segmenting %s", counted(len(chosen), "scan"))
+    masks = [folder / f"{case.name}{suffix or _own_format(case)}" for case in chosen]
+    return _segment(segmenter, chosen, masks, MaskFolder(folder, overwrite), True).masks
+
+
+def infer_config(
+    config: Config,
+    wanted: str | None = None,
+    folder: Path | None = None,
+    suffix: str | None = None,
+    overwrite: bool = False,
+) -> Outcome:
+    segmenter, project = load_segmenter(config), Project.of(config)
+    name, cases = cases_to_infer(config, wanted)
+    log.info("Segmenting %s cases (%d)", name if name == "all" else f"the {name}", len(cases))
+    if project:
+        folder = folder or project.mask_folder
+        masks = [folder / f"{project.mask_name(case)}{suffix or '.nii.gz'}" for case in cases]
+    else:
+        folder = folder or config.model_dir / PREDICTIONS / name
+        masks = [folder / f"{case.name}{suffix or _own_format(case)}" for case in cases]
+    target = MaskFolder(folder, overwrite)
+    outcome = _segment(segmenter, cases, masks, target, config.data.trust_headers)
+    if project:
+        project.after_inference(folder, outcome.masks)
+    return outcome
+
+
+def _segment(
+    segmenter: Segmenter,
+    cases: Sequence[Case],
+    masks: Sequence[Path],
+    target: MaskFolder,
+    trust_headers: bool,
+) -> Outcome:
+    target.check(masks, (f for case in cases for f in (*case.images.values(), case.label) if f))
+    outcome = Outcome({case.name: mask for case, mask in zip(cases, masks, strict=True)})
+    classes = Classes(segmenter.plan.classes)
+
+    def work(case: Case) -> None:
+        scan = read_scan(case, segmenter.plan.channels)
+        mask = segmenter.segment(scan)
+        target.write(mask, outcome.masks[case.name])
+        remark = outcome.masks[case.name].name
+        if segmenter.trained_on(scan):
+            outcome.trained_on.append(case.name)
+        elif case.label and (dice := _dice(case, mask, classes, trust_headers)):
+            outcome.dice[case.name] = dice
+            remark += f"  Dice {_spelt(dice)}"
+        log.info("  %s", remark)
+
+    log.info("Device: %s", segmenter.scorer.device)
+    with tuned_for(segmenter.scorer.device):
+        for_each(cases, work, threads=1)
+    if outcome.trained_on:
+        log.warning(
+            "the model trained on %d of these %s, so their masks look better than those of new "
+            "scans will: %s",
+            *(len(outcome.trained_on), counted(len(cases), "scan"), listed(outcome.trained_on)),
+        )
+    if outcome.dice:
+        held_out = counted(len(outcome.dice), "held-out case")
+        log.info("Mean Dice on %s: %s", held_out, _spelt(mean_by_class(outcome.dice)))
+    log.info("The masks are in %s", target.folder)
+    return outcome
+
+
+def _dice(case: Case, mask: LabelMap, classes: Classes, trust_headers: bool) -> Dice:
+    try:
+        return dice_by_class(mask, read_labels_on(case, mask.geometry, trust_headers), classes)
+    except UserError as error:
+        log.warning("%s has its mask, but no Dice: %s", case.name, error.what)
+        return {}
+
+
+def _spelt(dice: Mapping[str, float]) -> str:
+    named = len(dice) > 1 or next(iter(dice)) != "1"
+    return ", ".join(f"{score:.3f}" + (f" ({name})" * named) for name, score in dice.items())
+
+
+def _own_format(case: Case) -> str:
+    return extension(next(iter(case.images.values())))

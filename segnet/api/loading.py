@@ -1,0 +1,58 @@
+"""Loading a config from either of its spellings."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from segnet.config.checking import checked
+from segnet.config.draft import Draft, read_yaml
+from segnet.config.schema import Config
+from segnet.errors import UserError
+from segnet.niftynet.paths import located
+from segnet.niftynet.translation import read_ini
+
+PathLike = str | os.PathLike[str]
+
+
+def load_config(path: PathLike, overrides: Sequence[str] = ()) -> Config:
+    """Read and check a YAML file, or a NiftyNet file that ends in .ini.
+
+    Each override is `section.key=value` or, for an INI file, NiftyNet's `--key=value`.
+    """
+    file = Path(path).expanduser()
+    options = [override for override in overrides if override.startswith("--")]
+    if file.suffix.lower() == ".ini":
+        file = file if file.exists() else located(file)
+        draft = read_ini(file, options)
+    else:
+        draft = read_yaml(file)
+    for override in overrides:
+        if override not in options or file.suffix.lower() != ".ini":
+            draft.override(override)
+    network = draft.tree.get("network")
+    if isinstance(network, dict) and "." in str(network.get("name")) and not network.get("folder"):
+        network["folder"] = file.absolute().parent
+    return checked(draft)
+
+
+def as_config(config: Config | PathLike, overrides: Sequence[str]) -> Config:
+    if not isinstance(config, Config):
+        return load_config(config, overrides)
+    if overrides:
+        raise UserError("a loaded config cannot change", remedy="pass overrides to load_config.")
+    return config
+
+
+def config_for_model(folder: PathLike, overrides: Sequence[str]) -> Config:
+    """The settings of a call that has a model folder and no config file."""
+    draft = Draft("--model", Path.cwd())
+    for override in overrides:
+        draft.override(override)
+    allowed = ("device", "threads", "inference", "network")
+    if others := [key for key in draft.tree if key not in allowed]:
+        raise UserError(
+            f"--set {others[0]}: with --model, the settings are {', '.join(allowed)}",
+            remedy="leave it out; preparation and classes always come from the model.",
+        )
+    draft.put(("model_dir",), Path(folder), "--model")
+    return checked(draft)

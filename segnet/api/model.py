@@ -1,0 +1,63 @@
+"""A trained model, ready to segment."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import SimpleITK as sitk
+import torch
+
+from segnet.api.loading import PathLike, config_for_model
+from segnet.cases.scans import stack_channels
+from segnet.config.schema import Config
+from segnet.devices import choose_device
+from segnet.errors import UserError
+from segnet.inference.segmenter import Segmenter
+from segnet.model.folder import load_model, load_weights
+from segnet.model.networks import Scorer, build_network, is_built_in
+from segnet.volumes import itk
+from segnet.volumes.reading import read_image
+from segnet.volumes.volume import Image
+
+Scan: TypeAlias = PathLike | sitk.Image
+
+
+class Model:
+    """Made by `Model.load`."""
+
+    def __init__(self, segmenter: Segmenter) -> None:
+        self._segmenter = segmenter
+
+    @classmethod
+    def load(cls, folder: PathLike, overrides: Sequence[str] = ()) -> "Model":
+        """Overrides are those of `--set`, such as `device=cpu` or `inference.mirror=true`."""
+        return cls(load_segmenter(config_for_model(folder, overrides)))
+
+    def predict(self, image: Scan | Mapping[str, Scan]) -> sitk.Image:
+        """The mask of a scan, or of one scan per channel, on the scan's own grid."""
+        channels = self._segmenter.plan.channels
+        given = image if isinstance(image, Mapping) else {next(iter(channels)): image}
+        scan = stack_channels({name: _as_image(part) for name, part in given.items()}, channels)
+        return itk.from_label_map(self._segmenter.segment(scan))
+
+
+def load_segmenter(config: Config) -> Segmenter:
+    card, weights = load_model(config.model_dir)
+    plan, name = card.model, card.model.network.name
+    if not is_built_in(name) and config.network.name != name:
+        raise UserError(
+            f"the model uses the class {name}, and segnet imports no code unless you name it",
+            remedy=f"if you trust that code, add --set network.name={name}",
+        )
+    with torch.random.fork_rng(devices=[]):  # Building draws weights; the caller's seed stays.
+        network = build_network(plan, config.network.folder)
+    load_weights(network, weights, config.model_dir)
+    scorer = Scorer(network.eval(), plan, choose_device(config.device, config.threads))
+    options = plan.inference.updated(config.inference)
+    return Segmenter(plan, scorer, options, frozenset(card.training_checksums))
+
+
+def _as_image(scan: Scan) -> Image:
+    if isinstance(scan, sitk.Image):
+        return itk.to_image(scan, "the image")
+    return read_image(Path(scan))

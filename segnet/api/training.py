@@ -1,0 +1,201 @@
+"""The verb `train`."""
+
+import json
+import logging
+import time
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+import segnet
+from segnet.api.loading import PathLike, as_config
+from segnet.api.selection import cases_to_train
+from segnet.cases.case import labelled
+from segnet.cases.split import SPLIT_FILE, Split, split_cases
+from segnet.cases.survey import Survey, survey
+from segnet.config.plan import Plan
+from segnet.config.schema import Config
+from segnet.config.values import format_duration
+from segnet.devices import Device, choose_device, tuned_for
+from segnet.errors import UserError, counted
+from segnet.files import locked, make_folder
+from segnet.inference.outputs import PREDICTIONS
+from segnet.model.folder import CARD_FILE, WEIGHTS_FILE, ModelCard, save_model
+from segnet.model.networks import build_network
+from segnet.niftynet.project import Project
+from segnet.planning.planner import budget_seconds, make_plan
+from segnet.planning.summary import summarise
+from segnet.training import resuming
+from segnet.training.budget import Budget
+from segnet.training.checkpoints import CHECKPOINTS, Checkpoint, Run, newest_checkpoint
+from segnet.training.driver import Saver, run_training
+from segnet.training.record import LOG_FILE, METRICS_FILE, logging_to
+from segnet.training.state import TrainingState
+from segnet.transforms.augmentation import NO_AUGMENTATION
+from segnet.transforms.preparation import PreparedCase, prepare_cases
+from segnet.transforms.windows import Windows
+
+log = logging.getLogger(__name__)
+
+_RUN_FILES = (CARD_FILE, WEIGHTS_FILE, CHECKPOINTS, METRICS_FILE, LOG_FILE, SPLIT_FILE, PREDICTIONS)
+
+
+def train(
+    config: Config | PathLike,
+    *,
+    restart: bool = False,
+    overrides: Sequence[str] = (),
+    started: float | None = None,
+) -> Path:
+    """Start or resume a run, and return its model folder.
+
+    `restart` sets an old run aside. A time budget counts from `started`, a reading of
+    `time.monotonic()`, or else from this call.
+    """
+    started = time.monotonic() if started is None else started
+    config = as_config(config, overrides)
+    budget = Budget(config.training.steps, budget_seconds(config), started)
+    folder = config.model_dir
+    make_folder(folder)
+    with locked(folder):
+        if restart:
+            resuming.set_aside(folder, (folder / name for name in _RUN_FILES))
+        with logging_to(folder):
+            device = choose_device(config.device, config.threads)
+            log.info("Device: %s", device)
+            with tuned_for(device):
+                _train(config, device, budget)
+    return folder
+
+
+def _train(config: Config, device: Device, budget: Budget) -> None:
+    checkpoint = _checkpoint_to_resume(config)
+    run, state, cases = _set_up(config, device, checkpoint)
+    if checkpoint:
+        state.restore(checkpoint.tensors, checkpoint.counters, checkpoint.path)
+    if checkpoint and budget.finished(state.counters):
+        step = state.counters.step
+        log.info("This run is finished, at step %d. Raise its budget (%s) to go on.", step, budget)
+    else:
+        _announce(config, budget, state)
+        run.split.save(config.model_dir)
+        plan, training = run.plan, config.training
+        trained = [case for case in cases if case.name in run.split.training]
+        held_out = [case for case in cases if case.name in run.split.validation]
+        run_training(
+            state,
+            Windows(trained, plan.windows, plan.augmentation, plan.seed, device),
+            Windows(held_out, plan.windows, NO_AUGMENTATION, plan.seed, device)
+            if held_out
+            else None,
+            budget,
+            Saver(
+                config.model_dir,
+                run,
+                training.save_every,
+                training.keep_checkpoints,
+                state.counters.seconds,
+            ),
+        )
+    _write_model(config, run, state, cases)
+
+
+def _checkpoint_to_resume(config: Config) -> Checkpoint | None:
+    checkpoint = newest_checkpoint(config.model_dir)
+    if checkpoint:
+        resuming.check_settings(config, checkpoint.run.settings)
+    elif (config.model_dir / WEIGHTS_FILE).exists():
+        raise UserError(
+            f"{config.model_dir} holds a model, but no checkpoint to go on from",
+            remedy="pass --restart, which sets that model aside, or choose a new model_dir.",
+        )
+    return checkpoint
+
+
+def _set_up(
+    given: Config, device: Device, checkpoint: Checkpoint | None
+) -> tuple[Run, TrainingState, list[PreparedCase]]:
+    """Check the cases, plan, build the network and prepare: the cheap checks come first."""
+    project = Project.of(given)
+    config, found = (
+        project.before_training(checkpoint is not None)
+        if project
+        else (given, cases_to_train(given))
+    )
+    cases = labelled(found, skip_others=config.data.unlabelled == "skip")
+    names = [case.name for case in cases]
+    if checkpoint:
+        resuming.check_cases(names, checkpoint.run.checksums)
+    split = (
+        checkpoint.run.split
+        if checkpoint
+        else split_cases(names, config.data.validation, config.seed)
+    )
+    seen = survey(cases, config.data, device.threads)
+    plan = checkpoint.run.plan if checkpoint else _new_plan(config, seen, split, device)
+    torch.manual_seed(plan.seed)
+    state = TrainingState(build_network(plan.model, config.network.folder), plan, device)
+    prepared, fitted = prepare_cases(seen, split.training, plan.model.preparation, device.threads)
+    checksums = {a.name: a.checksum + b.checksum for a, b in zip(prepared, seen.cases, strict=True)}
+    if checkpoint:
+        before = checkpoint.run.checksums
+        resuming.check_cases(names, before, (n for n in names if checksums[n] != before[n]))
+        return checkpoint.run, state, prepared
+    plan = plan.model_copy(update={"model": plan.model.model_copy(update={"preparation": fitted})})
+    if project:
+        project.after_preparation(plan.model)
+    settings = resuming.frozen_settings(given, plan)
+    return Run(plan=plan, split=split, settings=settings, checksums=checksums), state, prepared
+
+
+def _new_plan(config: Config, seen: Survey, split: Split, device: Device) -> Plan:
+    log.info("Cases: %d to train on, %d to validate", len(split.training), len(split.validation))
+    log.info("Classes: %s", seen.classes)
+    plan = make_plan(summarise(seen, split.training), device, config)
+    if plan.decisions:
+        log.info("Chosen for you; any of these keys can be set in the config:")
+    for decision in plan.decisions:
+        log.info("  %s", decision)
+    return plan
+
+
+def _announce(config: Config, budget: Budget, state: TrainingState) -> None:
+    preparing = budget.charge_preparation(state.counters)
+    if budget.seconds and preparing > budget.seconds / 2:
+        log.warning(
+            "starting and preparing the cases took %s, over half of the budget of %s. Raise "
+            "training.time for a better model.",
+            *(format_duration(preparing), format_duration(budget.seconds)),
+        )
+    if state.counters.step:
+        log.info("Resuming from step %d", state.counters.step)
+    chosen = config.training.time or config.training.steps
+    log.info("Budget: %s%s", budget, "" if chosen else " (set training.time or training.steps)")
+
+
+def _write_model(
+    config: Config, run: Run, state: TrainingState, cases: Sequence[PreparedCase]
+) -> None:
+    counters, model = state.counters, run.plan.model
+    if counters.skipped:
+        log.warning("%s skipped, as not finite.", counted(counters.skipped, "step"))
+    packages = ("torch", "numpy", "SimpleITK", "monai")
+    card = ModelCard(
+        model=model.model_copy(update={"inference": model.inference.updated(config.inference)}),
+        training_checksums=tuple(sorted(c.checksum for c in cases if c.name in run.split.training)),
+        steps=counters.step,
+        record={
+            "plan": json.loads(run.plan.model_dump_json(exclude={"model"})),
+            "versions": {
+                "segnet": segnet.__version__,
+                **{name: version(name) for name in packages},
+            },
+        },
+    )
+    save_model(config.model_dir, card, state.network.state_dict())
+    log.info(
+        "The model is in %s, after %s in %s",
+        *(config.model_dir, counted(counters.step, "step"), format_duration(counters.seconds)),
+    )

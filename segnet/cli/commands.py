@@ -1,0 +1,158 @@
+"""The commands. They import the rest only when they run, so that --help answers at once."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import segnet
+from segnet.cli.console import reporting
+from segnet.errors import UserError
+
+app = typer.Typer(
+    help="Train and run segmentation models on medical scans. New here? Try: net_segment demo",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_WITH_NIFTYNET_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
+_CONFIG = typer.Option("-c", "--config", "--conf", metavar="FILE", help="YAML, or NiftyNet's INI.")
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; may be repeated."),
+]
+Output = Annotated[
+    Path | None, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")
+]
+Debug = Annotated[bool, typer.Option("--debug", help="Show every frame of a failure.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"segnet {segnet.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("-v", "--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    name: Annotated[
+        str, typer.Argument(metavar="[phantom|promise12]", show_default=False)
+    ] = "phantom",
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Your copy of PROMISE12; else it is downloaded."),
+    ] = None,
+    budget: Annotated[
+        str | None,
+        typer.Option("--time", metavar="T", help="Time for training, such as 90s or 5m."),
+    ] = None,
+    output: Output = None,
+    settings: Settings = None,
+    debug: Debug = False,
+) -> None:
+    """Get scans, train, then segment and score held-out cases."""
+    with reporting(debug):
+        segnet.demo(name, data=data, time=budget, output=output, overrides=settings or ())
+
+
+@app.command(context_settings=_WITH_NIFTYNET_OPTIONS)
+def train(
+    context: typer.Context,
+    config: Annotated[Path, _CONFIG],
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Set the old run aside and start anew.")
+    ] = False,
+    settings: Settings = None,
+    debug: Debug = False,
+) -> None:
+    """Train a model, or resume its training.
+
+    With an INI file, NiftyNet's --key value works too.
+    """
+    started = time.monotonic()
+    with reporting(debug):
+        options, others = split_options(context.args)
+        if others:
+            raise UserError(
+                f"unexpected argument {others[0]}", remedy="see net_segment train --help."
+            )
+        overrides = [*options, *(settings or ())]
+        # A mistake in the config shows at once, without the wait for torch.
+        loaded = segnet.load_config(config, overrides)
+        segnet.train(loaded, restart=restart, started=started)
+
+
+@app.command("inference", hidden=True, context_settings=_WITH_NIFTYNET_OPTIONS)
+@app.command(context_settings=_WITH_NIFTYNET_OPTIONS)
+def infer(
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[SCAN]...", help="Files or folders, for --model.")
+    ] = None,
+    config: Annotated[Path | None, _CONFIG] = None,
+    cases: Annotated[
+        str | None,
+        typer.Option(metavar="test|validation|all", help="With -c. Default: the first there is."),
+    ] = None,
+    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder.")] = None,
+    images: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[CHANNEL=]PATTERN", help="Scans by a {case} pattern, for --model."),
+    ] = None,
+    output: Output = None,
+    suffix: Annotated[
+        str | None,
+        typer.Option("--format", metavar="EXT", help="Such as nii.gz. Default: each scan's own."),
+    ] = None,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Replace masks that are not, or no longer, segnet's."),
+    ] = False,
+    settings: Settings = None,
+    debug: Debug = False,
+) -> None:
+    """Write masks, each on its scan's own grid.
+
+    Give either -c, or --model with scans and -o. Also spelt 'inference'.
+    """
+    with reporting(debug):
+        options, inputs = split_options(words or ())
+        segnet.infer(
+            config,
+            cases=cases,
+            model=model,
+            inputs=inputs,
+            images=images or (),
+            output=output,
+            format=suffix,
+            overwrite=overwrite,
+            overrides=[*options, *(settings or ())],
+        )
+
+
+def split_options(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """NiftyNet's options, each as `--key=value`, and the other words."""
+    options, others, rest = [], [], iter(words)
+    for word in rest:
+        if not word.startswith("--"):
+            others.append(word)
+        else:
+            options.append(word if "=" in word else f"{word}={next(rest, '')}")
+    return options, others
+
+
+def main() -> None:
+    app(prog_name="net_segment")

@@ -1,0 +1,1 @@
+"""The whole job on phantom scans or on PROMISE12."""
