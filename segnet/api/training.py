@@ -56,7 +56,7 @@ def train(
     """
     started = time.monotonic() if started is None else started
     config = as_config(config, overrides)
-    budget = Budget(config.training.steps, budget_seconds(config), started)
+    budget = Budget(config.training.steps, budget_seconds(config), started, time.monotonic)
     folder = config.model_dir
     make_folder(folder)
     with locked(folder):

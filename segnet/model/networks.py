@@ -92,15 +92,14 @@ def build_network(plan: ModelPlan, folder: Path | None = None) -> nn.Module:
     arguments: dict[str, Any] = {key: n for key, n in sizes.items() if key in signature.parameters}
     arguments |= kind.arguments(plan.network.levels) | plan.network.args
     try:
-        signature.bind(**arguments)
-    except TypeError as error:
+        network = factory(**arguments)
+    except (TypeError, ValueError) as error:
         raise UserError(
             f"the network {name} cannot be built: {error}",
             details=[f"it takes: {', '.join(signature.parameters)}"],
             remedy="correct network.args. segnet itself fills in_channels, out_channels (or "
             "num_classes) and spatial_dims.",
         ) from error
-    network = factory(**arguments)
     if not isinstance(network, nn.Module):
         raise UserError(f"{name} gives no torch.nn.Module", remedy="correct network.name.")
     return network

@@ -1,8 +1,7 @@
 """How much training is allowed, in steps, in time, or in both."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from segnet.config.values import format_duration
 from segnet.errors import counted
@@ -14,7 +13,7 @@ class Budget:
     steps: int | None
     seconds: float | None
     last_tick: float  # At first, when the command began.
-    clock: Callable[[], float] = field(default_factory=lambda: time.monotonic)
+    clock: Callable[[], float]
     _pace: float = 0.0  # Seconds for the latest step.
 
     def __str__(self) -> str:

@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import segnet
+from segnet.cli.commands import app
+from tests.scans import write_project
+
+
+@pytest.fixture(autouse=True)
+def _apart_from_the_machine(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent.parent))
+    torch.set_num_threads(1)  # Tiny tensors gain nothing from more, and a busy machine loses much.
+
+
+@pytest.fixture
+def cli():
+    return lambda *words: CliRunner().invoke(app, [str(word) for word in words])
+
+
+@pytest.fixture
+def project(tmp_path):
+    return write_project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The config of a finished run whose label value is 850. Tests must not change its folder."""
+    config = write_project(tmp_path_factory.mktemp("trained"), steps=60, value=850)
+    segnet.train(config)
+    return config
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "niftynet").is_dir():
+        pytest.skip("the reference files in ../shared are not here")
+    return folder

@@ -1,0 +1,201 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from segnet.files import locked
+from segnet.training import checkpoints, optimizers
+from segnet.transforms import windows
+from tests.scans import edit_voxels, write_cases
+
+FAULTY = ("--set", "network.name=tests.networks.Faulty", "--set", "training.steps=8")
+
+
+@pytest.fixture
+def train(cli, project):
+    return lambda *more: cli("train", "-c", project, *FAULTY, *more)
+
+
+def weights(folder="run"):
+    return Path(folder, "weights.safetensors").read_bytes()
+
+
+def saved_steps():
+    return [int(file.stem[5:]) for file in checkpoints.checkpoint_files(Path("run"))]
+
+
+def assert_resumes_exactly(train, step, *more):
+    result = train(*more)
+    assert result.exit_code == 0, result.output
+    assert f"Resuming from step {step}\n" in result.stdout
+    assert train(*more, "--set", "model_dir=unbroken").exit_code == 0
+    assert weights() == weights("unbroken")
+    return result
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adam", "sgd"])
+def test_a_failure_at_step_n_is_saved_and_the_same_command_continues(train, monkeypatch, optimizer):
+    setting = ("--set", f"training.optimizer.name={optimizer}")
+    with monkeypatch.context() as patch:
+        patch.setenv("FAULT", "raise:6:6")
+        result = train(*setting)
+    assert result.exit_code == 1
+    summary = result.stderr.partition("--- Summary ---")[2]
+    assert "RuntimeError: injected fault" in summary
+    assert f"Saved {Path.cwd() / 'run/checkpoints/step-5.safetensors'}" in summary
+    assert "injected fault" in Path("run/train.log").read_text()
+    assert not Path("run/model.json").exists()
+    assert_resumes_exactly(train, 5, *setting)
+
+
+def test_a_failure_in_the_loading_thread_is_saved_too(train, monkeypatch):
+    lean = ("--set", "network.name=unet")
+    place, calls = windows.place_window, iter(range(7))
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            windows, "place_window", lambda *a: [place(*a)][0 if next(calls, 9) < 9 else 1]
+        )
+        result = train(*lean)
+    assert result.exit_code == 1
+    assert "IndexError" in result.stderr
+    assert_resumes_exactly(train, 3, *lean)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1"])
+def test_a_signal_lets_the_step_end_and_saves_it(train, monkeypatch, name):
+    number = getattr(signal, name)
+    before = signal.getsignal(number)
+    with monkeypatch.context() as patch:
+        patch.setenv("FAULT", f"{number}:3:3")
+        result = train()
+    assert result.exit_code == 128 + number
+    assert f"Stopped by {name}" in result.stderr
+    assert "step-3.safetensors" in result.stderr
+    assert signal.getsignal(number) == before
+    assert_resumes_exactly(train, 3)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
+def test_a_killed_process_leaves_a_checkpoint_and_no_lock(train, project):
+    every = ("--set", "training.save_every=2")
+    command = [sys.executable, "-m", "segnet", "train", "-c", project, *FAULTY, *every]
+    killed = subprocess.run(command, env=os.environ | {"FAULT": "9:6:6"}, capture_output=True)
+    assert killed.returncode == -signal.SIGKILL
+    assert_resumes_exactly(train, 4, *every)
+
+
+def test_a_half_applied_update_is_never_saved(train, monkeypatch):
+    every = ("--set", "training.save_every=2")
+    orthogonalised, calls = optimizers.orthogonalised, iter(range(3))
+    with monkeypatch.context() as patch:
+        patch.setattr(optimizers, "orthogonalised", lambda m: (next(calls), orthogonalised(m))[1])
+        result = train(*every)
+    assert "in the middle of an update" in result.stderr
+    assert saved_steps() == [2]
+    assert_resumes_exactly(train, 2, *every)
+
+
+def test_a_failed_save_does_not_hide_the_first_failure(train, monkeypatch):
+    Path("run").mkdir()
+    Path("run/checkpoints").write_text("a file in the folder's place")
+    monkeypatch.setenv("FAULT", "raise:3:3")
+    result = train()
+    assert "Error: RuntimeError: injected fault" in result.stderr
+    assert "No checkpoint was saved, since saving failed too" in result.stderr
+
+
+def test_a_step_that_is_not_finite_is_skipped_and_counted(train, monkeypatch):
+    monkeypatch.setenv("FAULT", "nan:3:4")
+    result = train()
+    assert result.exit_code == 0
+    assert "Warning: 2 steps skipped" in result.stderr
+
+
+def test_a_loss_that_stays_not_finite_stops_the_run(train, monkeypatch):
+    monkeypatch.setenv("FAULT", "nan:3:99")
+    result = train("--set", "training.steps=50")
+    assert result.exit_code == 1
+    assert "not finite in 20 steps in a row" in result.stderr
+    kept = checkpoints.newest_checkpoint(Path("run")).tensors
+    assert kept["network/layers.1.num_batches_tracked"] == 2
+
+
+@pytest.mark.parametrize("damage", ["empty", "cut", "flipped bit", "flipped bit in the header"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(train, damage):
+    every = ("--set", "training.save_every=3")
+    train(*every)
+    newest = Path("run/checkpoints/step-8.safetensors")
+    data = bytearray(newest.read_bytes())
+    if "flipped" in damage:
+        data[data.index(b"training_seconds") if "header" in damage else -9] ^= 1
+    newest.write_bytes({"empty": b"", "cut": data[:-100]}.get(damage, data))
+    assert "step-8.safetensors is damaged" in assert_resumes_exactly(train, 6, *every).stderr
+
+
+def test_a_finished_run_does_nothing_until_its_budget_is_raised(train):
+    train()
+    before = weights()
+    assert "This run is finished" in train().stdout
+    assert weights() == before
+    assert "Resuming from step 8" in train("--set", "training.steps=25").stdout
+    assert json.loads(Path("run/model.json").read_text())["steps"] == 25
+    rows = Path("run/metrics.csv").read_text().splitlines()
+    assert [row.partition(",")[0] for row in rows] == ["step", "8", "20", "25"]
+
+
+def test_changed_settings_are_refused_but_a_planned_value_may_be_written_out(train):
+    train()
+    refused = train("--set", "training.batch_size=3", "--set", "augmentation.flip=[]")
+    assert refused.exit_code == 2
+    assert "training.batch_size was 2, and is now 3" in refused.stderr
+    assert "augmentation.flip was ['x'], and is now []" in refused.stderr
+    assert "--restart" in refused.stderr
+    assert train("--set", "augmentation.flip=[x]", "--set", "inference.mirror=true").exit_code == 0
+
+
+def test_changed_data_is_refused_but_moved_data_is_not(train):
+    train()
+    shutil.copytree("scans", "moved")
+    moved = [
+        f"--set=data.{k}=moved/{{case}}{v}.mhd"
+        for k, v in (("images", ""), ("labels", "_segmentation"))
+    ]
+    assert train(*moved).exit_code == 0
+    edit_voxels("scans/Case01_segmentation.mhd", np.s_[0, 0, 0], 1)
+    edit_voxels("scans/Case02.mhd", np.s_[0, 0, 0], 1)
+    assert "changed: Case01, Case02" in train().stderr
+    write_cases(Path("moved"), count=1, first=5)
+    assert "new: Case05" in train(*moved).stderr
+
+
+def test_restart_sets_the_run_aside_and_leaves_the_users_files(train):
+    train()
+    before = weights()
+    Path("run/notes.txt").touch()
+    result = train("--restart", "--set", "seed=1")
+    assert "Resuming" not in result.stdout
+    assert weights("run/old-runs/1") == before != weights()
+    assert Path("run/notes.txt").exists()
+
+
+def test_a_model_without_checkpoints_is_not_written_over(train):
+    train()
+    shutil.rmtree("run/checkpoints")
+    result = train("--set", "seed=1")
+    assert result.exit_code == 2
+    assert "holds a model, but no checkpoint" in result.stderr
+
+
+def test_a_second_run_on_one_folder_is_refused(train):
+    Path("run").mkdir()
+    with locked(Path("run")):
+        result = train()
+    assert result.exit_code == 2
+    assert "another run is using" in result.stderr

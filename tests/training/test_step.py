@@ -1,0 +1,99 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from segnet.config.values import NETWORKS
+from segnet.training.optimizers import Muon, make_optimizers, orthogonalised, rate_share
+from segnet.training.step import apply_gradients, compute_gradients
+from tests.plans import CPU, plan_of, state_of, windows_of
+
+META = replace(CPU, where=torch.device("meta"))
+
+
+def learn(state, windows, steps):
+    losses = []
+    for step in range(steps):
+        losses.append(compute_gradients(state, windows.draw(step)).item())
+        if losses[-1] == losses[-1]:
+            apply_gradients(state, 1.0)
+        state.scaler.update()
+    return losses
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(f"network.name={name}" for name in NETWORKS),
+        *(f"training.loss={name}" for name in ("dice", "niftynet_dice")),
+        *(f"training.optimizer.name={name}" for name in ("adamw", "adam", "sgd")),
+    ],
+)
+def test_augmentation_and_step_run_on_meta(setting):
+    """On `meta`, a stray CPU tensor raises, and so does `.item()` or any other wait."""
+    plan = plan_of(setting)
+    state, batch = state_of(plan, META), windows_of(plan, META).draw(0)
+    loss = compute_gradients(state, batch)
+    apply_gradients(state, 1.0)
+    assert batch.image.is_meta and batch.target.is_meta and loss.is_meta
+    assert all(optimizer.state for optimizer in state.optimizers)
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16, torch.float16])
+def test_it_learns_in_every_precision(precision):
+    plan = plan_of("training.window_voxels=[12, 8, 4]")
+    device = replace(CPU, precision=precision)
+    state, seen = state_of(plan, device), set()
+    state.network.head.register_forward_hook(lambda _, __, scores: seen.add(scores.dtype))
+    losses = learn(state, windows_of(plan, device), 25)
+    assert seen == {precision}
+    assert state.scaler.is_enabled() == (precision == torch.float16)
+    assert max(losses[-3:]) < 0.6 * next(loss for loss in losses if loss == loss)
+    assert {weight.dtype for weight in state.network.parameters()} == {torch.float32}
+
+
+def test_a_gradient_that_is_not_finite_shows_in_the_loss():
+    plan = plan_of()
+    state = state_of(plan)
+    state.network.head.bias.register_hook(lambda gradient: gradient * torch.inf)
+    assert compute_gradients(state, windows_of(plan).draw(0)).isnan()
+
+
+@pytest.mark.parametrize("shape", [(16, 200), (200, 16), (64, 64)])
+def test_the_gram_form_equals_plain_newton_schulz(shape):
+    torch.manual_seed(0)
+    matrix = torch.randn(shape) * torch.logspace(0, -3, shape[1])
+    left, values, right = torch.linalg.svd(matrix.double() / matrix.norm(), full_matrices=False)
+    for _ in range(4):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    torch.testing.assert_close(
+        orthogonalised(matrix).double(), left * values @ right, atol=2e-3, rtol=0
+    )
+
+
+def test_muon_moves_a_kernel_as_torchs_moves_a_matrix():
+    torch.manual_seed(0)
+    kernel = torch.randn(8, 4, 3, 3, 1).to(memory_format=torch.channels_last_3d)
+    matrix = kernel.flatten(1).clone()
+    own = Muon([kernel], 0.1)
+    peer = torch.optim.Muon([matrix], 0.1, weight_decay=0.1, momentum=0.9, ns_steps=4)
+    for _ in range(3):
+        kernel.grad = torch.randn_like(kernel)
+        matrix.grad = kernel.grad.flatten(1).clone()
+        own.step()
+        peer.step()
+    torch.testing.assert_close(kernel.flatten(1), matrix, atol=3e-3, rtol=0)  # It uses bfloat16.
+
+
+def test_every_weight_has_exactly_one_optimizer():
+    plan = plan_of()
+    network = state_of(plan).network
+    rest, inner = (o.param_groups[0]["params"] for o in make_optimizers(network, plan.optimizer))
+    assert sorted(map(id, rest + inner)) == sorted(map(id, network.parameters()))
+    assert {id(network.stem[0].weight), id(network.head.weight)} <= set(map(id, rest))
+
+
+def test_the_rate_warms_up_holds_and_falls_to_zero():
+    shares = [rate_share("trapezoid", progress) for progress in (0, 0.03, 0.3, 0.65, 1)]
+    assert shares == pytest.approx([0.1, 1, 1, 0.5, 0])
+    assert rate_share("constant", 1) == 1
