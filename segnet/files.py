@@ -54,6 +54,8 @@ def written_aside(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
+    if path.is_file() and path.read_bytes() == data:  # Its date then still says when it changed.
+        return
     with written_aside(path) as staged:
         staged.write_bytes(data)
 

@@ -71,7 +71,7 @@ def infer(
         segmenter.plan.channels,
     )
     log.info("Segmenting %s", counted(len(chosen), "scan"))
-    masks = [folder / f"{case.name}{suffix or _own_format(case)}" for case in chosen]
+    masks = [folder / f"{case.name}{suffix or _own_format(case, segmenter)}" for case in chosen]
     return _segment(segmenter, chosen, masks, MaskFolder(folder, overwrite), True).masks
 
 
@@ -90,7 +90,7 @@ def infer_config(
         masks = [folder / f"{project.mask_name(case)}{suffix or '.nii.gz'}" for case in cases]
     else:
         folder = folder or config.model_dir / PREDICTIONS / name
-        masks = [folder / f"{case.name}{suffix or _own_format(case)}" for case in cases]
+        masks = [folder / f"{case.name}{suffix or _own_format(case, segmenter)}" for case in cases]
     target = MaskFolder(folder, overwrite)
     outcome = _segment(segmenter, cases, masks, target, config.data.trust_headers)
     if project:
@@ -150,5 +150,7 @@ def _spelt(dice: Mapping[str, float]) -> str:
     return ", ".join(f"{score:.3f}" + (f" ({name})" * named) for name, score in dice.items())
 
 
-def _own_format(case: Case) -> str:
-    return extension(next(iter(case.images.values())))
+def _own_format(case: Case, segmenter: Segmenter) -> str:
+    """That of the file whose grid the mask gets: the model's first channel."""
+    first = next(iter(segmenter.plan.channels))
+    return extension(case.images.get(first) or next(iter(case.images.values())))

@@ -98,12 +98,12 @@ def _expectation(error: ErrorDetails) -> str:
 def _nearest_key(key: Key) -> str:
     def likeness(known: Key) -> float:
         by_name = difflib.SequenceMatcher(None, key[-1].lower(), known[-1]).ratio()
-        within = key[-1].lower() in known[-1].split("_") or key[-1].endswith(f".{known[-1]}")
+        within = key[-1].lower() in known[-1].split("_")
         return max(by_name, 0.75 * within) + 0.15 * (known[:-1] == key[:-1])
 
+    if (split := tuple(".".join(key).split("."))) in _KEYS:
+        return f"Write '{split[-1]}:' on a line of its own, indented under '{split[-2]}:'."
     nearest = max(_KEYS, key=likeness)
-    if nearest == tuple(".".join(key).split(".")):
-        return f"Write '{nearest[-1]}:' on a line of its own, indented under '{nearest[-2]}:'."
     hint = f"Did you mean '{'.'.join(nearest)}'?"
     siblings = [known[-1] for known in _KEYS if known[:-1] == key[:-1]]
     if likeness(nearest) < 0.75 and siblings:

@@ -1,5 +1,6 @@
 """Synthetic scans that resemble prostate MRI enough to need a network, and not a threshold."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +20,17 @@ _GLAND = 0.62  # Its brightness, which the look-alikes share.
 
 def write_phantoms(folder: Path, numbers: range) -> None:
     """A number always gives the same phantom. Those that are there already are left alone."""
-    for number in numbers:
+
+    def write(number: int) -> None:
         paths = [folder / f"Phantom{number:02}{end}.mhd" for end in ("", "_segmentation")]
         if all(path.exists() for path in paths):
-            continue
+            return
         for volume, path in zip(make_phantom(number), paths, strict=True):
             with written_aside(path) as staged:
                 sitk.WriteImage(volume, staged)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, numbers))
 
 
 def make_phantom(seed: int) -> tuple[sitk.Image, sitk.Image]:

@@ -41,7 +41,13 @@ def capacity_of(device: Device, seconds: float | None) -> Capacity:
 
 
 def wanted_field_mm(data: DataSummary) -> Floats:
-    field: Floats = np.minimum(_CONTEXT * np.array(data.foreground_mm), data.extent_mm)
+    """Room round the structures, equal along the axes that rotation mixes.
+
+    Across thick slices it is only the structures' own length: context pays less there.
+    """
+    own, drawn = np.array(data.spacing_mm), np.array(data.foreground_mm)
+    fine = own <= THICK * own.min()
+    field: Floats = np.minimum(np.where(fine, _CONTEXT * drawn[fine].max(), drawn), data.extent_mm)
     return field
 
 
@@ -61,7 +67,7 @@ def window_for(data: DataSummary, spacing: Floats, capacity: Capacity, multiple:
     """The window within the capacity that shows most of the wanted field, then of the scan."""
     scan = np.maximum(np.rint(data.extent_mm / spacing), 1)
     field = np.maximum(wanted_field_mm(data) / spacing, 1)
-    ideal = _scaled_to(field, scan, capacity.window_voxels)
+    ideal = _scaled_to(field, multiple, np.maximum(scan, multiple), capacity.window_voxels)
     unit = np.array(stride_product(levels_for(as_triple(np.rint(ideal)), spacing, capacity)))
     unit = np.maximum(unit, multiple)
     sides = [
@@ -89,10 +95,10 @@ def levels_for(window: Triple, spacing: Floats, capacity: Capacity) -> tuple[Lev
     return tuple(levels)
 
 
-def _scaled_to(shape: Floats, limit: Floats, voxels: int) -> Floats:
-    """Grow or shrink a shape to a number of voxels, with no side over its limit or under 1."""
+def _scaled_to(shape: Floats, least: int, most: Floats, voxels: int) -> Floats:
+    """Grow or shrink a shape to a number of voxels, with each side kept within its limits."""
     for factor in np.geomspace(1e3, 1e-3, 2000):
-        scaled: Floats = np.clip(shape * factor, 1, limit)
+        scaled: Floats = np.clip(shape * factor, least, most)
         if scaled.prod() <= voxels:
             break
     return scaled

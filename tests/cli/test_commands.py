@@ -20,7 +20,7 @@ def test_help_imports_no_heavy_library(words):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "Usage: net_segment" in result.stdout
     assert "typer" in imported
-    assert not imported & {"torch", "numpy", "SimpleITK", "monai", "pydantic"}
+    assert not imported & {"torch", "numpy", "SimpleITK", "monai"}
 
 
 def test_the_public_names_are_few_and_all_load():

@@ -141,9 +141,9 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(train, damage):
 
 def test_a_finished_run_does_nothing_until_its_budget_is_raised(train):
     train()
-    before = weights()
+    before = [file.stat().st_mtime_ns for file in Path("run").glob("[mw]*")]
     assert "This run is finished" in train().stdout
-    assert weights() == before
+    assert [file.stat().st_mtime_ns for file in Path("run").glob("[mw]*")] == before
     assert "Resuming from step 8" in train("--set", "training.steps=25").stdout
     assert json.loads(Path("run/model.json").read_text())["steps"] == 25
     rows = Path("run/metrics.csv").read_text().splitlines()
