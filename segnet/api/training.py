@@ -7,15 +7,10 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-import torch
-
 import segnet
 from segnet.api.loading import PathLike, as_config
-from segnet.api.selection import cases_to_train
-from segnet.cases.case import labelled
-from segnet.cases.split import SPLIT_FILE, Split, split_cases
-from segnet.cases.survey import Survey, survey
-from segnet.config.plan import Plan
+from segnet.api.run_setup import set_up
+from segnet.cases.split import SPLIT_FILE
 from segnet.config.schema import Config
 from segnet.config.values import format_duration
 from segnet.devices import Device, choose_device, tuned_for
@@ -23,10 +18,7 @@ from segnet.errors import UserError, counted
 from segnet.files import locked, make_folder
 from segnet.inference.outputs import PREDICTIONS
 from segnet.model.folder import CARD_FILE, WEIGHTS_FILE, ModelCard, save_model
-from segnet.model.networks import build_network
-from segnet.niftynet.project import Project
-from segnet.planning.planner import budget_seconds, make_plan
-from segnet.planning.summary import summarise
+from segnet.planning.planner import budget_seconds
 from segnet.training import resuming
 from segnet.training.budget import Budget
 from segnet.training.checkpoints import CHECKPOINTS, Checkpoint, Run, newest_checkpoint
@@ -34,7 +26,7 @@ from segnet.training.driver import Saver, run_training
 from segnet.training.record import LOG_FILE, METRICS_FILE, logging_to
 from segnet.training.state import TrainingState
 from segnet.transforms.augmentation import NO_AUGMENTATION
-from segnet.transforms.preparation import PreparedCase, prepare_cases
+from segnet.transforms.preparation import PreparedCase
 from segnet.transforms.windows import Windows
 
 log = logging.getLogger(__name__)
@@ -72,7 +64,7 @@ def train(
 
 def _train(config: Config, device: Device, budget: Budget) -> None:
     checkpoint = _checkpoint_to_resume(config)
-    run, state, cases = _set_up(config, device, checkpoint)
+    run, state, cases = set_up(config, device, checkpoint)
     if checkpoint:
         state.restore(checkpoint.tensors, checkpoint.counters, checkpoint.path)
     if checkpoint and budget.finished(state.counters):
@@ -112,53 +104,6 @@ def _checkpoint_to_resume(config: Config) -> Checkpoint | None:
             remedy="pass --restart, which sets that model aside, or choose a new model_dir.",
         )
     return checkpoint
-
-
-def _set_up(
-    given: Config, device: Device, checkpoint: Checkpoint | None
-) -> tuple[Run, TrainingState, list[PreparedCase]]:
-    """Check the cases, plan, build the network and prepare: the cheap checks come first."""
-    project = Project.of(given)
-    config, found = (
-        project.before_training(checkpoint is not None)
-        if project
-        else (given, cases_to_train(given))
-    )
-    cases = labelled(found, skip_others=config.data.unlabelled == "skip")
-    names = [case.name for case in cases]
-    if checkpoint:
-        resuming.check_cases(names, checkpoint.run.checksums)
-    split = (
-        checkpoint.run.split
-        if checkpoint
-        else split_cases(names, config.data.validation, config.seed)
-    )
-    seen = survey(cases, config.data, device.threads)
-    plan = checkpoint.run.plan if checkpoint else _new_plan(config, seen, split, device)
-    torch.manual_seed(plan.seed)
-    state = TrainingState(build_network(plan.model, config.network.folder), plan, device)
-    prepared, fitted = prepare_cases(seen, split.training, plan.model.preparation, device.threads)
-    checksums = {a.name: a.checksum + b.checksum for a, b in zip(prepared, seen.cases, strict=True)}
-    if checkpoint:
-        before = checkpoint.run.checksums
-        resuming.check_cases(names, before, (n for n in names if checksums[n] != before[n]))
-        return checkpoint.run, state, prepared
-    plan = plan.model_copy(update={"model": plan.model.model_copy(update={"preparation": fitted})})
-    if project:
-        project.after_preparation(plan.model)
-    settings = resuming.frozen_settings(given, plan)
-    return Run(plan=plan, split=split, settings=settings, checksums=checksums), state, prepared
-
-
-def _new_plan(config: Config, seen: Survey, split: Split, device: Device) -> Plan:
-    log.info("Cases: %d to train on, %d to validate", len(split.training), len(split.validation))
-    log.info("Classes: %s", seen.classes)
-    plan = make_plan(summarise(seen, split.training), device, config)
-    if plan.decisions:
-        log.info("Chosen for you; any of these keys can be set in the config:")
-    for decision in plan.decisions:
-        log.info("  %s", decision)
-    return plan
 
 
 def _announce(config: Config, budget: Budget, state: TrainingState) -> None:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import segnet
-from segnet.api import training
+from segnet.api import run_setup, training
 from segnet.training import driver
 
 
@@ -13,7 +13,7 @@ from segnet.training import driver
 def clock(monkeypatch):
     """Time passes only in preparation and in steps, by as much as the test says."""
     clock = SimpleNamespace(now=0.0, preparing=10.0, step=2.0, shares=[])
-    prepare_cases, apply_gradients = training.prepare_cases, driver.apply_gradients
+    prepare_cases, apply_gradients = run_setup.prepare_cases, driver.apply_gradients
 
     def prepare(*arguments):
         clock.now += clock.preparing
@@ -25,7 +25,7 @@ def clock(monkeypatch):
         apply_gradients(state, share)
 
     monkeypatch.setattr(training, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(training, "prepare_cases", prepare)
+    monkeypatch.setattr(run_setup, "prepare_cases", prepare)
     monkeypatch.setattr(driver, "apply_gradients", apply)
     return clock
 
