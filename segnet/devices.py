@@ -49,8 +49,8 @@ def choose_device(wanted: str, threads: int | None = None) -> Device:
     if wanted.startswith("cuda"):
         return _cuda(int(wanted.partition(":")[2] or 0), threads)
     if wanted == "mps":
-        if not torch.backends.mps.is_available():
-            raise _unavailable("mps", "finds no Apple GPU")
+        if not torch.backends.mps.is_available() or not _mps_can_augment():
+            raise _unavailable("mps", "finds no Apple GPU on which it can resample in 3D")
         return Device(torch.device("mps"), threads, "Apple GPU", layout=torch.contiguous_format)
     return Device(torch.device("cpu"), threads)
 
@@ -80,7 +80,20 @@ def _best_available() -> str:
             card,
             torch.__version__,
         )
-    return "mps" if torch.backends.mps.is_available() else "cpu"
+    if torch.backends.mps.is_available():
+        if _mps_can_augment():
+            return "mps"
+        log.warning("torch %s cannot resample in 3D on MPS; a newer one can.", torch.__version__)
+    return "cpu"
+
+
+def _mps_can_augment() -> bool:
+    voxels = torch.zeros(1, 1, 1, 1, 3, device="mps")
+    try:
+        torch.nn.functional.grid_sample(voxels, voxels, align_corners=False)
+    except (NotImplementedError, RuntimeError):
+        return False
+    return True
 
 
 def _card_seen_by_driver() -> str:

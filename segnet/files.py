@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,15 +44,18 @@ def written_aside(path: Path) -> Iterator[Path]:
 
     The name is kept because a .mhd header holds the name of its .raw file.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-        staged = Path(folder) / path.name
+    # Not one of tempfile's folders: on Windows, files from these stay private to their owner.
+    staged = path.parent / f".partial-{uuid.uuid4().hex[:12]}" / path.name
+    staged.parent.mkdir(parents=True)
+    try:
         yield staged
         # The file itself goes last: once it is there, so is all that it refers to.
         for file in sorted(staged.parent.iterdir(), key=lambda file: file == staged):
             with file.open("rb+") as stream:
                 os.fsync(stream.fileno())
             file.replace(path.parent / file.name)
+    finally:
+        shutil.rmtree(staged.parent)
 
 
 def write_bytes(path: Path, data: bytes) -> None:

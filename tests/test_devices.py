@@ -9,12 +9,13 @@ from segnet.devices import choose_device
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    def have(cuda_major=None, mps=False):
+    def have(cuda_major=None, mps=False, can_augment=True):
         card = SimpleNamespace(name="Card", major=cuda_major, total_memory=2**34)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda_major is not None)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+        monkeypatch.setattr("segnet.devices._mps_can_augment", lambda: can_augment)
 
     monkeypatch.setenv("PATH", str(tmp_path))
     return have
@@ -37,6 +38,12 @@ def test_auto_takes_cuda_then_mps_then_the_cpu(
     device = choose_device("auto")
     assert (str(device.where), device.precision, device.layout) == (where, precision, layout)
     assert not caplog.text
+
+
+def test_an_apple_gpu_that_torch_cannot_resample_on_gives_way_to_the_cpu(machine, caplog):
+    machine(mps=True, can_augment=False)
+    assert choose_device("auto").where.type == "cpu"
+    assert "cannot resample in 3D on MPS" in caplog.text
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in for nvidia-smi is a shell script")

@@ -11,7 +11,7 @@ from segnet.api.model import load_segmenter
 from segnet.api.selection import cases_of_call, cases_to_infer
 from segnet.cases.case import Case, for_each
 from segnet.cases.classes import Classes
-from segnet.cases.scans import read_scan
+from segnet.cases.scans import looks_like_labels, read_scan
 from segnet.cases.survey import read_labels_on
 from segnet.config.schema import Config
 from segnet.devices import tuned_for
@@ -20,7 +20,7 @@ from segnet.evaluation.overlap import Dice, dice_by_class, mean_by_class
 from segnet.inference.outputs import PREDICTIONS, MaskFolder
 from segnet.inference.segmenter import Segmenter
 from segnet.niftynet.project import Project
-from segnet.volumes.formats import extension, named_format
+from segnet.volumes.formats import extension, is_scan, named_format
 from segnet.volumes.volume import LabelMap
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,11 @@ def infer(
     """
     suffix = named_format(format) if format else None
     folder = None if output is None else Path(output).expanduser().absolute()
+    if folder and is_scan(folder):
+        raise UserError(
+            f"-o takes a folder, and {folder.name} is a file's name",
+            remedy="name a folder, and choose the masks' format with --format.",
+        )
     if config is not None and model is None and not inputs and not images:
         return infer_config(as_config(config, overrides), cases, folder, suffix, overwrite).masks
     if config is not None or model is None or folder is None or cases:
@@ -71,7 +76,7 @@ def infer(
         segmenter.plan.channels,
     )
     log.info("Segmenting %s", counted(len(chosen), "scan"))
-    masks = [folder / f"{case.name}{suffix or _own_format(case, segmenter)}" for case in chosen]
+    masks = [folder / _mask_name(case, suffix, segmenter) for case in chosen]
     return _segment(segmenter, chosen, masks, MaskFolder(folder, overwrite), True).masks
 
 
@@ -90,7 +95,7 @@ def infer_config(
         masks = [folder / f"{project.mask_name(case)}{suffix or '.nii.gz'}" for case in cases]
     else:
         folder = folder or config.model_dir / PREDICTIONS / name
-        masks = [folder / f"{case.name}{suffix or _own_format(case, segmenter)}" for case in cases]
+        masks = [folder / _mask_name(case, suffix, segmenter) for case in cases]
     target = MaskFolder(folder, overwrite)
     outcome = _segment(segmenter, cases, masks, target, config.data.trust_headers)
     if project:
@@ -111,6 +116,8 @@ def _segment(
 
     def work(case: Case) -> None:
         scan = read_scan(case, segmenter.plan.channels)
+        if looks_like_labels(scan):
+            log.warning("%s has so few different values that it may be a label map.", case.name)
         mask = segmenter.segment(scan)
         target.write(mask, outcome.masks[case.name])
         remark = outcome.masks[case.name].name
@@ -150,7 +157,8 @@ def _spelt(dice: Mapping[str, float]) -> str:
     return ", ".join(f"{score:.3f}" + (f" ({name})" * named) for name, score in dice.items())
 
 
-def _own_format(case: Case, segmenter: Segmenter) -> str:
-    """That of the file whose grid the mask gets: the model's first channel."""
+def _mask_name(case: Case, suffix: str | None, segmenter: Segmenter) -> str:
+    """By default in the format of the file whose grid the mask gets: the model's first channel."""
     first = next(iter(segmenter.plan.channels))
-    return extension(case.images.get(first) or next(iter(case.images.values())))
+    suffix = suffix or extension(case.images.get(first) or next(iter(case.images.values())))
+    return case.name.removesuffix(suffix) + suffix

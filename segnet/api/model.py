@@ -1,5 +1,6 @@
 """A trained model, ready to segment."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -15,9 +16,12 @@ from segnet.errors import UserError
 from segnet.inference.segmenter import Segmenter
 from segnet.model.folder import load_model, load_weights
 from segnet.model.networks import Scorer, build_network, is_built_in
+from segnet.training.checkpoints import checkpoint_files, step_of
 from segnet.volumes import itk
 from segnet.volumes.reading import read_image
 from segnet.volumes.volume import Image
+
+log = logging.getLogger(__name__)
 
 Scan: TypeAlias = PathLike | sitk.Image
 
@@ -49,6 +53,12 @@ def load_segmenter(config: Config) -> Segmenter:
             f"the model uses the class {name}, and segnet imports no code unless you name it",
             remedy=f"if you trust that code, add --set network.name={name}",
         )
+    saved = checkpoint_files(config.model_dir)
+    if saved and step_of(saved[0]) > card.steps:
+        log.warning(
+            "this is the model of step %d. Training has reached step %d since, and has not ended.",
+            *(card.steps, step_of(saved[0])),
+        )
     with torch.random.fork_rng(devices=[]):  # Building draws weights; the caller's seed stays.
         network = build_network(plan, config.network.folder)
     load_weights(network, weights, config.model_dir)
@@ -60,4 +70,4 @@ def load_segmenter(config: Config) -> Segmenter:
 def _as_image(scan: Scan) -> Image:
     if isinstance(scan, sitk.Image):
         return itk.to_image(scan, "the image")
-    return read_image(Path(scan))
+    return read_image(Path(scan).expanduser())

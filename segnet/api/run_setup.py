@@ -7,11 +7,11 @@ import torch
 from segnet.api.selection import cases_to_train
 from segnet.cases.case import labelled
 from segnet.cases.split import Split, split_cases
-from segnet.cases.survey import Survey, survey
+from segnet.cases.survey import Survey, check_training_classes, survey
 from segnet.config.plan import Plan
 from segnet.config.schema import Config
 from segnet.devices import Device
-from segnet.model.networks import build_network
+from segnet.model.networks import build_network, check_shapes
 from segnet.niftynet.project import Project
 from segnet.planning.planner import make_plan
 from segnet.planning.summary import summarise
@@ -44,6 +44,7 @@ def set_up(
     )
     seen = survey(cases, config.data, device.threads)
     plan = checkpoint.run.plan if checkpoint else _new_plan(config, seen, split, device)
+    check_shapes(plan.model, plan.windows.batch_size)
     torch.manual_seed(plan.seed)
     state = TrainingState(build_network(plan.model, config.network.folder), plan, device)
     prepared, fitted = prepare_cases(seen, split.training, plan.model.preparation, device.threads)
@@ -51,6 +52,7 @@ def set_up(
     if checkpoint:
         before = checkpoint.run.checksums
         resuming.check_cases(names, before, (n for n in names if checksums[n] != before[n]))
+        state.restore(checkpoint.tensors, checkpoint.counters, checkpoint.path)
         return checkpoint.run, state, prepared
     plan = plan.model_copy(update={"model": plan.model.model_copy(update={"preparation": fitted})})
     if project:
@@ -62,6 +64,7 @@ def set_up(
 def _new_plan(config: Config, seen: Survey, split: Split, device: Device) -> Plan:
     log.info("Cases: %d to train on, %d to validate", len(split.training), len(split.validation))
     log.info("Classes: %s", seen.classes)
+    check_training_classes(seen, split.training)
     plan = make_plan(summarise(seen, split.training), device, config)
     if plan.decisions:
         log.info("Chosen for you; any of these keys can be set in the config:")

@@ -16,7 +16,7 @@ SETS = ("test", "validation", "all")
 def cases_to_train(config: Config) -> list[Case]:
     if config.data.labels is None:
         raise _missing("data.labels", "scans/{case}_segmentation.mhd")
-    cases = _pool(config)
+    cases = _pool(config, labels_needed=True)
     # Finding the test cases now also shows a mistake in their patterns before training.
     test_files = {file.resolve() for case in _test(config) for file in case.images.values()}
     if both := [c.name for c in cases if test_files & {f.resolve() for f in c.images.values()}]:
@@ -37,7 +37,7 @@ def cases_to_infer(config: Config, wanted: str | None) -> tuple[str, list[Case]]
         raise UserError("there are no test cases", remedy="name them under data.test.")
     if test and wanted in (None, "test"):
         return "test", test
-    pool = pool or _pool(config)
+    pool = pool or _pool(config, labels_needed=False)
     split = Split.load(config.model_dir)
     held_out = split.validation if split else ()
     if wanted == "all" or (wanted is None and not held_out):
@@ -82,14 +82,22 @@ def cases_of_call(
     return find_cases(patterns)
 
 
-def _pool(config: Config) -> list[Case]:
+def _pool(config: Config, labels_needed: bool) -> list[Case]:
     if config.data.images is None:
         raise _missing("data.images", "scans/{case}.mhd")
-    return find_cases(config.data.images, config.data.labels, config.data.exclude)
+    return find_cases(config.data.images, config.data.labels, config.data.exclude, labels_needed)
 
 
 def _test(config: Config) -> list[Case]:
-    return find_cases(config.data.test.images, config.data.test.labels) if config.data.test else []
+    test, labels = config.data.test, config.data.labels
+    if test is None:
+        return []
+    if test.labels is None and labels is not None:
+        # Label maps that lie beside the test scans, named as in training, are no scans.
+        pattern = next(iter(test.images.values()))
+        if len(labels.name) > len(pattern.name) and "{case}" in labels.name:
+            return find_cases(test.images, pattern.with_name(labels.name), labels_needed=False)
+    return find_cases(test.images, test.labels)
 
 
 def _missing(key: str, example: str) -> UserError:

@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,15 +24,16 @@ from segnet.training import resuming
 from segnet.training.budget import Budget
 from segnet.training.checkpoints import CHECKPOINTS, Checkpoint, Run, newest_checkpoint
 from segnet.training.driver import Saver, run_training
-from segnet.training.record import LOG_FILE, METRICS_FILE, logging_to
+from segnet.training.record import METRICS_FILE, logging_to
 from segnet.training.state import TrainingState
+from segnet.training.validation import check_scores
 from segnet.transforms.augmentation import NO_AUGMENTATION
 from segnet.transforms.preparation import PreparedCase
 from segnet.transforms.windows import Windows
 
 log = logging.getLogger(__name__)
 
-_RUN_FILES = (CARD_FILE, WEIGHTS_FILE, CHECKPOINTS, METRICS_FILE, LOG_FILE, SPLIT_FILE, PREDICTIONS)
+_RUN_FILES = (CARD_FILE, WEIGHTS_FILE, CHECKPOINTS, METRICS_FILE, SPLIT_FILE, PREDICTIONS)
 
 
 def train(
@@ -51,47 +53,34 @@ def train(
     budget = Budget(config.training.steps, budget_seconds(config), started, time.monotonic)
     folder = config.model_dir
     make_folder(folder)
-    with locked(folder):
-        if restart:
-            resuming.set_aside(folder, (folder / name for name in _RUN_FILES))
-        with logging_to(folder):
-            device = choose_device(config.device, config.threads)
-            log.info("Device: %s", device)
-            with tuned_for(device):
-                _train(config, device, budget)
+    with locked(folder), logging_to(folder):
+        device = choose_device(config.device, config.threads)
+        log.info("Device: %s", device)
+        with tuned_for(device):
+            _train(config, device, budget, restart)
     return folder
 
 
-def _train(config: Config, device: Device, budget: Budget) -> None:
-    checkpoint = _checkpoint_to_resume(config)
+def _train(config: Config, device: Device, budget: Budget, restart: bool) -> None:
+    folder, training = config.model_dir, config.training
+    checkpoint = None if restart else _checkpoint_to_resume(config)
     run, state, cases = set_up(config, device, checkpoint)
-    if checkpoint:
-        state.restore(checkpoint.tensors, checkpoint.counters, checkpoint.path)
-    if checkpoint and budget.finished(state.counters):
-        step = state.counters.step
-        log.info("This run is finished, at step %d. Raise its budget (%s) to go on.", step, budget)
+    if restart:  # Only now, so that a mistake in the new config leaves the old model in place.
+        resuming.set_aside(folder, (folder / name for name in _RUN_FILES))
+    run.split.save(folder)
+    plan, counters = run.plan, state.counters
+    trained = [case for case in cases if case.name in run.split.training]
+    held_out = [case for case in cases if case.name in run.split.validation]
+    windows = Windows(trained, plan.windows, plan.augmentation, plan.seed, device)
+    if checkpoint and budget.finished(counters):
+        log.info("This run is finished. To go on, raise its budget of %s.", budget)
     else:
         _announce(config, budget, state)
-        run.split.save(config.model_dir)
-        plan, training = run.plan, config.training
-        trained = [case for case in cases if case.name in run.split.training]
-        held_out = [case for case in cases if case.name in run.split.validation]
-        run_training(
-            state,
-            Windows(trained, plan.windows, plan.augmentation, plan.seed, device),
-            Windows(held_out, plan.windows, NO_AUGMENTATION, plan.seed, device)
-            if held_out
-            else None,
-            budget,
-            Saver(
-                config.model_dir,
-                run,
-                training.save_every,
-                training.keep_checkpoints,
-                state.counters.seconds,
-            ),
-        )
-    _write_model(config, run, state, cases)
+        plain = replace(windows, cases=held_out, augmentation=NO_AUGMENTATION)
+        saver = Saver(folder, run, training.save_every, training.keep_checkpoints, counters.seconds)
+        run_training(state, windows, plain if held_out else None, budget, saver)
+    check_scores(state.scorer, windows)
+    _write_model(config, run, state, trained)
 
 
 def _checkpoint_to_resume(config: Config) -> Checkpoint | None:
@@ -121,7 +110,7 @@ def _announce(config: Config, budget: Budget, state: TrainingState) -> None:
 
 
 def _write_model(
-    config: Config, run: Run, state: TrainingState, cases: Sequence[PreparedCase]
+    config: Config, run: Run, state: TrainingState, trained: Sequence[PreparedCase]
 ) -> None:
     counters, model = state.counters, run.plan.model
     if counters.skipped:
@@ -129,7 +118,7 @@ def _write_model(
     packages = ("torch", "numpy", "SimpleITK", "monai")
     card = ModelCard(
         model=model.model_copy(update={"inference": model.inference.updated(config.inference)}),
-        training_checksums=tuple(sorted(c.checksum for c in cases if c.name in run.split.training)),
+        training_checksums=tuple(sorted(case.checksum for case in trained)),
         steps=counters.step,
         record={
             "plan": json.loads(run.plan.model_dump_json(exclude={"model"})),

@@ -37,6 +37,8 @@ def pair(images: Mapping[str, Found], labels: Found, exclude: Sequence[str] = ()
         if name not in names:
             log.warning("data.exclude: there is no case '%s'.%s", name, did_you_mean(name, names))
     names = [name for name in names if name not in exclude]
+    if not names:
+        raise UserError("data.exclude leaves no case", remedy="take cases out of data.exclude.")
     problems = []
     for name in names:
         if missing := [channel for channel, found in images.items() if name not in found]:
@@ -80,7 +82,7 @@ def for_each(
             what = f"{case.name}  {error.what}"
             return UserError(what, details=error.details, remedy=error.remedy)
         except Exception as error:
-            error.add_note(f"This happened while reading or preparing {case.name}.")
+            error.add_note(f"This happened while working on {case.name}.")
             raise
 
     with ThreadPoolExecutor(threads) as pool:

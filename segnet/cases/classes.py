@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 Counts = Mapping[int, int]  # Voxels by value.
 _MOST_FOUND = 200  # Above whole-body atlases, and under the levels of an 8-bit image.
+_FEW_VOXELS = 10
 _MEANING = (
     "The number of classes counts the kinds of region that are drawn in the label maps, "
     "background included: one organ and its background make 2. It has nothing to do with the "
@@ -93,14 +94,14 @@ def settle_classes(
             *(len(unused), len(classes), listed(unused), _MEANING),
         )
     if not declared:
-        _warn_of_lone_values(counts, cases_with)
+        _warn_of_odd_values(counts, cases_with, classes.values["background"][0])
     return classes
 
 
 def _from_config(declared: Mapping[str, Sequence[int]]) -> Classes:
-    ordered = sorted(declared.items(), key=lambda item: 0 not in item[1])
-    if 0 not in ordered[0][1]:
-        ordered.insert(0, ("0" if "background" in declared else "background", (0,)))
+    ordered = sorted(declared.items(), key=lambda c: (0 not in c[1], c[0].lower() != "background"))
+    if 0 not in ordered[0][1] and ordered[0][0].lower() != "background":
+        ordered.insert(0, ("background", (0,)))
     return Classes({name: tuple(values) for name, values in ordered})
 
 
@@ -149,16 +150,17 @@ def _refusal(
     )
 
 
-def _warn_of_lone_values(counts: Mapping[str, Counts], cases_with: Counts) -> None:
-    lone = [
-        f"{value} in {name} ({counted(voxels, 'voxel')})"
-        for name, found in counts.items()
-        for value, voxels in found.items()
-        if cases_with[value] == 1
-    ]
-    if lone and len(counts) > 2:
+def _warn_of_odd_values(counts: Mapping[str, Counts], cases_with: Counts, background: int) -> None:
+    """Slips of the brush, and the -1 and 2 that interpolation leaves, would become classes."""
+    odd = []
+    for value in sorted(set(cases_with) - {background}):
+        name = max(counts, key=lambda name: counts[name].get(value, 0))
+        most, lone = counts[name][value], cases_with[value] == 1 and len(counts) > 2
+        if lone or value < 0 or most < _FEW_VOXELS:
+            odd.append(f"{value} in {name} ({counted(most, 'voxel')})")
+    if odd:
         log.warning(
-            "a value that only one case holds is taken as a class of its own: %s. If it is a "
-            "slip, correct the label map; if not, list the classes in data.classes.",
-            listed(lone),
+            "rare or negative values are taken as classes of their own: %s. If they are slips, "
+            "or due to interpolation, correct the label maps; if not, list them in data.classes.",
+            listed(odd),
         )

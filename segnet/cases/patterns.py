@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,7 +13,10 @@ from segnet.volumes.formats import ITK_READERS, is_scan, stem
 
 
 def find_cases(
-    images: Mapping[str, Path], labels: Path | None = None, exclude: Sequence[str] = ()
+    images: Mapping[str, Path],
+    labels: Path | None = None,
+    exclude: Sequence[str] = (),
+    labels_needed: bool = True,
 ) -> list[Case]:
     """A file that fits several patterns belongs to the one that spells out most of its name."""
     matches = {
@@ -35,7 +38,9 @@ def find_cases(
             remedy="give each its own, such as {case}.mhd and {case}_segmentation.mhd.",
         )
     by_channel = {channel: owned(pattern) for channel, pattern in images.items()}
-    return pair(by_channel, owned(labels) if labels else {}, exclude)
+    return pair(
+        by_channel, owned(labels) if labels and (labels_needed or matches[labels]) else {}, exclude
+    )
 
 
 def cases_from_paths(paths: Sequence[Path], channel: str) -> list[Case]:
@@ -57,8 +62,10 @@ def cases_from_paths(paths: Sequence[Path], channel: str) -> list[Case]:
     cases = []
     for group in namesakes.values():
         shared = os.path.commonpath([file.parent for file in group])
+        in_folder = Counter(file.parent for file in group)
         for file in group:
-            name = (file.parent.relative_to(shared) / stem(file)).as_posix()
+            last = stem(file) if in_folder[file.parent] == 1 else file.name
+            name = (file.parent.relative_to(shared) / last).as_posix()
             cases.append(Case(name, {channel: file}))
     return cases
 

@@ -15,6 +15,11 @@ def read_scan(case: Case, channels: Mapping[str, int]) -> Image:
     return stack_channels({name: read_image(path) for name, path in case.images.items()}, channels)
 
 
+def looks_like_labels(scan: Image) -> bool:
+    drawn = scan.array[scan.array != 0]
+    return len(np.unique(drawn[:: max(drawn.size // 10_000, 1)])) < 10
+
+
 def stack_channels(parts: Mapping[str, Image], channels: Mapping[str, int]) -> Image:
     """Stack in the model's order, on the grid of the first channel."""
     if len(parts) == len(channels) == 1:  # With one image, its name cannot matter.

@@ -21,7 +21,12 @@ class Split(Section):
     @classmethod
     def load(cls, model_dir: Path) -> "Split | None":
         path = model_dir / SPLIT_FILE
-        return cls.model_validate_json(path.read_bytes()) if path.exists() else None
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.exists() else None
+        except ValueError as error:
+            raise UserError(
+                f"{path} is damaged", remedy="run net_segment train again to write it anew."
+            ) from error
 
 
 def split_cases(names: Sequence[str], validation: float | Sequence[str], seed: int) -> Split:

@@ -1,7 +1,8 @@
 """The look at every labelled case that comes before planning: headers, and whole label maps."""
 
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from segnet.cases.case import Case, for_each
 from segnet.cases.classes import Classes, Counts, count_values, settle_classes
 from segnet.config.schema import Data
-from segnet.errors import UserError, counted, crossed
+from segnet.errors import UserError, counted, crossed, listed
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.orientation import oriented, oriented_like
 from segnet.volumes.reading import read_header, read_label_map
 from segnet.volumes.volume import LabelMap, content_checksum, cropped
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,23 @@ def survey(cases: Sequence[Case], data: Data, threads: int) -> Survey:
         data.num_classes,
     )
     return Survey(seen, dict(zip(cases[0].images, usual, strict=True)), classes)
+
+
+def check_training_classes(seen: Survey, training: Sequence[str]) -> None:
+    """A class that only validation cases hold cannot be learnt."""
+
+    def drawn(cases: Iterable[SurveyedCase]) -> set[str]:
+        values, classes = {value for case in cases for value in case.counts}, seen.classes
+        return {name for name in classes.foreground_names if values & set(classes.values[name])}
+
+    learnt = drawn(case for case in seen.cases if case.name in training)
+    if not learnt:
+        raise UserError(
+            "nothing is drawn in any training case",
+            remedy="check data.labels, or choose other cases in data.validation.",
+        )
+    if missing := sorted(drawn(seen.cases) - learnt):
+        log.warning("only validation cases hold class %s: it cannot be learnt.", listed(missing))
 
 
 def read_labels_on(case: Case, scan: Geometry, trust_headers: bool) -> LabelMap:

@@ -29,6 +29,7 @@ Settings = Annotated[
 Output = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")
 ]
+Restart = Annotated[bool, typer.Option("--restart", help="Set the old run aside and start anew.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show every frame of a failure.")]
 
 
@@ -61,21 +62,22 @@ def demo(
         typer.Option("--time", metavar="T", help="Time for training, such as 90s or 5m."),
     ] = None,
     output: Output = None,
+    restart: Restart = False,
     settings: Settings = None,
     debug: Debug = False,
 ) -> None:
     """Get scans, train, then segment and score held-out cases."""
     with reporting(debug):
-        segnet.demo(name, data=data, time=budget, output=output, overrides=settings or ())
+        segnet.demo(
+            name, data=data, time=budget, output=output, restart=restart, overrides=settings or ()
+        )
 
 
 @app.command(context_settings=_WITH_NIFTYNET_OPTIONS)
 def train(
     context: typer.Context,
     config: Annotated[Path, _CONFIG],
-    restart: Annotated[
-        bool, typer.Option("--restart", help="Set the old run aside and start anew.")
-    ] = False,
+    restart: Restart = False,
     settings: Settings = None,
     debug: Debug = False,
 ) -> None:

@@ -89,7 +89,11 @@ def _expectation(error: ErrorDetails) -> str:
         hint = did_you_mean(str(error["input"]).lower(), choices.split("'")[1::2])
         return f"expected {choices}.{hint}"
     plain = {"int": "a whole number", "float": "a number", "bool": "true or false"}
-    plain |= {"model": "keys under it", "dict": "'name: value' pairs", "string": "text"}
+    plain |= {"dict": "names with their values, as in {name: 1}", "string": "text"}
+    if kind == "model_type":
+        return (
+            f"expected keys under it: {', '.join(k[-1] for k in _KEYS if k[:-1] == error['loc'])}"
+        )
     if expected := plain.get(kind.partition("_")[0]):
         return f"expected {expected}"
     return error["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")

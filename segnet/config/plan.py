@@ -1,6 +1,5 @@
 """The plan: every choice of a run, made once and frozen. Triples are x, y, z."""
 
-import yaml
 from pydantic import JsonValue
 
 from segnet.config import values as v
@@ -81,8 +80,7 @@ class Decision(Section):
 
     def __str__(self) -> str:
         """A line of YAML, whose value `--set` takes as it is."""
-        flow = yaml.safe_dump([self.value], default_flow_style=True, sort_keys=False, width=10**6)
-        return f"{self.key}: {flow.strip()[1:-1]}  # {self.reason}"
+        return f"{self.key}: {v.as_yaml(self.value)}  # {self.reason}"
 
 
 class Plan(Section):

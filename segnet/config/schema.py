@@ -85,11 +85,11 @@ class Data(Section):
 class Augmentation(Section):
     rotation: v.AnglesPerAxis | None = None
     scaling: v.FactorsPerAxis | None = None
-    scale_axes_together: bool = True
+    scale_axes_together: bool = False
     probability: v.Fraction = 0.7
     flip: v.Axes | None = None
-    intensity_scale: v.Factors = (0.75, 1.25)
-    intensity_shift: v.Range = (-0.25, 0.25)
+    intensity_scale: v.Factors = (0.6, 1.6)
+    intensity_shift: v.Range = (-0.5, 0.5)
 
 
 class Network(Section):

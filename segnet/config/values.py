@@ -60,6 +60,14 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"
 
 
+def as_yaml(value: object) -> str:
+    """A plain value on one line."""
+    line = yaml.safe_dump(
+        [value], default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True
+    )
+    return line.strip()[1:-1]
+
+
 def _interval(value: object) -> int | timedelta:
     return int(str(value)) if re.fullmatch(r"\d+", str(value)) else parse_duration(value)
 

@@ -27,6 +27,7 @@ def demo(
     data: PathLike | None = None,
     time: str | None = None,
     output: PathLike | None = None,
+    restart: bool = False,
     overrides: Sequence[str] = (),
 ) -> dict[str, float]:
     """Get scans, train, and segment held-out cases. Returns the Dice of each of these.
@@ -50,7 +51,7 @@ def demo(
     settings = {"model_dir": "model", "data": scans, "training": {"time": time}}
     write_text(path, _HEADER + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
     config = load_config(path, overrides)
-    train(config)
+    train(config, restart=restart)
     outcome = infer_config(config)
     if name == "phantom":
         log.info("These scans are synthetic: their Dice says nothing about real ones.")

@@ -1,6 +1,7 @@
 """A folder of masks that remembers which files segnet wrote, so that it replaces no others."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from segnet.volumes.reading import files_of_scan
 from segnet.volumes.volume import LabelMap
 from segnet.volumes.writing import files_of_mask, write_label_map
 
+log = logging.getLogger(__name__)
+
 PREDICTIONS = "predictions"
 _LEDGER = ".segnet-masks.json"
 
@@ -19,7 +22,11 @@ class MaskFolder:
     def __init__(self, folder: Path, overwrite: bool) -> None:
         self.folder, self._overwrite = folder, overwrite
         ledger = folder / _LEDGER
-        self._written: dict[str, str] = json.loads(ledger.read_bytes()) if ledger.exists() else {}
+        self._written: dict[str, str] = {}
+        try:
+            self._written |= json.loads(ledger.read_bytes()) if ledger.exists() else {}
+        except (ValueError, TypeError):
+            log.warning("%s is damaged, so no mask there counts as segnet's own.", ledger)
 
     def check(self, masks: Sequence[Path], inputs: Iterable[Path]) -> None:
         """Refuse, before any work is done, to replace what must not be replaced."""

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from segnet.config.plan import Level, ModelPlan, Triple
 from segnet.devices import Device
-from segnet.errors import UserError, did_you_mean
+from segnet.errors import UserError, counted, crossed, did_you_mean
 from segnet.model.dense_vnet import DenseVNet
 from segnet.model.unet import LeanUNet
 from segnet.volumes.geometry import as_triple
@@ -70,9 +70,32 @@ def is_built_in(name: str) -> bool:
     return name in _KINDS
 
 
-def side_multiple(name: str) -> int | None:
-    """What the planner makes each side of a window a multiple of; None to follow the strides."""
-    return _KINDS[name].multiple if is_built_in(name) else _USERS_MULTIPLE
+def side_multiple(name: str, args: Mapping[str, Any]) -> int | None:
+    """What the planner makes each side of a window a multiple of; None to follow its strides."""
+    if not is_built_in(name):
+        return _USERS_MULTIPLE
+    strides = args.get("strides")
+    if isinstance(strides, list) and all(isinstance(stride, int) for stride in strides):
+        return math.prod(strides)
+    return 1 if strides else _KINDS[name].multiple  # `check_shapes` judges strides per axis.
+
+
+def check_shapes(plan: ModelPlan, batch_size: int) -> None:
+    """Pass a batch through a built-in network on `meta`, which takes no memory and no time."""
+    if not is_built_in(plan.network.name):
+        return
+    with torch.device("meta"):
+        network = build_network(plan)
+        try:
+            network(torch.empty(batch_size, sum(plan.channels.values()), *plan.window_voxels[::-1]))
+        except (RuntimeError, ValueError) as error:
+            raise UserError(
+                f"{plan.network.name} cannot take {counted(batch_size, 'window')} of "
+                f"{crossed(plan.window_voxels)} voxels",
+                details=[str(error)],
+                remedy="choose larger training.window_voxels, with sides that the network's "
+                "strides divide, or correct network.args.",
+            ) from error
 
 
 def stride_product(levels: Levels) -> Triple:

@@ -6,6 +6,7 @@ A value that the user gave always wins. Every other choice is recorded with its 
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic_core import to_jsonable_python
 
 from segnet.config import plan as p
@@ -20,6 +21,7 @@ from segnet.volumes.geometry import Floats, as_floats
 
 DEFAULT_SECONDS = 600.0
 _RATES: dict[OptimizerName, float] = {"muon": 0.015, "adamw": 1e-3, "adam": 1e-3, "sgd": 0.01}
+_SCALING = (0.7, 1.4)  # Beat (0.8, 1.25) in plane on PROMISE12; see docs/benchmarks.md.
 _Value = TypeVar("_Value")
 
 
@@ -50,9 +52,11 @@ def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
         "the lean U-Net learns most in a short time",
     )
     capacity = sizing.capacity_of(device, budget_seconds(config))
-    preparation, window, spacing = _grid(choices, data, config, capacity, name)
+    multiple = side_multiple(name, config.network.args)
+    preparation, window, spacing = _grid(choices, data, config, capacity, multiple)
     levels = sizing.levels_for(window, spacing, capacity)
-    _check_window(name, window, levels)
+    if is_built_in(name):
+        _check_window(name, window, np.full(3, multiple or stride_product(levels)))
     augmentation = _augmentation(choices, data, config, window)
     largest = choices.choose(
         "inference.largest_component",
@@ -84,7 +88,11 @@ def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
 
 
 def _grid(
-    choices: _Choices, data: DataSummary, config: Config, capacity: sizing.Capacity, network: str
+    choices: _Choices,
+    data: DataSummary,
+    config: Config,
+    capacity: sizing.Capacity,
+    multiple: int | None,
 ) -> tuple[p.Preparation, p.Triple, Floats]:
     """The preparation, the window, and the spacing that the network will usually see."""
     given_window, whole_scan = config.training.window_voxels, config.training.sampling == "resize"
@@ -101,7 +109,7 @@ def _grid(
     window = choices.choose(
         "training.window_voxels",
         given_window,
-        sizing.window_for(data, spacing, capacity, side_multiple(network) or 1),
+        sizing.window_for(data, spacing, capacity, multiple or 1),
         f"the device and the budget allow about {capacity.window_voxels:,} voxels",
     )
     normalisation = choices.choose(
@@ -127,7 +135,7 @@ def _augmentation(
     across = AXES[int(np.argmin(window) if flat else np.argmax(own))]
     sliced = flat or own.max() > sizing.THICK * own.min()
     turned: list[Axis] = [across] if sliced else list(AXES)
-    scaled = [axis for axis in AXES if not (sliced and axis == across)]
+    scaled = [axis for axis in AXES if not (flat and axis == across)]
     why = (
         f"slices along {across} are thick or single, so in plane" if sliced else "voxels are cubes"
     )
@@ -137,7 +145,10 @@ def _augmentation(
             "augmentation.rotation", given.rotation, dict.fromkeys(turned, (-angle, angle)), why
         ),
         scaling=choices.choose(
-            "augmentation.scaling", given.scaling, dict.fromkeys(scaled, (0.8, 1.25)), why
+            "augmentation.scaling",
+            given.scaling,
+            dict.fromkeys(scaled, _SCALING),
+            "anatomy varies in size and shape",
         ),
         flip=choices.choose(
             "augmentation.flip",
@@ -161,11 +172,7 @@ def _optimizer(choices: _Choices, config: Config) -> p.OptimizerPlan:
     return p.OptimizerPlan(name=name, learning_rate=rate, schedule=config.training.schedule)
 
 
-def _check_window(network: str, window: p.Triple, levels: tuple[p.Level, ...]) -> None:
-    if not is_built_in(network):
-        return
-    multiple = side_multiple(network)
-    unit = np.full(3, multiple) if multiple else np.array(stride_product(levels))
+def _check_window(network: str, window: p.Triple, unit: NDArray[np.int_]) -> None:
     if (window % unit).any():
         nearest = np.maximum(np.rint(window / unit), 1).astype(int) * unit
         raise UserError(

@@ -1,11 +1,14 @@
 """How much training is allowed, in steps, in time, or in both."""
 
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from segnet.config.values import format_duration
 from segnet.errors import counted
 from segnet.training.state import Counters
+
+_GRACE_SECONDS = 8  # Of the 15 that a command may end late; saving needs some of the rest.
 
 
 @dataclass
@@ -14,7 +17,7 @@ class Budget:
     seconds: float | None
     last_tick: float  # At first, when the command began.
     clock: Callable[[], float]
-    _pace: float = 0.0  # Seconds for the latest step.
+    _latest: deque[float] = field(default_factory=lambda: deque(maxlen=3))  # Steps, in seconds.
 
     def __str__(self) -> str:
         limits = [counted(self.steps, "step")] if self.steps else []
@@ -26,7 +29,7 @@ class Budget:
         return seconds
 
     def charge_step(self, counters: Counters) -> None:
-        self._pace = self.charge_overhead(counters)
+        self._latest.append(self.charge_overhead(counters))
 
     def charge_overhead(self, counters: Counters) -> float:
         """Validating and saving count as training, but say nothing of the next step's length."""
@@ -44,11 +47,16 @@ class Budget:
         return min(max(by_steps, by_time), 1.0)
 
     def spent(self, counters: Counters) -> bool:
-        """A step that would end after the time is up does not start, unless it is the first."""
+        """The first step is always taken, so that there is a model."""
         if self.steps and counters.step >= self.steps:
             return True
-        late = self.seconds is not None and counters.seconds + self._pace > self.seconds
-        return late and counters.step > 0
+        over = self.seconds is not None and counters.seconds >= self.seconds
+        return counters.step > 0 and (over or not self.has_time_for(counters, steps=1))
+
+    def has_time_for(self, counters: Counters, steps: int) -> bool:
+        """Judged by the quickest of the latest steps, so that one stall does not end a run."""
+        end = counters.seconds + steps * min(self._latest, default=0)
+        return self.seconds is None or end <= self.seconds + _GRACE_SECONDS
 
     def finished(self, counters: Counters) -> bool:
         return counters.finished_budget == (self.steps, self.seconds) or self.spent(counters)

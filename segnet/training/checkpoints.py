@@ -62,8 +62,11 @@ def save_checkpoint(model_dir: Path, run: Run, state: TrainingState, keep: int) 
 def checkpoint_files(model_dir: Path) -> list[Path]:
     """Newest first."""
     files = (model_dir / CHECKPOINTS).glob("step-*.safetensors")
-    steps = {file: int(fit[1]) for file in files if (fit := re.fullmatch(r"step-(\d+)", file.stem))}
-    return sorted(steps, key=steps.__getitem__, reverse=True)
+    return sorted((f for f in files if re.fullmatch(r"step-\d+", f.stem)), key=step_of)[::-1]
+
+
+def step_of(path: Path) -> int:
+    return int(path.stem.removeprefix("step-"))
 
 
 def newest_checkpoint(model_dir: Path) -> Checkpoint | None:

@@ -19,7 +19,7 @@ from segnet.training.record import Record
 from segnet.training.signals import deferred_signals
 from segnet.training.state import Counters, TrainingState
 from segnet.training.step import apply_gradients, compute_gradients
-from segnet.training.validation import validation_is_due, window_dice
+from segnet.training.validation import BATCHES, DIVERGED, validation_is_due, window_dice
 from segnet.transforms.windows import Batch, Windows
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def run_training(
 ) -> None:
     counters, plan = state.counters, saver.run.plan
     record = Record(saver.model_dir, budget, counters.step)
-    skips, done = 0, False
+    done = False
     with (
         deferred_signals() as stop_if_asked,
         _saving_on_failure(state, windows, saver),
@@ -60,15 +60,11 @@ def run_training(
             stop_if_asked()
             share = rate_share(plan.optimizer.schedule, budget.progress(counters))
             loss = _take_step(state, next(batches), share, plan.seed)
-            skips = 0 if math.isfinite(loss) else skips + 1
             budget.charge_step(counters)
             done = budget.spent(counters)
-            if skips == _MOST_SKIPS_IN_A_ROW or (done and counters.skipped == counters.step):
-                raise FloatingPointError(
-                    f"loss or gradients were not finite in {skips} steps in a row; a lower "
-                    "learning rate may help"
-                )
-            validates = done or validation_is_due(counters.step)
+            _stop_if_diverged(counters, done)
+            due = done or validation_is_due(counters.step)
+            validates = due and budget.has_time_for(counters, BATCHES)
             dice = window_dice(state.scorer, held_out) if held_out and validates else None
             record.add(counters, loss, dice, done)
             counters.finished_budget = (budget.steps, budget.seconds) if done else None
@@ -86,14 +82,24 @@ def _take_step(state: TrainingState, batch: Batch, share: float, seed: int) -> f
         state.whole = False
         if math.isfinite(loss):
             apply_gradients(state, share)
+            counters.skipped_in_a_row = 0
         else:
             undo()
             counters.skipped += 1
+            counters.skipped_in_a_row += 1
         if state.optimizers:
             state.scaler.update()
         counters.step += 1
         state.whole = True
     return loss
+
+
+def _stop_if_diverged(counters: Counters, done: bool) -> None:
+    skips = counters.skipped_in_a_row
+    if skips >= _MOST_SKIPS_IN_A_ROW or (done and skips == counters.step):
+        raise FloatingPointError(
+            f"loss or gradients were not finite in {skips} steps in a row. {DIVERGED}"
+        )
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from segnet.config.checking import dotted_settings
 from segnet.config.plan import Plan
 from segnet.config.schema import Config
+from segnet.config.values import as_yaml
 from segnet.errors import UserError, listed
 
 log = logging.getLogger(__name__)
@@ -34,13 +35,17 @@ def frozen_settings(config: Config, plan: Plan) -> dict[str, JsonValue]:
 def check_settings(config: Config, frozen: Mapping[str, JsonValue]) -> None:
     """Only the keys that the user gives are compared."""
     changes = [
-        f"{key} was {frozen[key]}, and is now {value}"
+        f"{key} was {_shown(frozen[key])}, and is now {_shown(value)}"
         for key, value in dotted_settings(config, only_given=True).items()
         if key in frozen and value not in (frozen[key], "auto")
     ]
     if changes:
         headline = f"the settings no longer fit the run in {config.model_dir}"
         raise UserError(headline, details=changes, remedy=_REMEDY)
+
+
+def _shown(value: JsonValue) -> str:
+    return "not set" if value is None else as_yaml(value)
 
 
 def check_cases(now: Collection[str], before: Collection[str], changed: Iterable[str] = ()) -> None:

@@ -20,6 +20,7 @@ from segnet.training.optimizers import make_optimizers
 class Counters(BaseModel):
     step: int = 0  # Steps done.
     skipped: int = 0  # Those of them that changed nothing, since they were not finite.
+    skipped_in_a_row: int = 0
     seconds: float = 0.0  # Of all commands of this run, preparation included.
     training_seconds: float = 0.0
     finished_budget: tuple[int | None, float | None] | None = None  # Steps and seconds.

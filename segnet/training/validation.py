@@ -1,4 +1,7 @@
-"""A cheap measure of progress: Dice on a fixed set of windows from the validation cases."""
+"""Cheap looks at the network in training, on fixed windows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -7,24 +10,38 @@ from segnet.model.networks import Scorer
 from segnet.transforms.windows import Windows
 
 # Eight forward passes in a hundred steps cost about 3% of the time.
-_BATCHES, _EVERY, _FIRST = 8, 100, 20
+BATCHES, _EVERY, _FIRST = 8, 100, 20
+DIVERGED = "Lower the learning rate, and train again with --restart."
 
 
 def validation_is_due(step: int) -> bool:
     return step == _FIRST or step % _EVERY == 0
 
 
+def check_scores(scorer: Scorer, windows: Windows) -> None:
+    """Weights can be finite and still so large that the scores are not."""
+    with _evaluating(scorer):
+        if not scorer(windows.draw(0).image).isfinite().all():
+            raise FloatingPointError(f"the trained network's scores are not finite. {DIVERGED}")
+
+
 def window_dice(scorer: Scorer, windows: Windows) -> float | None:
     """Pooled over the windows, then averaged over the classes that are drawn or predicted."""
     sums = torch.zeros(2, scorer.classes, device=scorer.device.where)
+    with _evaluating(scorer):
+        for batch in map(windows.draw, range(BATCHES)):
+            predicted = one_hot(scorer(batch.image).max(dim=1).indices, scorer.classes)
+            drawn = one_hot(batch.target, scorer.classes)
+            sums += torch.stack([2 * predicted * drawn, predicted + drawn]).sum((1, 3, 4, 5))
+    overlap, sizes = sums[:, 1:].cpu()
+    return (overlap / sizes).nanmean().item() if sizes.any() else None
+
+
+@contextmanager
+def _evaluating(scorer: Scorer) -> Iterator[None]:
     scorer.network.eval()
     try:
         with torch.no_grad():
-            for batch in map(windows.draw, range(_BATCHES)):
-                predicted = one_hot(scorer(batch.image).max(dim=1).indices, scorer.classes)
-                drawn = one_hot(batch.target, scorer.classes)
-                sums += torch.stack([2 * predicted * drawn, predicted + drawn]).sum((1, 3, 4, 5))
+            yield
     finally:
         scorer.network.train()
-    overlap, sizes = sums[:, 1:].cpu()
-    return (overlap / sizes).nanmean().item() if sizes.any() else None

@@ -173,3 +173,33 @@ def test_each_file_is_read_once_per_run(project, monkeypatch):
     monkeypatch.setattr(reading, "_read", lambda path: reads.update([path]) or read(path))
     segnet.train(project, overrides=["training.steps=25"])
     assert list(reads.values()) == [1] * 10
+
+
+@pytest.mark.parametrize(
+    ("suffix", "names"), [(None, ["a.mha", "a.nrrd"]), ("nrrd", ["a.mha.nrrd", "a.nrrd"])]
+)
+def test_scans_that_differ_only_in_format_get_a_mask_each(model, suffix, names):
+    for seed, name in enumerate(["a.mha", "a.nrrd"]):
+        sitk.WriteImage(make_case(seed)[0], name)
+    masks = segnet.infer(model=model, inputs=".", output="out", format=suffix)
+    assert [mask.name for mask in masks.values()] == names
+    assert all(dice(mask, make_case(seed)[1]) > 0.9 for seed, mask in enumerate(masks.values()))
+
+
+def test_label_maps_are_not_taken_for_scans_without_a_word(cli, copied):
+    write_cases(Path("test"), count=1, first=20, value=850)
+    assert list(segnet.infer(copied, overrides=["data.test.images=test/{case}.mhd"])) == ["Case20"]
+    warnings = cli("infer", "--model", "run", "test", "-o", "out").stderr
+    assert warnings.startswith("Warning: Case20_segmentation has so few different values")
+
+
+def test_inference_needs_no_label_maps_and_survives_damaged_side_files(cli, copied):
+    cli("infer", "-c", copied)
+    Path("run/predictions/validation/.segnet-masks.json").write_text("")
+    assert [cli("infer", "-c", copied, *more).exit_code for more in ((), ["--overwrite"])] == [2, 0]
+    Path("run/split.json").write_text("{")
+    assert "split.json is damaged" in cli("infer", "-c", copied).stderr
+    cli("train", "-c", copied)
+    for labels in Path("scans").glob("*_segmentation.*"):
+        labels.unlink()
+    assert "the validation cases (1)" in cli("infer", "-c", copied).stdout

@@ -122,3 +122,20 @@ def test_classes_that_are_never_drawn_get_a_warning(caplog):
     declared = {str(value): [value] for value in range(1, 160)}
     assert len(settle_classes({"a": {0: 9, 1: 5}}, {}, declared, 160)) == 160
     assert "158 of the 160 classes are in no label map" in caplog.text
+
+
+def test_the_traces_of_interpolation_do_not_become_classes_silently(caplog):
+    damaged = {0: 900, 1: 500, -1: 30, 2: 4}
+    settle_classes(dict.fromkeys("abc", damaged), {}, None, None)
+    assert "-1 in a (30 voxels), 2 in a (4 voxels)." in caplog.text
+
+
+def test_a_class_named_background_is_the_background():
+    classes = settle_classes({"a": {1: 9, 2: 5}}, {}, {"organ": [2], "background": [1]}, None)
+    assert list(classes.values.items()) == [("background", (1,)), ("organ", (2,))]
+
+
+def test_a_split_that_leaves_nothing_to_learn_is_refused(refusal):
+    for number in range(4):
+        edit_voxels(f"scans/Case0{number}_segmentation.mhd", ..., 0)
+    assert "nothing is drawn in any training case" in refusal("data.validation=[Case04]")

@@ -66,3 +66,14 @@ def test_a_users_class_is_found_beside_the_config_but_imported_only_when_named(
     assert refused.exit_code == 2
     assert "--set network.name=beside_config.Net" in refused.stderr
     assert cli(*call, *named).exit_code == 0
+
+
+def test_the_planned_window_follows_the_users_strides(project):
+    textbook = "network.args={channels: [2, 2, 2, 2], strides: [2, 2, 2]}"
+    assert segnet.train(project, overrides=["network.name=monai_unet", textbook]).is_dir()
+
+
+def test_a_window_too_small_for_batch_norm_shows_before_training(project):
+    small = ["training.window_voxels=[8, 8, 8]", "training.batch_size=1"]
+    with pytest.raises(UserError, match="cannot take 1 window of 8 x 8 x 8 voxels"):
+        segnet.train(project, overrides=["network.name=niftynet_dense_vnet", *small])

@@ -54,7 +54,7 @@ def test_a_step_budget_gives_one_plan_whatever_the_cores():
 
 def test_thick_slices_turn_in_their_own_plane():
     sagittal = plan_of(**GLAND | {"spacing_mm": (4, 0.5, 0.5)}).augmentation
-    assert (set(sagittal.rotation), set(sagittal.scaling)) == ({"x"}, {"y", "z"})
+    assert set(sagittal.rotation) == {"x"}
     assert set(plan_of(spacing_mm=(1, 1, 1)).augmentation.rotation) == {"x", "y", "z"}
 
 

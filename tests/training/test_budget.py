@@ -12,7 +12,7 @@ from segnet.training import driver
 @pytest.fixture
 def clock(monkeypatch):
     """Time passes only in preparation and in steps, by as much as the test says."""
-    clock = SimpleNamespace(now=0.0, preparing=10.0, step=2.0, shares=[])
+    clock = SimpleNamespace(now=0.0, preparing=10.0, step=2.0, stalls=[], shares=[])
     prepare_cases, apply_gradients = run_setup.prepare_cases, driver.apply_gradients
 
     def prepare(*arguments):
@@ -20,7 +20,7 @@ def clock(monkeypatch):
         return prepare_cases(*arguments)
 
     def apply(state, share):
-        clock.now += clock.step
+        clock.now += clock.stalls.pop() if clock.stalls else clock.step
         clock.shares.append(share)
         apply_gradients(state, share)
 
@@ -51,6 +51,18 @@ def test_time_before_the_call_counts_when_the_start_is_given(project, clock):
 def test_a_step_that_would_end_late_does_not_start(project, clock):
     clock.step = 40
     assert train(project, "training.time=2m") == 2
+
+
+def test_one_slow_step_does_not_end_the_run(project, clock):
+    clock.stalls = [21]
+    assert train(project, "training.time=50s") == 11
+
+
+@pytest.mark.parametrize(("step", "validated"), [(0.5, True), (4, False)])
+def test_validation_is_left_out_where_it_would_end_late(project, clock, step, validated):
+    clock.step = step
+    train(project, "training.time=30s")
+    assert Path("run/metrics.csv").read_text().endswith(",\n") != validated
 
 
 @pytest.mark.parametrize(("steps", "taken"), [(5, 5), (500, 20)])

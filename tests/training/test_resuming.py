@@ -127,6 +127,26 @@ def test_a_loss_that_stays_not_finite_stops_the_run(train, monkeypatch):
     assert kept["network/layers.1.num_batches_tracked"] == 2
 
 
+@pytest.mark.parametrize("steps", [5, 30])
+def test_a_diverged_run_never_ends_with_a_model(train, steps):
+    wild = ("--set", "training.optimizer={name: sgd, learning_rate: 1e30}")
+    for _ in range(2):
+        result = train(*wild, "--set", f"training.steps={steps}")
+        assert result.exit_code == 1
+        assert "Lower the learning rate, and train again with --restart" in result.stderr
+    assert not Path("run/model.json").exists()
+
+
+def test_a_model_that_training_has_passed_gets_a_warning(cli, project, train, monkeypatch):
+    train()
+    monkeypatch.setenv("FAULT", "raise:3:3")
+    train("--set", "training.steps=20")
+    assert (
+        "model of step 8. Training has reached step 10"
+        in cli("infer", "-c", project, *FAULTY).stderr
+    )
+
+
 @pytest.mark.parametrize("damage", ["empty", "cut", "flipped bit", "flipped bit in the header"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(train, damage):
     every = ("--set", "training.save_every=3")
@@ -155,7 +175,7 @@ def test_changed_settings_are_refused_but_a_planned_value_may_be_written_out(tra
     refused = train("--set", "training.batch_size=3", "--set", "augmentation.flip=[]")
     assert refused.exit_code == 2
     assert "training.batch_size was 2, and is now 3" in refused.stderr
-    assert "augmentation.flip was ['x'], and is now []" in refused.stderr
+    assert "augmentation.flip was [x], and is now []" in refused.stderr
     assert "--restart" in refused.stderr
     assert train("--set", "augmentation.flip=[x]", "--set", "inference.mirror=true").exit_code == 0
 
@@ -179,6 +199,8 @@ def test_restart_sets_the_run_aside_and_leaves_the_users_files(train):
     train()
     before = weights()
     Path("run/notes.txt").touch()
+    assert train("--restart", "--set", "data.labels=typo/{case}.mhd").exit_code == 2
+    assert weights() == before
     result = train("--restart", "--set", "seed=1")
     assert "Resuming" not in result.stdout
     assert weights("run/old-runs/1") == before != weights()
