@@ -51,7 +51,7 @@ def _common(
 @app.command()
 def demo(
     name: Annotated[
-        str, typer.Argument(metavar="[phantom|promise12]", show_default=False)
+        str, typer.Argument(metavar="phantom|promise12", show_default=False)
     ] = "phantom",
     data: Annotated[
         Path | None,
@@ -102,7 +102,7 @@ def train(
 @app.command(context_settings=_WITH_NIFTYNET_OPTIONS)
 def infer(
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="[SCAN]...", help="Files or folders, for --model.")
+        list[str] | None, typer.Argument(metavar="SCAN", help="Files or folders, for --model.")
     ] = None,
     config: Annotated[Path | None, _CONFIG] = None,
     cases: Annotated[

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def add_to_reference(path: Path, new: Lines) -> None:
 def read_phases(path: Path) -> dict[str, str]:
     """The phase of each subject in dataset_split.csv; empty if there is no such file."""
     phases = {}
-    text = read_text(path) if path.exists() else ""
+    text = re.sub("[;\t]", ",", read_text(path)) if path.exists() else ""  # As spreadsheets save.
     for number, row in enumerate(csv.reader(text.splitlines(), skipinitialspace=True), start=1):
         cells = [cell.strip() for cell in row if cell.strip()]
         if not cells:
@@ -52,6 +53,8 @@ def read_phases(path: Path) -> dict[str, str]:
                 remedy="correct the line; the file has no header.",
             )
         phases[cells[0]] = cells[1].lower()
+    if path.exists() and not phases:
+        raise UserError(f"{path} is empty", remedy="restore it, or remove it to use all subjects.")
     return phases
 
 

@@ -25,7 +25,7 @@ def number(text: str) -> float:
 def words(text: str) -> list[str]:
     inner = text[1:-1] if text[:1] + text[-1:] in ("()", "{}") else text
     items = [item.strip() for item in inner.split(",")] if inner.strip() else []
-    if not all(re.fullmatch(r"[\w\-+.:\\ ]+", item) for item in items):
+    if not all(re.fullmatch(r"[^\[\](){}'\"*/#]+", item) for item in items):
         raise ValueError("expected a list such as (a, b), with no quotes or square brackets")
     return items
 

@@ -12,6 +12,7 @@ from segnet import UserError, load_config
 from segnet.config.schema import Search
 from segnet.niftynet import values
 from segnet.niftynet.keys import all_names
+from segnet.niftynet.side_files import read_phases
 from segnet.niftynet.subjects import find_subjects
 from segnet.volumes.formats import is_scan
 from tests.scans import assert_same_grid, edit_voxels, voxels, write_cases
@@ -113,6 +114,24 @@ def test_it_resumes_and_a_negative_start_needs_a_checkpoint(cli, ini):
     assert "holds no checkpoint" in cli("train", "-c", ini, "--starting_iter", "-1").stderr
     cli("train", "-c", ini)
     assert "Resuming from step 2" in cli("train", "-c", ini, "--max_iter", "3").stdout
+
+
+@pytest.mark.parametrize(
+    "text", ["007,Training\n8,inference", "007; training;\r\n\r\n8\tinference\r\n"]
+)
+def test_a_split_file_as_spreadsheets_save_it(text):
+    Path("split.csv").write_bytes(text.encode("utf-16"))
+    assert read_phases(Path("split.csv")) == {"007": "training", "8": "inference"}
+
+
+def test_an_empty_split_file_does_not_mean_all_subjects():
+    Path("split.csv").touch()
+    with pytest.raises(UserError, match="is empty"):
+        read_phases(Path("split.csv"))
+
+
+def test_keywords_may_be_in_any_script():
+    assert values.words("(Mu\u0308ller, 患者)") == ["Mu\u0308ller", "患者"]
 
 
 def test_existing_side_files_are_followed(cli, ini):
