@@ -86,7 +86,7 @@ class Augmentation(Section):
     rotation: v.AnglesPerAxis | None = None
     scaling: v.FactorsPerAxis | None = None
     scale_axes_together: bool = False
-    probability: v.Fraction = 0.7
+    probability: v.Fraction = 0.9
     flip: v.Axes | None = None
     intensity_scale: v.Factors = (0.6, 1.6)
     intensity_shift: v.Range = (-0.5, 0.5)

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from segnet.config import plan as p
 from segnet.config.schema import Config, Normalisation, OptimizerName
-from segnet.config.values import AXES, Axis
+from segnet.config.values import AXES
 from segnet.devices import Device
 from segnet.errors import UserError, crossed
 from segnet.model.networks import is_built_in, side_multiple, stride_product
@@ -21,7 +21,8 @@ from segnet.volumes.geometry import Floats, as_floats
 
 DEFAULT_SECONDS = 600.0
 _RATES: dict[OptimizerName, float] = {"muon": 0.015, "adamw": 1e-3, "adam": 1e-3, "sgd": 0.01}
-_SCALING = (0.7, 1.4)  # Beat (0.8, 1.25) in plane on PROMISE12; see docs/benchmarks.md.
+# On PROMISE12 these beat milder ranges that kept to the plane of its thick slices.
+_ROTATION, _SCALING = (-15.0, 15.0), (0.65, 1.55)
 _Value = TypeVar("_Value")
 
 
@@ -130,19 +131,15 @@ def _grid(
 def _augmentation(
     choices: _Choices, data: DataSummary, config: Config, window: p.Triple
 ) -> p.AugmentationPlan:
-    given, own = config.augmentation, np.array(data.spacing_mm)
-    flat = min(window) == 1
-    across = AXES[int(np.argmin(window) if flat else np.argmax(own))]
-    sliced = flat or own.max() > sizing.THICK * own.min()
-    turned: list[Axis] = [across] if sliced else list(AXES)
-    scaled = [axis for axis in AXES if not (flat and axis == across)]
-    why = (
-        f"slices along {across} are thick or single, so in plane" if sliced else "voxels are cubes"
-    )
-    angle = 17.0 if sliced else 10.0
+    given = config.augmentation
+    flat = [axis for axis, side in zip(AXES, window, strict=True) if side == 1]
+    turned, scaled = flat[:1] or AXES, [axis for axis in AXES if axis not in flat]
     return p.AugmentationPlan(
         rotation=choices.choose(
-            "augmentation.rotation", given.rotation, dict.fromkeys(turned, (-angle, angle)), why
+            "augmentation.rotation",
+            given.rotation,
+            dict.fromkeys(turned, _ROTATION),
+            "a single slice turns in its plane" if flat else "anatomy varies in its tilt",
         ),
         scaling=choices.choose(
             "augmentation.scaling",

@@ -11,7 +11,7 @@ from segnet.model.networks import stride_product
 from segnet.planning.summary import DataSummary
 from segnet.volumes.geometry import Floats, as_triple
 
-THICK = 1.5  # An axis this much coarser than the finest is neither convolved, halved nor tilted.
+THICK = 1.5  # An axis this much coarser than the finest is neither convolved nor halved.
 _CONTEXT = 1.6  # A window should span this many times the structures.
 _VOXELS_ACROSS = 8  # The smallest class keeps at least this many.
 _SMALLEST_SIDE = 4  # Of the deepest feature map.

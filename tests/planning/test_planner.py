@@ -52,10 +52,15 @@ def test_a_step_budget_gives_one_plan_whatever_the_cores():
     assert plan_of("training.steps=9", **GLAND) == plan_of("training.steps=9", device=many, **GLAND)
 
 
-def test_thick_slices_turn_in_their_own_plane():
-    sagittal = plan_of(**GLAND | {"spacing_mm": (4, 0.5, 0.5)}).augmentation
-    assert set(sagittal.rotation) == {"x"}
-    assert set(plan_of(spacing_mm=(1, 1, 1)).augmentation.rotation) == {"x", "y", "z"}
+def test_a_single_slice_stays_in_its_plane():
+    sagittal = plan_of("training.window_voxels=[1, 32, 24]").augmentation
+    assert (set(sagittal.rotation), set(sagittal.scaling)) == ({"x"}, {"y", "z"})
+    assert set(plan_of().augmentation.rotation) == {"x", "y", "z"}
+
+
+def test_the_thick_axis_may_be_any():
+    levels = plan_of(**GLAND | {"spacing_mm": (4, 0.5, 0.5)}).model.network.levels
+    assert (levels[0].kernel, levels[1].stride) == ((1, 3, 3), (1, 2, 2))
 
 
 def test_the_users_values_win_and_printed_choices_can_be_pasted():
