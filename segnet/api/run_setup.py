@@ -37,13 +37,14 @@ def set_up(
     names = [case.name for case in cases]
     if checkpoint:
         resuming.check_cases(names, checkpoint.run.checksums)
-    split = (
-        checkpoint.run.split
-        if checkpoint
-        else split_cases(names, config.data.validation, config.seed)
-    )
-    seen = survey(cases, config.data, device.threads)
-    plan = checkpoint.run.plan if checkpoint else _new_plan(config, seen, split, device)
+        split, plan = checkpoint.run.split, checkpoint.run.plan
+        # A key that was taken out of the config since must not change what the labels mean.
+        frozen = {"classes": plan.model.classes, "orientation": plan.model.preparation.orientation}
+        seen = survey(cases, config.data.model_copy(update=frozen), device.threads)
+    else:
+        split = split_cases(names, config.data.validation, config.seed)
+        seen = survey(cases, config.data, device.threads)
+        plan = _new_plan(config, seen, split, device)
     check_shapes(plan.model, plan.windows.batch_size)
     torch.manual_seed(plan.seed)
     state = TrainingState(build_network(plan.model, config.network.folder), plan, device)

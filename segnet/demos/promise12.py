@@ -6,9 +6,6 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
-import requests
-
 from segnet.errors import UserError
 from segnet.files import make_folder
 
@@ -32,6 +29,9 @@ class Folders:
 
 def download(folder: Path) -> None:
     """Each archive gets its own folder, since both number their cases from 00."""
+    import pooch  # Here, so that the phantom demo runs on machines that cannot install it.
+    import requests
+
     make_folder(folder)
     for name, md5 in ARCHIVES.items():
         url = f"{RECORD}/files/{name}.zip?download=1"

@@ -180,6 +180,18 @@ def test_changed_settings_are_refused_but_a_planned_value_may_be_written_out(tra
     assert train("--set", "augmentation.flip=[x]", "--set", "inference.mirror=true").exit_code == 0
 
 
+def test_keys_that_are_left_out_on_resuming_keep_their_frozen_meaning(train, monkeypatch):
+    for number in range(5):
+        edit_voxels(f"scans/Case0{number}_segmentation.mhd", np.s_[:3, 6:12, 8:14], 2)
+    given = ("--set", "data.classes={second: 2, first: 1}", "--set", "data.orientation=RAS")
+    train(*given, "--set", "model_dir=unbroken")
+    with monkeypatch.context() as patch:
+        patch.setenv("FAULT", "raise:4:4")
+        train(*given)
+    assert "Resuming from step 3" in train().stdout
+    assert weights() == weights("unbroken")
+
+
 def test_changed_data_is_refused_but_moved_data_is_not(train):
     train()
     shutil.copytree("scans", "moved")
