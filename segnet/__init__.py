@@ -6,6 +6,8 @@ Only the names in `__all__` are public. They load on first use, since torch take
 import importlib
 from typing import TYPE_CHECKING
 
+from segnet.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from segnet.api.inference import infer
     from segnet.api.loading import load_config
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     from segnet.demos.running import demo
     from segnet.errors import UserError
 
-__version__ = "0.1.0"
 __all__ = ["Model", "UserError", "demo", "infer", "load_config", "train"]
 
 _HOMES = {

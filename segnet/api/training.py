@@ -8,7 +8,6 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-import segnet
 from segnet.api.loading import PathLike, as_config
 from segnet.api.run_setup import set_up
 from segnet.cases.split import SPLIT_FILE
@@ -30,6 +29,7 @@ from segnet.training.validation import check_scores
 from segnet.transforms.augmentation import NO_AUGMENTATION
 from segnet.transforms.preparation import PreparedCase
 from segnet.transforms.windows import Windows
+from segnet.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ def _write_model(
         record={
             "plan": json.loads(run.plan.model_dump_json(exclude={"model"})),
             "versions": {
-                "segnet": segnet.__version__,
+                "segnet": __version__,
                 **{name: version(name) for name in packages},
             },
         },
