@@ -85,7 +85,8 @@ def _path(value: object, info: ValidationInfo) -> Path:
         expanded = Path(text.replace("\\", "/")).expanduser()
     except RuntimeError as error:
         raise ValueError("the home folder that it starts with is unknown") from error
-    return base / expanded
+    # Messages are easier to read without "..", and only `resolve` removes it rightly past links.
+    return (base / expanded).resolve() if ".." in expanded.parts else base / expanded
 
 
 def _pattern(value: object, info: ValidationInfo) -> Path:

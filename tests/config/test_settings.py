@@ -27,6 +27,7 @@ def test_three_keys_are_complete_and_paths_start_at_the_file(tmp_path):
     config = load(THREE_LINES)
     assert config.model_dir == tmp_path / "project/run"
     assert config.data.images == {"image": tmp_path / "project/s/{case}.mhd"}
+    assert load(THREE_LINES, "model_dir=../run").model_dir == tmp_path / "run"
 
 
 @pytest.mark.parametrize(
