@@ -21,7 +21,7 @@ from segnet.volumes.geometry import Floats, as_floats
 
 DEFAULT_SECONDS = 600.0
 _RATES: dict[OptimizerName, float] = {"muon": 0.015, "adamw": 1e-3, "adam": 1e-3, "sgd": 0.01}
-# On PROMISE12 these beat milder ranges that kept to the plane of its thick slices.
+# Wide, since that helped with unusual glands and scanners in PROMISE12; see docs/benchmarks.md.
 _ROTATION, _SCALING = (-15.0, 15.0), (0.65, 1.55)
 _Value = TypeVar("_Value")
 
