@@ -1,4 +1,5 @@
-"""Losses. Each takes scores (windows, classes, z, y, x) and class indices (windows, z, y, x).
+"""Losses. Each takes scores (windows, classes, z, y, x), class indices (windows, z, y, x), and
+optionally a weight for each voxel. A voxel of weight 0 has no effect.
 
 They work in float32, since a float16 sum overflows on a window of 41 voxels a side. They are
 written out because importing MONAI's costs three seconds of the budget; tests compare the two.
@@ -11,24 +12,26 @@ from torch import Tensor
 
 from segnet.config.schema import Loss
 
-LossFunction = Callable[[Tensor, Tensor], Tensor]
+LossFunction = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 _SPACE = (2, 3, 4)
 
 
-def dice(scores: Tensor, target: Tensor) -> Tensor:
-    return _batch_dice(scores.float().softmax(1), one_hot(target, scores.shape[1]))
+def dice(scores: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+    return _batch_dice(scores.float().softmax(1), one_hot(target, scores.shape[1]), weight)
 
 
-def dice_ce(scores: Tensor, target: Tensor) -> Tensor:
+def dice_ce(scores: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
     logs, truth = scores.float().log_softmax(1), one_hot(target, scores.shape[1])
-    return _batch_dice(logs.exp(), truth) - (logs * truth).sum() / target.numel()
+    voxels = target.numel() if weight is None else weight.sum().clamp(min=1e-6)
+    return _batch_dice(logs.exp(), truth, weight) - weighted(logs * truth, weight).sum() / voxels
 
 
-def niftynet_dice(scores: Tensor, target: Tensor) -> Tensor:
+def niftynet_dice(scores: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
     """Per window, background included, with squared probabilities below the line."""
     predicted, truth = scores.float().softmax(1), one_hot(target, scores.shape[1])
-    sizes = (predicted.square() + truth).sum(_SPACE)
-    return 1 - ((2 * (predicted * truth).sum(_SPACE) + 1e-5) / (sizes + 1e-5)).mean()
+    overlap = weighted(predicted * truth, weight).sum(_SPACE)
+    sizes = weighted(predicted.square() + truth, weight).sum(_SPACE)
+    return 1 - ((2 * overlap + 1e-5) / (sizes + 1e-5)).mean()
 
 
 LOSSES: dict[Loss, LossFunction] = {
@@ -44,8 +47,13 @@ def one_hot(indices: Tensor, classes: int) -> Tensor:
     return (indices[:, None] == each).float()
 
 
-def _batch_dice(predicted: Tensor, truth: Tensor) -> Tensor:
+def weighted(by_class: Tensor, weight: Tensor | None) -> Tensor:
+    return by_class if weight is None else by_class * weight[:, None]
+
+
+def _batch_dice(predicted: Tensor, truth: Tensor, weight: Tensor | None) -> Tensor:
     """Over the whole batch and smoothed by 1, so that a window without a class costs little."""
     predicted, truth = predicted[:, 1:], truth[:, 1:]
-    overlap, sizes = (predicted * truth).sum((0, *_SPACE)), (predicted + truth).sum((0, *_SPACE))
+    overlap = weighted(predicted * truth, weight).sum((0, *_SPACE))
+    sizes = weighted(predicted + truth, weight).sum((0, *_SPACE))
     return 1 - ((2 * overlap + 1) / (sizes + 1)).mean()

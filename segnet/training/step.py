@@ -11,7 +11,7 @@ from segnet.transforms.windows import Batch
 def compute_gradients(state: TrainingState, batch: Batch) -> Tensor:
     """The loss, on the device. It is NaN if it, a gradient or a buffer is not finite."""
     state.network.zero_grad()
-    loss = state.loss(state.scorer(batch.image), batch.target)
+    loss = state.loss(state.scorer(batch.image), batch.target, batch.weight)
     if loss.requires_grad:
         state.scaler.scale(loss).backward()
     for optimizer in state.optimizers:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from segnet.model.losses import one_hot
+from segnet.model.losses import one_hot, weighted
 from segnet.model.networks import Scorer
 from segnet.transforms.windows import Windows
 
@@ -32,7 +32,8 @@ def window_dice(scorer: Scorer, windows: Windows) -> float | None:
         for batch in map(windows.draw, range(BATCHES)):
             predicted = one_hot(scorer(batch.image).max(dim=1).indices, scorer.classes)
             drawn = one_hot(batch.target, scorer.classes)
-            sums += torch.stack([2 * predicted * drawn, predicted + drawn]).sum((1, 3, 4, 5))
+            parts = (2 * predicted * drawn, predicted + drawn)
+            sums += torch.stack([weighted(part, batch.weight) for part in parts]).sum((1, 3, 4, 5))
     overlap, sizes = sums[:, 1:].cpu()
     return (overlap / sizes).nanmean().item() if sizes.any() else None
 

@@ -26,6 +26,7 @@ class PreparedCase:
     labels: LabelMap  # Class indices, on the scan's own, finer grid; background outside it.
     points: Sequence[Floats]  # For each class, some of its voxels as x, y, z indices of `image`.
     checksum: str = ""  # Of the scan.
+    ignored: int | None = None  # The index that marks ignored voxels; one for all cases of a run.
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ _STEPS_AHEAD = 3
 class Batch:
     image: Tensor  # (windows, channels, z, y, x)
     target: Tensor  # (windows, z, y, x), class indices
+    weight: Tensor | None = None  # Like the target; 0 where a voxel is ignored.
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class _Fetched:
     image: Cut
     labels: Cut
     intensity: Tensor
+    ignored: int | None
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Windows:
                     cut(case.image, where, self.plan.voxels).sent(send),
                     cut(case.labels, where, self.plan.voxels).sent(send),
                     send(torch.from_numpy(intensity)),
+                    case.ignored,
                 )
             )
         return fetched
@@ -81,5 +84,8 @@ class Windows:
     def _resample(self, fetched: Sequence[_Fetched]) -> Batch:
         voxels = self.plan.voxels
         images = [sample(w.image, voxels) * w.intensity[0] + w.intensity[1] for w in fetched]
-        targets = [sample(w.labels, voxels) for w in fetched]
-        return Batch(torch.stack(images), torch.stack(targets).long())
+        target = torch.stack([sample(w.labels, voxels) for w in fetched]).long()
+        if (ignored := fetched[0].ignored) is None:
+            return Batch(torch.stack(images), target)
+        counts = target != ignored
+        return Batch(torch.stack(images), target * counts, counts.float())

@@ -43,3 +43,16 @@ def test_niftynets_dice_gives_niftynets_values(shared):
         scores = torch.tensor(case["logits"]).movedim(-1, 1)[..., None, None]
         loss = LOSSES["niftynet_dice"](scores, torch.tensor(case["labels"])[..., None, None].long())
         assert loss.item() == pytest.approx(case["loss"]["Dice"]["unweighted"], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_voxels_of_weight_zero_count_as_if_they_were_cut_away(name):
+    torch.manual_seed(0)
+    scores, target = torch.randn(2, 3, 8, 5, 6, requires_grad=True), torch.randint(3, (2, 8, 5, 6))
+    weight = torch.zeros(2, 8, 5, 6)
+    weight[:, ::4] = 1
+    loss = LOSSES[name](scores, target, weight)
+    torch.testing.assert_close(loss, LOSSES[name](scores[:, :, ::4], target[:, ::4], None))
+    loss.backward()
+    assert scores.grad[:, :, ::4].any() and not scores.grad[:, :, 1::4].any()
+    assert LOSSES[name](scores, target, 0 * weight) == 0
