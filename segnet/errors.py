@@ -2,7 +2,12 @@
 
 import difflib
 import signal
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+# Only CUDA's allocator has a class for it. These are the words of the others.
+_NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "_alloc_failed")
 
 
 class UserError(Exception):
@@ -20,11 +25,56 @@ class UserError(Exception):
 
 
 class Stopped(KeyboardInterrupt):
-    """A signal ended the work at a safe point."""
+    """A signal ended the work: at a safe point, unless the user insisted."""
 
-    def __init__(self, signal_number: int) -> None:
+    def __init__(self, signal_number: int, at_once: bool = False) -> None:
         super().__init__(f"Stopped by {signal.Signals(signal_number).name}")
         self.signal_number = signal_number
+        self.at_once = at_once
+
+
+class RankLost(Exception):
+    """Another process of the command has failed, and tells the details itself."""
+
+    def __init__(self, what: str, status: int = 1) -> None:
+        super().__init__(what)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Stage:
+    doing: str  # It completes "Error while ...".
+    run_started: bool = False  # From here on, --restart would set the new run aside too.
+
+
+@contextmanager
+def stage(doing: str, run_started: bool = False) -> Iterator[None]:
+    """Mark whatever ends the work here with the innermost stage, and leave its type alone."""
+    try:
+        yield
+    except BaseException as error:
+        vars(error).setdefault("segnet_stage", Stage(doing, run_started))
+        raise
+
+
+def stage_of(error: BaseException) -> Stage | None:
+    found: Stage | None = vars(error).get("segnet_stage")
+    return found or (stage_of(error.__cause__) if error.__cause__ else None)
+
+
+def notes_of(error: BaseException) -> list[str]:
+    return list(getattr(error, "__notes__", ()))
+
+
+def first_line(error: BaseException) -> str:
+    line = str(error).strip().partition("\n")[0] or type(error).__name__
+    return line if len(line) <= 300 else f"{line[:300]}..."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError) and any(w in str(error).lower() for w in _NO_MEMORY)
 
 
 def refuse_together(problems: Sequence[UserError], headline: str) -> None:
@@ -54,6 +104,12 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     words = [str(item) for item in items]
     rest = f" and {len(words) - most:,} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
+
+
+def sized(size_bytes: float) -> str:
+    """Such as `1.5 MB`."""
+    power = min(len(str(int(size_bytes))) - 1, 12) // 3
+    return f"{size_bytes / 1000**power:.4g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
 def crossed(numbers: Iterable[float]) -> str:

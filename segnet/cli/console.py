@@ -1,18 +1,27 @@
 """What the terminal shows: messages, the progress bar, and the exit status."""
 
+import faulthandler
 import io
 import logging
-import signal
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from segnet.cli.failures import describe_failure, notes_of
-from segnet.errors import Stopped, UserError
+from segnet import ranks
+from segnet.cli.failures import describe, exit_status
+from segnet.interrupts import stopping_on_signals
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit, and a closed `tee` or `head` is no reason to end a run."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class TerminalHandler(logging.Handler):
@@ -24,6 +33,11 @@ class TerminalHandler(logging.Handler):
         self._bar: Progress | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
+        if ranks.is_heard():
+            with suppress(OSError):  # A run outlives its terminal, and train.log goes on.
+                self._print(record)
+
+    def _print(self, record: logging.LogRecord) -> None:
         progress = getattr(record, "progress", None)
         if progress and self._console.is_interactive:
             self._show(str(progress), progress.share)
@@ -34,7 +48,8 @@ class TerminalHandler(logging.Handler):
 
     def close(self) -> None:
         if self._bar:
-            self._bar.stop()
+            with suppress(OSError):
+                self._bar.stop()
             self._bar = None
 
     def _show(self, text: str, share: float) -> None:
@@ -51,24 +66,24 @@ class TerminalHandler(logging.Handler):
 @contextmanager
 def reporting(debug: bool) -> Iterator[None]:
     """Show what segnet logs, and turn a failure into words and an exit status."""
-    try:
-        with _logging_to_terminal():
-            yield
-    except UserError as error:
-        raise _exit(2, f"Error: {error}", error) from None
-    except Stopped as stop:
-        raise _exit(128 + stop.signal_number, f"{stop}.", stop) from None
-    except KeyboardInterrupt as stop:
-        raise _exit(128 + signal.SIGINT, "Stopped by SIGINT.", stop) from None
-    except Exception as error:  # noqa: BLE001  Every failure is shown.
-        raise _exit(1, describe_failure(error, debug), error) from None
+    if sys.__stderr__ and not faulthandler.is_enabled():
+        faulthandler.enable(sys.__stderr__)
+    with stopping_on_signals() as listener:
+        try:
+            with _logging_to_terminal():
+                yield
+        except (Exception, KeyboardInterrupt) as error:  # noqa: BLE001  Every failure is shown.
+            listener.defers = True
+            with suppress(OSError):
+                typer.echo(describe(error, debug), err=True, nl=False)
+            raise typer.Exit(exit_status(error)) from None
 
 
 @contextmanager
 def _logging_to_terminal() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name in another script must not end a run.
         sys.stdout.reconfigure(errors="backslashreplace")
-    logger, handler = logging.getLogger("segnet"), TerminalHandler(Console())
+    logger, handler = logging.getLogger("segnet"), TerminalHandler(_Console())
     level = logger.level
     logger.setLevel(logging.DEBUG)
     logger.addHandler(handler)
@@ -78,8 +93,3 @@ def _logging_to_terminal() -> Iterator[None]:
         logger.removeHandler(handler)
         logger.setLevel(level)
         handler.close()
-
-
-def _exit(status: int, message: str, error: BaseException) -> typer.Exit:
-    typer.echo("\n".join([message, *notes_of(error)]), err=True)
-    return typer.Exit(status)

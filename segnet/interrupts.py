@@ -1,0 +1,44 @@
+"""The signals that ask segnet to stop."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from segnet.errors import Stopped
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")  # Windows lacks the last two.
+
+
+@dataclass
+class _Listener:
+    received: list[int] = field(default_factory=list)
+    defers: bool = False
+
+    def __call__(self, number: int, _frame: object) -> None:
+        insists = number == signal.SIGINT and number in self.received
+        self.received.append(number)
+        if insists or not self.defers:
+            self.defers = True  # A scheduler and torchrun may both send one; the first counts.
+            raise Stopped(number, at_once=insists)
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[_Listener]:
+    """A signal raises `Stopped` wherever the main thread is, unless the listener defers it."""
+    in_charge = threading.current_thread() is threading.main_thread()
+    current = signal.getsignal(signal.SIGINT)
+    if in_charge and isinstance(current, _Listener):
+        yield current
+        return
+    listener = _Listener()
+    numbers = [getattr(signal, name) for name in _NAMES if in_charge and hasattr(signal, name)]
+    # Under nohup, a hang-up is meant to be ignored.
+    heeded = [n for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, listener) for number in heeded}
+    try:
+        yield listener
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
