@@ -1,18 +1,21 @@
 """Reading text, and writing files so that none is ever left cut."""
 
+import errno
 import hashlib
 import os
 import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import charset_normalizer
 import filelock
 
-from segnet.errors import UserError
+from segnet.errors import UserError, sized
+
+_ASIDE = ".partial-"
 
 
 def read_text(path: Path) -> str:
@@ -38,6 +41,26 @@ def make_folder(folder: Path) -> None:
         ) from error
 
 
+def check_room(folder: Path, file_bytes: int, total_bytes: int) -> None:
+    """One file is really written, since a quota or a size limit does not show in the free space."""
+    make_folder(folder)
+    remedy = "free some space, or choose a folder on another disk."
+    if (free := shutil.disk_usage(folder).free) < total_bytes:
+        raise UserError(
+            f"{folder} needs about {sized(total_bytes)} more, and its disk has {sized(free)} free",
+            remedy=remedy,
+        )
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            for start in range(0, file_bytes, 2**24):
+                probe.write(bytes(min(2**24, file_bytes - start)))
+    except OSError as error:
+        raise UserError(
+            f"there is no room in {folder} for a file of {sized(file_bytes)}: {error.strerror}",
+            remedy=remedy,
+        ) from error
+
+
 @contextmanager
 def written_aside(path: Path) -> Iterator[Path]:
     """Yield a path of the same name in a hidden folder; on success, move what is there into place.
@@ -45,7 +68,7 @@ def written_aside(path: Path) -> Iterator[Path]:
     The name is kept because a .mhd header holds the name of its .raw file.
     """
     # Not one of tempfile's folders: on Windows, files from these stay private to their owner.
-    staged = path.parent / f".partial-{uuid.uuid4().hex[:12]}" / path.name
+    staged = path.parent / f"{_ASIDE}{uuid.uuid4().hex[:12]}" / path.name
     staged.parent.mkdir(parents=True)
     try:
         yield staged
@@ -54,8 +77,29 @@ def written_aside(path: Path) -> Iterator[Path]:
             with file.open("rb+") as stream:
                 os.fsync(stream.fileno())
             file.replace(path.parent / file.name)
+        _sync_names(path.parent)
+    except OSError as error:
+        if error.errno and error.filename is None:  # A failed write names no file.
+            error.filename = str(path)
+        raise
     finally:
-        shutil.rmtree(staged.parent)
+        shutil.rmtree(staged.parent, ignore_errors=True)  # It must not hide the write's failure.
+
+
+def _sync_names(folder: Path) -> None:
+    """So that after a power cut the new file is there if an older one has been deleted."""
+    with suppress(OSError):  # Windows and some network disks cannot.
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Remove what killed writers left. Only for a folder that nobody else can be writing into."""
+    for leftover in folder.glob(f"{_ASIDE}*"):
+        shutil.rmtree(leftover, ignore_errors=True)
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -63,6 +107,8 @@ def write_bytes(path: Path, data: bytes) -> None:
         return
     with written_aside(path) as staged:
         staged.write_bytes(data)
+        if staged.read_bytes() != data:
+            raise OSError(errno.EIO, "it did not read back as it was written")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -83,6 +129,11 @@ def locked(folder: Path) -> Iterator[None]:
         raise UserError(
             f"another run is using {folder}",
             remedy="wait for it to end, or choose another model_dir.",
+        ) from error
+    except (OSError, NotImplementedError) as error:
+        raise UserError(
+            f"{folder} cannot be locked against other runs: {error}",
+            remedy="choose a model_dir that you may write to, on a disk that has file locks.",
         ) from error
     with held:
         yield

@@ -14,16 +14,25 @@ from segnet.cases.split import SPLIT_FILE
 from segnet.config.schema import Config
 from segnet.config.values import format_duration
 from segnet.devices import Device, choose_device, tuned_for
-from segnet.errors import UserError, counted
+from segnet.errors import UserError, counted, stage
 from segnet.files import locked, make_folder
 from segnet.inference.outputs import PREDICTIONS
 from segnet.model.folder import CARD_FILE, WEIGHTS_FILE, ModelCard, save_model
 from segnet.planning.planner import budget_seconds
 from segnet.training import resuming
 from segnet.training.budget import Budget
-from segnet.training.checkpoints import CHECKPOINTS, Checkpoint, Run, newest_checkpoint
+from segnet.training.checkpoints import (
+    CHECKPOINTS,
+    Checkpoint,
+    Run,
+    check_room_for_run,
+    newest_checkpoint,
+    tidy_checkpoints,
+)
 from segnet.training.driver import Saver, run_training
-from segnet.training.record import METRICS_FILE, logging_to
+from segnet.training.log_file import logging_to
+from segnet.training.record import METRICS_FILE
+from segnet.training.signals import deferred_signals
 from segnet.training.state import TrainingState
 from segnet.training.validation import check_scores
 from segnet.transforms.augmentation import NO_AUGMENTATION
@@ -53,7 +62,7 @@ def train(
     budget = Budget(config.training.steps, budget_seconds(config), started, time.monotonic)
     folder = config.model_dir
     make_folder(folder)
-    with locked(folder), logging_to(folder):
+    with locked(folder), logging_to(folder), stage("setting up the run"):
         device = choose_device(config.device, config.threads)
         log.info("Device: %s", device)
         with tuned_for(device):
@@ -65,28 +74,36 @@ def _train(config: Config, device: Device, budget: Budget, restart: bool) -> Non
     folder, training = config.model_dir, config.training
     checkpoint = None if restart else _checkpoint_to_resume(config)
     run, state, cases = set_up(config, device, checkpoint)
+    plan, counters = run.plan, state.counters
+    finished = checkpoint is not None and budget.finished(counters)
     if restart:  # Only now, so that a mistake in the new config leaves the old model in place.
         resuming.set_aside(folder, (folder / name for name in _RUN_FILES))
+    tidy_checkpoints(folder, counters.step)
+    if not finished:
+        check_room_for_run(folder, state, training.keep_checkpoints)
     run.split.save(folder)
-    plan, counters = run.plan, state.counters
     trained = [case for case in cases if case.name in run.split.training]
     held_out = [case for case in cases if case.name in run.split.validation]
     windows = Windows(trained, plan.windows, plan.augmentation, plan.seed, device)
-    if checkpoint and budget.finished(counters):
-        log.info("This run is finished. To go on, raise its budget of %s.", budget)
-    else:
-        _announce(config, budget, state)
-        plain = replace(windows, cases=held_out, augmentation=NO_AUGMENTATION)
-        saver = Saver(folder, run, training.save_every, training.keep_checkpoints, counters.seconds)
-        run_training(state, windows, plain if held_out else None, budget, saver)
-    check_scores(state.scorer, windows)
-    _write_model(config, run, state, trained)
+    with stage("training", run_started=True), deferred_signals() as stop_if_asked:
+        if finished:
+            log.info("This run is finished. To go on, raise its budget of %s.", budget)
+        else:
+            _announce(config, budget, run, state)
+            plain = replace(windows, cases=held_out, augmentation=NO_AUGMENTATION)
+            keep = training.keep_checkpoints
+            saver = Saver(folder, run, training.save_every, keep, counters.seconds)
+            run_training(state, windows, plain if held_out else None, budget, saver)
+        check_scores(state.scorer, windows)
+        _write_model(config, run, state, trained)
+        stop_if_asked()  # The caller may have more in mind, such as the next run of a loop.
 
 
 def _checkpoint_to_resume(config: Config) -> Checkpoint | None:
     checkpoint = newest_checkpoint(config.model_dir)
     if checkpoint:
         resuming.check_settings(config, checkpoint.run.settings)
+        resuming.check_network_is_named(config, checkpoint.run.plan)
     elif (config.model_dir / WEIGHTS_FILE).exists():
         raise UserError(
             f"{config.model_dir} holds a model, but no checkpoint to go on from",
@@ -95,7 +112,7 @@ def _checkpoint_to_resume(config: Config) -> Checkpoint | None:
     return checkpoint
 
 
-def _announce(config: Config, budget: Budget, state: TrainingState) -> None:
+def _announce(config: Config, budget: Budget, run: Run, state: TrainingState) -> None:
     preparing = budget.charge_preparation(state.counters)
     if budget.seconds and preparing > budget.seconds / 2:
         log.warning(
@@ -105,6 +122,8 @@ def _announce(config: Config, budget: Budget, state: TrainingState) -> None:
         )
     if state.counters.step:
         log.info("Resuming from step %d", state.counters.step)
+    if state.counters.finished_budget:
+        log.info("%s", budget.describe_raise(state.counters, run.plan.optimizer.schedule))
     chosen = config.training.time or config.training.steps
     log.info("Budget: %s%s", budget, "" if chosen else " (set training.time or training.steps)")
 

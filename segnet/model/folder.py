@@ -63,7 +63,7 @@ def load_model(folder: Path) -> tuple[ModelCard, dict[str, Tensor]]:
         raise UserError(
             f"{folder / WEIGHTS_FILE} is damaged, or belongs to another model", remedy=remedy
         )
-    return card, safetensors.torch.load_file(folder / WEIGHTS_FILE)
+    return card, safetensors.torch.load((folder / WEIGHTS_FILE).read_bytes())
 
 
 def check_format(found: int, path: Path) -> None:

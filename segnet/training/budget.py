@@ -4,8 +4,10 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from segnet.config.schema import Schedule
 from segnet.config.values import format_duration
 from segnet.errors import counted
+from segnet.training.optimizers import rate_share
 from segnet.training.state import Counters
 
 _GRACE_SECONDS = 8  # Of the 15 that a command may end late; saving needs some of the rest.
@@ -20,8 +22,19 @@ class Budget:
     _latest: deque[float] = field(default_factory=lambda: deque(maxlen=3))  # Steps, in seconds.
 
     def __str__(self) -> str:
-        limits = [counted(self.steps, "step")] if self.steps else []
-        return " or ".join(limits + ([format_duration(self.seconds)] if self.seconds else []))
+        return _spelt(self.steps, self.seconds)
+
+    def describe_raise(self, counters: Counters, schedule: Schedule) -> str:
+        """For a run that had finished a smaller budget."""
+        share = rate_share(schedule, self.progress(counters))
+        rate = (
+            "The learning rate stays constant."
+            if schedule == "constant"
+            else f"The learning rate had fallen to zero. It goes back to {share:.0%} of its peak, "
+            "as at this point of an unbroken run of the new budget, and ends at zero again."
+        )
+        before = _spelt(*counters.finished_budget or (None, None))
+        return f"The budget rises from {before} to {self}. The plan stays. {rate}"
 
     def charge_preparation(self, counters: Counters) -> float:
         seconds = self._tick()
@@ -68,3 +81,8 @@ class Budget:
     def _tick(self) -> float:
         before, self.last_tick = self.last_tick, self.clock()
         return self.last_tick - before
+
+
+def _spelt(steps: int | None, seconds: float | None) -> str:
+    limits = [counted(steps, "step")] if steps else []
+    return " or ".join(limits + ([format_duration(seconds)] if seconds else []))

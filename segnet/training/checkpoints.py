@@ -18,7 +18,7 @@ from segnet.cases.split import Split
 from segnet.config.plan import Plan
 from segnet.config.schema import Section
 from segnet.errors import UserError
-from segnet.files import write_bytes
+from segnet.files import check_room, clear_leftovers, write_bytes
 from segnet.model.folder import FORMAT, check_format, plain_tensors
 from segnet.training.state import Counters, TrainingState
 
@@ -75,7 +75,8 @@ def newest_checkpoint(model_dir: Path) -> Checkpoint | None:
         try:
             return _load(path)
         except (safetensors.SafetensorError, ValueError, KeyError) as error:
-            log.warning("%s is damaged (%s), and is passed over.", path, error)
+            log.debug("%s: %r", path, error)
+            log.warning("%s is damaged, and is passed over.", path)
     if files:
         raise UserError(
             f"every checkpoint in {model_dir / CHECKPOINTS} is damaged",
@@ -84,13 +85,36 @@ def newest_checkpoint(model_dir: Path) -> Checkpoint | None:
     return None
 
 
+def tidy_checkpoints(model_dir: Path, step: int) -> None:
+    """Damaged ones after `step` get another name, or they would count among those to keep."""
+    for folder in (model_dir, model_dir / CHECKPOINTS):
+        clear_leftovers(folder)
+    for path in checkpoint_files(model_dir):
+        if step_of(path) > step:
+            path.replace(path.with_name(f"damaged-{path.name}"))
+
+
+def check_room_for_run(model_dir: Path, state: TrainingState, keep: int) -> None:
+    """Room for the kept checkpoints, one being written, and the model."""
+    weights = sum(tensor.nbytes for tensor in state.network.state_dict().values())
+    moments = sum(
+        weight.nbytes * (2 if "betas" in group else 1)
+        for optimizer in state.optimizers
+        for group in optimizer.param_groups
+        for weight in group["params"]
+    )
+    files = max(keep - len(checkpoint_files(model_dir)), 0) + 1
+    check_room(model_dir / CHECKPOINTS, weights + moments, files * (weights + moments) + weights)
+
+
 def _load(path: Path) -> Checkpoint:
-    with safetensors.safe_open(path, "pt") as file:
-        header = file.metadata() or {}
-    tensors = safetensors.torch.load(path.read_bytes())  # Not mapped: the file may be replaced.
+    data = path.read_bytes()  # Not mapped: the file may be replaced.
+    tensors = safetensors.torch.load(data)
+    # The library gives the header only for a path, and only for one that is valid UTF-8.
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
     if header["checksum"] != _checksum(header["values"], tensors):
         raise ValueError("its checksum does not match")
-    values = json.loads(header["values"])
+    values = json.loads(header["values"])  # Every format keeps this much, so damage is not "newer".
     check_format(values["format"], path)
     return Checkpoint(path, Run(**values["run"]), Counters(**values["counters"]), tensors)
 

@@ -4,8 +4,6 @@ import csv
 import logging
 import math
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -18,7 +16,6 @@ from segnet.training.state import Counters
 log = logging.getLogger(__name__)
 
 METRICS_FILE = "metrics.csv"
-LOG_FILE = "train.log"
 _HEADER = "step,seconds,loss,validation_dice\n"
 _STEPS_PER_ROW = 20
 _SECONDS_PER_LINE = 15
@@ -70,29 +67,3 @@ class Record:
         progress = Progress(counters.step, share, mean, self._dice, left)
         level = logging.INFO if line else logging.DEBUG
         log.log(level, "%s", progress, extra={"progress": progress})
-
-
-@contextmanager
-def logging_to(model_dir: Path) -> Iterator[None]:
-    """Copy what segnet says, and any failure, into train.log."""
-    logger = logging.getLogger("segnet")
-    file = logging.FileHandler(model_dir / LOG_FILE, encoding="utf-8", errors="backslashreplace")
-    file.setLevel(logging.INFO)
-    file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    # Any handler silences Python's last resort, which shows warnings where logging is not set up.
-    handlers = [file] if logger.hasHandlers() else [file, logging.lastResort or file]
-    level = logger.level
-    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-    for handler in handlers:
-        logger.addHandler(handler)
-    try:
-        yield
-    except BaseException as error:
-        details = (type(error), error, error.__traceback__)
-        file.handle(logger.makeRecord("segnet", logging.ERROR, "", 0, "Ended early", (), details))
-        raise
-    finally:
-        for handler in handlers:
-            logger.removeHandler(handler)
-        logger.setLevel(level)
-        file.close()

@@ -1,6 +1,7 @@
 """Whether a run may go on from its checkpoint, and setting it aside if the user wants a new one."""
 
 import logging
+import math
 from collections.abc import Collection, Iterable, Mapping
 from itertools import count
 from pathlib import Path
@@ -11,7 +12,8 @@ from segnet.config.checking import dotted_settings
 from segnet.config.plan import Plan
 from segnet.config.schema import Config
 from segnet.config.values import as_yaml
-from segnet.errors import UserError, listed
+from segnet.errors import UserError, crossed, listed
+from segnet.model.networks import is_built_in
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,35 @@ def check_settings(config: Config, frozen: Mapping[str, JsonValue]) -> None:
     if changes:
         headline = f"the settings no longer fit the run in {config.model_dir}"
         raise UserError(headline, details=changes, remedy=_REMEDY)
+
+
+def check_network_is_named(config: Config, plan: Plan) -> None:
+    """A checkpoint alone must not decide which code runs."""
+    name = plan.model.network.name
+    if not is_built_in(name) and config.network.name != name:
+        raise UserError(
+            f"the run in {config.model_dir} uses the class {name}, and segnet imports no code "
+            "unless you name it",
+            remedy=f"if you trust that code, set network.name: {name}; or pass --restart, or "
+            "choose a new model_dir.",
+        )
+
+
+def warn_if_outgrown(frozen: Plan, fresh: Plan) -> None:
+    """`fresh` is what a new run with the raised budget would get."""
+    if math.prod(fresh.windows.voxels) > math.prod(frozen.windows.voxels):
+        log.warning(
+            "a fresh run of this budget would get a better plan: %s, where this run keeps %s. To "
+            "get it, pass --restart or choose a new model_dir.",
+            *(_sizes(fresh), _sizes(frozen)),
+        )
+
+
+def _sizes(plan: Plan) -> str:
+    spacing = plan.model.preparation.spacing_mm
+    return f"windows of {crossed(plan.windows.voxels)} voxels" + (
+        f" at {crossed(spacing)} mm" if spacing else ""
+    )
 
 
 def _shown(value: JsonValue) -> str:
