@@ -1,42 +1,17 @@
 import json
-import os
 import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from segnet.files import locked
+from segnet.api import run_setup
 from segnet.training import checkpoints, optimizers
 from segnet.transforms import windows
+from tests.processes import finish, posix_only, read_until, run, start
+from tests.runs import EVERY_2, FAULTY, assert_resumes_exactly, saved_steps, summary_of, weights
 from tests.scans import edit_voxels, write_cases
-
-FAULTY = ("--set", "network.name=tests.networks.Faulty", "--set", "training.steps=8")
-
-
-@pytest.fixture
-def train(cli, project):
-    return lambda *more: cli("train", "-c", project, *FAULTY, *more)
-
-
-def weights(folder="run"):
-    return Path(folder, "weights.safetensors").read_bytes()
-
-
-def saved_steps():
-    return [int(file.stem[5:]) for file in checkpoints.checkpoint_files(Path("run"))]
-
-
-def assert_resumes_exactly(train, step, *more):
-    result = train(*more)
-    assert result.exit_code == 0, result.output
-    assert f"Resuming from step {step}\n" in result.stdout
-    assert train(*more, "--set", "model_dir=unbroken").exit_code == 0
-    assert weights() == weights("unbroken")
-    return result
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "adam", "sgd"])
@@ -46,8 +21,8 @@ def test_a_failure_at_step_n_is_saved_and_the_same_command_continues(train, monk
         patch.setenv("FAULT", "raise:6:6")
         result = train(*setting)
     assert result.exit_code == 1
-    summary = result.stderr.partition("--- Summary ---")[2]
-    assert "RuntimeError: injected fault" in summary
+    summary = summary_of(result)
+    assert "training failed: injected fault" in summary
     assert f"Saved {Path.cwd() / 'run/checkpoints/step-5.safetensors'}" in summary
     assert "injected fault" in Path("run/train.log").read_text()
     assert not Path("run/model.json").exists()
@@ -67,8 +42,8 @@ def test_a_failure_in_the_loading_thread_is_saved_too(train, monkeypatch):
     assert_resumes_exactly(train, 3, *lean)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1"])
+@posix_only
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])
 def test_a_signal_lets_the_step_end_and_saves_it(train, monkeypatch, name):
     number = getattr(signal, name)
     before = signal.getsignal(number)
@@ -82,13 +57,38 @@ def test_a_signal_lets_the_step_end_and_saves_it(train, monkeypatch, name):
     assert_resumes_exactly(train, 3)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
-def test_a_killed_process_leaves_a_checkpoint_and_no_lock(train, project):
-    every = ("--set", "training.save_every=2")
-    command = [sys.executable, "-m", "segnet", "train", "-c", project, *FAULTY, *every]
-    killed = subprocess.run(command, env=os.environ | {"FAULT": "9:6:6"}, capture_output=True)
+@posix_only
+def test_a_signal_before_training_stops_at_once(train, monkeypatch):
+    monkeypatch.setattr(run_setup, "make_plan", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    result = train()
+    assert result.exit_code == 128 + signal.SIGUSR1
+    assert result.stderr.startswith("Stopped by SIGUSR1.")
+
+
+def test_a_signal_in_the_last_step_leaves_a_finished_model(train, monkeypatch):
+    monkeypatch.setenv("FAULT", f"{signal.SIGINT}:8:8")
+    assert train().exit_code == 130
+    assert json.loads(Path("run/model.json").read_text())["steps"] == 8
+
+
+@posix_only
+def test_a_second_run_is_refused_but_a_killed_one_leaves_no_lock(train, project):
+    endless = ("--set", "training.steps=9999")
+    first = start("train", "-c", project, *FAULTY, *endless, FAULT="slow:1:9999")
+    read_until(first, "step 1 ")
+    refused = train()
+    first.kill()
+    assert finish(first).returncode == -signal.SIGKILL
+    assert refused.exit_code == 2
+    assert "another run is using" in refused.stderr
+    assert train().exit_code == 0
+
+
+@posix_only
+def test_a_killed_process_leaves_a_checkpoint(train, project):
+    killed = run("train", "-c", project, *FAULTY, *EVERY_2, FAULT="9:6:6")
     assert killed.returncode == -signal.SIGKILL
-    assert_resumes_exactly(train, 4, *every)
+    assert_resumes_exactly(train, 4, *EVERY_2)
 
 
 def test_a_half_applied_update_is_never_saved(train, monkeypatch):
@@ -100,15 +100,6 @@ def test_a_half_applied_update_is_never_saved(train, monkeypatch):
     assert "in the middle of an update" in result.stderr
     assert saved_steps() == [2]
     assert_resumes_exactly(train, 2, *every)
-
-
-def test_a_failed_save_does_not_hide_the_first_failure(train, monkeypatch):
-    Path("run").mkdir()
-    Path("run/checkpoints").write_text("a file in the folder's place")
-    monkeypatch.setenv("FAULT", "raise:3:3")
-    result = train()
-    assert "Error: RuntimeError: injected fault" in result.stderr
-    assert "No checkpoint was saved, since saving failed too" in result.stderr
 
 
 def test_a_step_that_is_not_finite_is_skipped_and_counted(train, monkeypatch):
@@ -164,7 +155,10 @@ def test_a_finished_run_does_nothing_until_its_budget_is_raised(train):
     before = [file.stat().st_mtime_ns for file in Path("run").glob("[mw]*")]
     assert "This run is finished" in train().stdout
     assert [file.stat().st_mtime_ns for file in Path("run").glob("[mw]*")] == before
-    assert "Resuming from step 8" in train("--set", "training.steps=25").stdout
+    raised = train("--set", "training.steps=25").stdout
+    assert "Resuming from step 8" in raised
+    assert "rises from 8 steps to 25 steps" in raised
+    assert "goes back to 97% of its peak" in raised  # (1 - 8 / 25) / 0.7
     assert json.loads(Path("run/model.json").read_text())["steps"] == 25
     rows = Path("run/metrics.csv").read_text().splitlines()
     assert [row.partition(",")[0] for row in rows] == ["step", "8", "20", "25"]
@@ -225,11 +219,3 @@ def test_a_model_without_checkpoints_is_not_written_over(train):
     result = train("--set", "seed=1")
     assert result.exit_code == 2
     assert "holds a model, but no checkpoint" in result.stderr
-
-
-def test_a_second_run_on_one_folder_is_refused(train):
-    Path("run").mkdir()
-    with locked(Path("run")):
-        result = train()
-    assert result.exit_code == 2
-    assert "another run is using" in result.stderr

@@ -1,0 +1,29 @@
+"""Short runs of a network that fails on request; see `Faulty` in networks.py."""
+
+from pathlib import Path
+
+from segnet.training import checkpoints
+
+FAULTY = ("--set", "network.name=tests.networks.Faulty", "--set", "training.steps=8")
+EVERY_2 = ("--set", "training.save_every=2")
+
+
+def weights(folder="run"):
+    return Path(folder, "weights.safetensors").read_bytes()
+
+
+def saved_steps():
+    return [int(file.stem[5:]) for file in checkpoints.checkpoint_files(Path("run"))]
+
+
+def summary_of(result):
+    return result.stderr.partition("--- Summary ---\n")[2]
+
+
+def assert_resumes_exactly(train, step, *more):
+    result = train(*more)
+    assert result.exit_code == 0, result.output
+    assert f"Resuming from step {step}\n" in result.stdout
+    assert train(*more, "--set", "model_dir=unbroken").exit_code == 0
+    assert weights() == weights("unbroken")
+    return result
