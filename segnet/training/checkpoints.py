@@ -104,7 +104,8 @@ def check_room_for_run(model_dir: Path, state: TrainingState, keep: int) -> None
         for weight in group["params"]
     )
     files = max(keep - len(checkpoint_files(model_dir)), 0) + 1
-    check_room(model_dir / CHECKPOINTS, weights + moments, files * (weights + moments) + weights)
+    folder = model_dir / CHECKPOINTS if (model_dir / CHECKPOINTS).exists() else model_dir
+    check_room(folder, weights + moments, files * (weights + moments) + weights)
 
 
 def _load(path: Path) -> Checkpoint:
