@@ -1,6 +1,7 @@
 """Where a grid of voxels lies in the patient."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,6 +42,20 @@ class Geometry:
         """The 4 x 4 map from a voxel's x, y, z index to its place in the patient."""
         return affine_map(self.axes * self.spacing_mm, self.origin_mm)
 
+    @property
+    def to_indices(self) -> Floats:
+        """The inverse of `affine`."""
+        return np.linalg.inv(self.affine).astype(np.float64)
+
+    @property
+    def voxel_mm3(self) -> float:
+        return math.prod(self.spacing_mm)
+
+    @property
+    def skew(self) -> float:
+        """The cosine of the angle between two axes that is furthest from a right angle."""
+        return float(np.abs(np.triu(self.axes.T @ self.axes, 1)).max())
+
     def resized(self, size: Triple) -> "Geometry":
         """The same field of view, edge to edge, in another number of voxels."""
         spacing = self.extent_mm / size
@@ -53,12 +68,12 @@ class Geometry:
         size = np.floor(self.extent_mm / np.asarray(spacing_mm) + 0.51)
         return self.resized(as_triple(np.maximum(size, 1)))
 
-    def matches(self, other: "Geometry", tolerance_voxels: float = 0.1) -> bool:
+    def matches(self, other: "Geometry", tolerance_voxels: float = 0.25) -> bool:
         """Whether each voxel lies where the other's does, rounding noise aside."""
         if self.size != other.size:
             return False
         corners = box_corners(self.size)
-        moved = apply_map(np.linalg.inv(self.affine) @ other.affine, corners)
+        moved = apply_map(self.to_indices @ other.affine, corners)
         return bool(np.abs(moved - corners).max() <= tolerance_voxels)
 
     def __str__(self) -> str:

@@ -1,73 +1,141 @@
-"""Checks on .mhd and .mha files, whose damage ITK reads as data or blames on a missing file."""
+"""The voxels of a .mhd or .mha file, whose damage ITK reads as data or blames on a missing file."""
 
-import re
+import math
+import os
+import unicodedata
 import zlib
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
-from segnet.errors import UserError
+import numpy as np
+from numpy.typing import NDArray
 
-_GEOMETRY_KEYS = ("ElementSpacing", "ElementSize", "Offset", "Position", "Origin")
-_COPY_AGAIN = "copy or export the scan again."
+from segnet.errors import UserError, counted
+from segnet.volumes.metaimage_header import Header, read_header
+from segnet.volumes.remarks import warn
+from segnet.volumes.stored import (
+    COPY_AGAIN,
+    Stored,
+    channels_first,
+    cut_short,
+    data_file_names,
+    decompressing,
+)
 
 
-def data_file(path: Path) -> Path | None:
-    """The one file that holds the voxels; None if there is a file per slice."""
-    return _data_file(path, _header(path)[0])
-
-
-def check_whole(path: Path, voxel_bytes: int) -> None:
-    fields, header_bytes = _header(path)
-    for key in (*_GEOMETRY_KEYS, "TransformMatrix"):
-        if "," in fields.get(key, ""):
-            raise UserError(
-                f"{path}: '{key} = {fields[key]}' has a decimal comma",
-                remedy="write the header's numbers with decimal points.",
-            )
-    data = _data_file(path, fields)
-    if data is None:
-        return
-    if not data.is_file():
+def read(path: Path) -> Stored:
+    header = read_header(path)
+    geometry, sizes, files = header.geometry(), header.sizes, _data_files(header)
+    # Each file holds a row, a slice or a volume.
+    if len(files) not in {math.prod(sizes[axis:]) for axis in range(1, len(sizes) + 1)}:
         raise UserError(
-            f"{path} keeps its voxels in {data.name}, which is missing",
+            f"{path} lists {counted(len(files), 'data file')} for {sizes[-1]} slices",
+            remedy="correct the header's ElementDataFile.",
+        )
+    count = math.prod(sizes) * header.components // len(files)
+    parts = [_values(header, _checked_place(header, file), count) for file in files]
+    values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+    (slope,), (offset,) = (
+        header.numbers([f"ElementToIntensityFunction{name}"], 1, [default])
+        for name, default in (("Slope", 1), ("Offset", 0))
+    )
+    if slope and (slope, offset) != (1, 0):
+        values = values.astype(np.float32) * float(slope) + float(offset)
+    return Stored(channels_first(values, geometry, header.components), geometry)
+
+
+def data_files(path: Path) -> list[Path]:
+    return _data_files(read_header(path))
+
+
+def _data_files(header: Header) -> list[Path]:
+    if header.local:
+        return [header.path]
+    value, folder = header.fields["ElementDataFile"], header.path.parent
+    if os.path.isfile(folder / value):  # noqa: PTH113  Even if its name looks like a pattern.
+        return [folder / value]
+    lines = [line for line in header.following if " = " not in line]
+    return [_found(folder, name) for name in data_file_names(value, lines, header.sizes[-1])]
+
+
+def _found(folder: Path, name: str) -> Path:
+    """Also in another letter case, zipped, or beside a header that still gives its old folder."""
+    written = folder / name.replace("\\", "/")
+    if os.path.isfile(written):  # noqa: PTH113  Unlike Path's, this takes any text.
+        return written
+    wanted = _folded(PureWindowsPath(name).name)
+    place = written.parent if os.path.isdir(written.parent) else folder  # noqa: PTH112
+    alike = [file for file in place.iterdir() if _folded(file.name) in (wanted, f"{wanted}.gz")]
+    return alike[0] if len(alike) == 1 else written
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _checked_place(header: Header, file: Path) -> Path:
+    path = header.path
+    own = path.with_suffix(file.suffix)
+    if not os.path.isfile(file):  # noqa: PTH113
+        renamed = f"; was it renamed to {own.name}?" if own != path and own.is_file() else ""
+        raise UserError(
+            f"{path} keeps its voxels in {file.name}, which is missing{renamed}",
             remedy="put that file beside the header, or correct the header's ElementDataFile.",
         )
-    start = max(header_bytes if data == path else 0, int(fields.get("HeaderSize", 0)))
-    found = data.stat().st_size - start
-    if fields.get("CompressedData", "").lower().startswith(("t", "1")):
-        found = _inflated_bytes(data, start)
-    if found < voxel_bytes:
+    if not Path(os.path.normpath(file.absolute())).is_relative_to(
+        os.path.normpath(path.absolute().parent)
+    ):
+        warn("the header takes its voxels from outside its folder", f"{path} ({file})")
+    elif own != path and own.is_file() and not own.samefile(file):
+        warn("the header does not use the data file of its own name", f"{path} ({file.name})")
+    return file
+
+
+def _values(header: Header, file: Path, count: int) -> NDArray[Any]:
+    dtype, skipped = header.dtype, header.integer("HeaderSize", 0)
+    start = skipped if skipped > 0 else header.end if header.local else 0
+    needed, found = count * dtype.itemsize, file.stat().st_size - start
+    if not header.flag("BinaryData", default=True):
+        return _from_text(file, start, count, dtype)
+    if header.flag("CompressedData") or file.suffix.lower() == ".gz":
+        data = _inflated(file, start, needed)
+        _check_length(header, file, len(data), needed)
+        return np.frombuffer(data, dtype, count)
+    if skipped == -1 and found > needed:  # The voxels are the file's last bytes.
+        start, found = start + found - needed, needed
+    _check_length(header, file, found, needed)
+    return np.fromfile(file, dtype, count, offset=start)
+
+
+def _check_length(header: Header, file: Path, found: int, needed: int) -> None:
+    if found < needed:
+        raise cut_short(file, found, needed)
+    if found - needed >= min(needed, max(math.prod(header.sizes[:-1]), 16)):  # A slice or more.
         raise UserError(
-            f"{data} is cut short: it holds {found:,} of {voxel_bytes:,} bytes", remedy=_COPY_AGAIN
+            f"{file} holds more than the {needed:,} bytes that {header.path.name} describes",
+            remedy="correct the header's ElementType, DimSize or HeaderSize.",
+        )
+    if found > needed:
+        warn(
+            "bytes after the last voxel are not read; if they come first, set HeaderSize = -1",
+            f"{file} ({counted(found - needed, 'byte')})",
         )
 
 
-def _header(path: Path) -> tuple[dict[str, str], int]:
-    """The header's fields, and its length in bytes."""
-    fields = {}
-    with path.open("rb") as stream:
-        for line in stream:
-            key, _, value = line.decode("utf-8", "surrogateescape").partition("=")
-            fields[key.strip()] = value.strip()
-            if "ElementDataFile" in fields:
-                break
-        return fields, stream.tell()
-
-
-def _data_file(path: Path, fields: dict[str, str]) -> Path | None:
-    name = fields.get("ElementDataFile", "LOCAL")
-    if re.fullmatch(r"LIST( .*)?|\S*%\d*d\S*( +\d+)*", name):
-        return None
-    return path if name.upper() == "LOCAL" else path.parent / name
-
-
-def _inflated_bytes(data: Path, start: int) -> int:
+def _inflated(file: Path, start: int, needed: int) -> bytes:
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Either a zlib or a gzip stream.
-    found = 0
-    with data.open("rb") as stream:
-        stream.seek(start)
-        try:
-            while block := stream.read(2**16):
-                found += len(inflater.decompress(block))
-        except zlib.error as error:
-            raise UserError(f"{data} is damaged ({error})", remedy=_COPY_AGAIN) from error
-    return found
+    with decompressing(file):
+        data = inflater.decompress(memoryview(file.read_bytes())[start:], 2 * needed)
+        if needed <= len(data) < 2 * needed and not inflater.eof:
+            raise EOFError("its checksum is missing")
+    return data
+
+
+def _from_text(file: Path, start: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    words = file.read_bytes()[start:].split()
+    if len(words) != count:
+        raise UserError(f"{file} holds {len(words):,} numbers, not {count:,}", remedy=COPY_AGAIN)
+    try:
+        return np.array(words, np.float64).astype(dtype)
+    except ValueError as error:
+        raise UserError(f"{file} holds text that is no number", remedy=COPY_AGAIN) from error

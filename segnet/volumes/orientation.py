@@ -32,6 +32,8 @@ def _along(volume: Volume, wanted_axes: Floats) -> Volume:
         max(itertools.permutations(range(3)), key=lambda o: np.abs(cosines[range(3), o]).sum())
     )
     reverse = cosines[range(3), order] < 0
+    if order == [0, 1, 2] and not reverse.any():
+        return volume
     first_voxel = np.zeros(3)
     first_voxel[order] = np.where(reverse, np.array(old.size)[order] - 1, 0)
     geometry = replace(

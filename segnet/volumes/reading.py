@@ -1,75 +1,103 @@
-"""Reading scans and label maps from files."""
+"""Reading scans and label maps from files, and from folders of DICOM files."""
 
-import math
-import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import SimpleITK as sitk
-
-from segnet.errors import UserError, crossed
-from segnet.volumes import itk, metaimage, nifti
-from segnet.volumes.formats import ITK_READERS, extension
-from segnet.volumes.geometry import Geometry
+from segnet.errors import UserError
+from segnet.volumes import metaimage, nrrd
+from segnet.volumes.dicom_files import is_dicom, refuse_contours, slice_files
+from segnet.volumes.formats import format_of, is_scan
+from segnet.volumes.stored import COPY_AGAIN, Stored, check_geometry
+from segnet.volumes.values import as_image, as_label_map
 from segnet.volumes.volume import Image, LabelMap
 
 
-def read_header(path: Path) -> tuple[Geometry, int]:
-    """A file's grid and number of channels, without its voxels."""
-    with _opened(path) as reader:
-        channels = reader.GetNumberOfComponents() * math.prod(reader.GetSize()[3:])
-        return itk.geometry_of(reader), channels
-
-
-def read_image(path: Path) -> Image:
-    return itk.to_image(_read(path), path)
+def read_image(path: Path, series: str | None = None) -> Image:
+    return as_image(read_stored(path, series), path)
 
 
 def read_label_map(path: Path) -> LabelMap:
-    return itk.to_label_map(_read(path), path)
+    return as_label_map(read_stored(path, as_labels=True), path)
+
+
+def read_stored(path: Path, series: str | None = None, as_labels: bool = False) -> Stored:
+    with _reading(path):
+        stored = _read(path, series, as_labels)
+    check_geometry(path, stored.geometry)
+    return stored
+
+
+def read_segment_names(path: Path) -> list[str] | None:
+    """From the header alone. None unless the file is one of 3D Slicer's segmentations."""
+    if not is_scan(path) or format_of(path) != "NRRD":
+        return None
+    with _reading(path):
+        segments = nrrd.read_segments(path)
+    return None if segments is None else [segment.name for segment in segments]
 
 
 def files_of_scan(path: Path) -> list[Path]:
-    """The file and, if it is a header, the file of voxels that goes with it."""
-    if ITK_READERS[extension(path)] == "MetaImageIO":
-        return [path, metaimage.data_file(path) or path]
-    if extension(path) == ".nhdr":
-        names = re.findall(rb"^data ?file: *(.+?)\s*$", path.read_bytes(), re.MULTILINE)
-        return [path, *(path.parent / os.fsdecode(name) for name in names)]
-    return [path]
+    """All the files that reading it would open."""
+    with _reading(path):
+        if path.is_dir():
+            return slice_files(path)
+        if not is_scan(path) or format_of(path) not in ("MetaImage", "NRRD"):
+            return [path]
+        module = nrrd if format_of(path) == "NRRD" else metaimage
+        return list(dict.fromkeys([path, *module.data_files(path)]))
 
 
-def _read(path: Path) -> sitk.Image:
-    with _opened(path) as reader:
-        voxels = math.prod(reader.GetSize())
-        if reader.GetImageIO() == "MetaImageIO":
-            sample_bytes = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
-            metaimage.check_whole(path, voxels * reader.GetNumberOfComponents() * sample_bytes)
-        elif reader.GetImageIO() == "NiftiImageIO":
-            start, bits = (int(float(reader.GetMetaData(key))) for key in ("vox_offset", "bitpix"))
-            nifti.check_whole(path, start + voxels * bits // 8)
-        return reader.Execute()
+def check_name(path: Path) -> None:
+    """A name that is not valid UTF-8 would abort the process inside ITK."""
+    try:
+        str(path).encode("utf-8")
+    except UnicodeEncodeError as error:
+        raise UserError(
+            f"the name {str(path)!r} is not valid UTF-8", remedy="rename it."
+        ) from error
+
+
+def _read(path: Path, series: str | None, as_labels: bool) -> Stored:
+    # The libraries of a format are imported only when it is met, to keep the start short.
+    if path.is_dir() or is_dicom(path):
+        if as_labels or path.is_file():
+            refuse_contours(path)
+        if path.is_file():
+            raise UserError(
+                f"{path} is one DICOM file, and may be one slice of many",
+                remedy="give the folder that holds its series.",
+            )
+        from segnet.volumes import dicom
+
+        return dicom.read(path, series)
+    match format_of(path):
+        case "MetaImage":
+            return metaimage.read(path)
+        case "NRRD":
+            return nrrd.read(path)
+        case "NIfTI":
+            from segnet.volumes import nifti
+
+            return nifti.read(path)
+        case _:
+            from segnet.volumes import pictures
+
+            return pictures.read(path, as_labels)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[sitk.ImageFileReader]:
-    if not path.is_file():
-        raise UserError(f"{path} does not exist", remedy="check the path.")
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO(ITK_READERS[extension(path)])
+def _reading(path: Path) -> Iterator[None]:
+    check_name(path)
     try:
-        # A name that is not valid UTF-8 would abort the process inside ITK.
-        reader.SetFileName(str(path).encode("utf-8").decode("utf-8"))
-        reader.ReadImageInformation()
-        if reader.GetDimension() < 2 or 0 in reader.GetSize():
-            raise UserError(f"{path} holds no picture: its size is {crossed(reader.GetSize())}")
-        yield reader
-    except UnicodeEncodeError as error:
-        raise UserError(f"the name {path!r} is not valid UTF-8", remedy="rename it.") from error
-    except (RuntimeError, OSError) as error:
-        cause = str(error).strip().rpartition("ERROR: ")[2].replace("\n", " ")
+        if path.is_symlink() and not path.exists():
+            raise UserError(f"{path} is a link to a missing file", remedy="fetch or restore it.")
+        if not path.exists():
+            raise UserError(f"{path} does not exist", remedy="check the path.")
+        yield
+    except PermissionError as error:
         raise UserError(
-            f"{path} cannot be read: {cause}", remedy="copy or export the scan again."
+            f"{error.filename} may not be read", remedy="correct its permissions."
         ) from error
+    except (OSError, SyntaxError) as error:  # Pillow raises the second for a bad checksum.
+        raise UserError(f"{path} cannot be read: {error}", remedy=COPY_AGAIN) from error

@@ -52,6 +52,17 @@ def content_checksum(volume: Image | LabelMap) -> str:
     return hashlib.sha256(np.ascontiguousarray(volume.array).data).hexdigest()[:32]
 
 
+def drawn_part(labels: LabelMap, margin: int = 0) -> LabelMap:
+    """A view of the box outside which all is 0."""
+    rows = np.asarray(labels.array.any(axis=2))
+    y, z = np.flatnonzero(rows.any(axis=0)), np.flatnonzero(rows.any(axis=1))
+    if not z.size:
+        return cropped(labels, (0, 0, 0), (1, 1, 1))
+    x = np.flatnonzero(labels.array[z[0] : z[-1] + 1, y[0] : y[-1] + 1].any(axis=(0, 1)))
+    first, last = (np.array([x[end], y[end], z[end]]) for end in (0, -1))
+    return cropped(labels, first - margin, last + 1 + margin)
+
+
 def cropped(volume: Volume, start: ArrayLike, stop: ArrayLike) -> Volume:
     """A view of a box of voxels, given in x, y, z. It is kept inside the grid and never empty."""
     old = volume.geometry

@@ -1,0 +1,153 @@
+"""Bringing a label map or a channel onto its scan's grid, by what the headers say."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from segnet.errors import UserError, crossed
+from segnet.transforms.resampling import cut, sample
+from segnet.volumes.geometry import Floats, Geometry, affine_map, apply_map, box_corners
+from segnet.volumes.orientation import oriented_like
+from segnet.volumes.remarks import notice
+from segnet.volumes.volume import Image, LabelMap, Volume, drawn_part
+
+_SLAB_VOXELS = 2**22
+_SLIGHT_SKEW = 0.02
+_LEAST_OVERLAP = 0.5  # Of the smaller of two channels' fields of view.
+_LEAST_INSIDE = 0.95  # Of what is drawn.
+_EXPORT = "export each label map on its image's grid"
+
+
+def paired_by_voxel(labels: LabelMap, scan: Geometry, name: object) -> LabelMap:
+    if labels.geometry.size != scan.size:
+        raise _other_size(labels.geometry, scan, name)
+    return LabelMap(labels.array, scan)
+
+
+def aligned_labels(labels: LabelMap, scan: Geometry, name: object, boxed: bool = False) -> LabelMap:
+    """`boxed` labels, such as 3D Slicer's, are meant to cover only what is drawn."""
+    turned = oriented_like(labels, scan)
+    if _coincide(turned.geometry, scan):
+        if not _coincide(labels.geometry, scan):
+            notice("Label maps in another axis order are aligned by their headers", name)
+        return LabelMap(turned.array, scan)
+    if not boxed and scan.size in (labels.geometry.size, turned.geometry.size):
+        raise _elsewhere(labels.geometry, scan, name)
+    if not boxed and _cut_off(turned.geometry, scan):
+        raise _other_size(turned.geometry, scan, name)
+    if _share_inside(_drawn_places(turned), scan) < _LEAST_INSIDE or not (
+        boxed or _overlap(turned.geometry, scan)
+    ):
+        raise _elsewhere(labels.geometry, scan, name)
+    if not (boxed and shares_lattice(turned.geometry, scan)):
+        notice("Label maps on another grid are aligned by their headers", name)
+    return _regridded(drawn_part(turned), scan)
+
+
+def aligned_channel(image: Image, scan: Geometry, name: object) -> Image:
+    """Where the channel does not reach, it has its lowest value."""
+    own = image.geometry
+    if own.size == scan.size and (own.planar or own.matches(scan)):
+        return Image(image.array, scan)
+    turned = oriented_like(image, scan)
+    if not _coincide(turned.geometry, scan) and _overlap(own, scan) < _LEAST_OVERLAP:
+        raise UserError(
+            f"{name} shows another place than the first channel",
+            details=[f"first channel: {scan}", f"this one:      {own}"],
+            remedy="register the channels of each case to one another.",
+        )
+    notice("Channels on another grid are aligned to the first by their headers", name)
+    if _coincide(turned.geometry, scan):
+        return Image(turned.array, scan)
+    lowest = image.array.min(axis=(1, 2, 3), keepdims=True)
+    # A rim keeps the outermost half voxel from being blended with what lies outside.
+    padded = np.pad(image.array - lowest, [(0, 0), (1, 1), (1, 1), (1, 1)], mode="edge")
+    x, y, z = (side + 2 for side in own.size)
+    rimmed = replace(own, size=(x, y, z), origin_mm=tuple(apply_map(own.affine, (-1, -1, -1))))
+    return Image(_regridded(Image(padded, rimmed), scan).array + lowest, scan)
+
+
+def _regridded(volume: Volume, grid: Geometry) -> Volume:
+    width, height, depth = grid.size
+    array = np.empty((*volume.array.shape[:-3], *grid.shape), volume.array.dtype)
+    # Where a voxel's centre lies between two labels, a hair's shift makes the choice regular.
+    hair = 0.001 * isinstance(volume, LabelMap)
+    slices = max(_SLAB_VOXELS // (width * height), 1)
+    for z in range(0, depth, slices):
+        slab = (width, height, min(slices, depth - z))
+        where = grid.affine @ affine_map(np.eye(3), np.add((0, 0, z), hair))
+        array[..., z : z + slices, :, :] = sample(cut(volume, where, slab), slab).numpy()
+    return type(volume)(array, grid)
+
+
+def _coincide(own: Geometry, scan: Geometry) -> bool:
+    if own.planar != scan.planar:  # A 2D file cannot say where its slice lies.
+        return own.size == scan.size
+    # Editors square the axes of a slightly skewed scan, and save its labels so.
+    skew = min(abs(own.skew - scan.skew), _SLIGHT_SKEW)
+    play = skew * float(np.linalg.norm(scan.extent_mm)) / min(scan.spacing_mm)
+    return scan.matches(own) or scan.matches(own, 0.25 + play)
+
+
+def shares_lattice(own: Geometry, scan: Geometry) -> bool:
+    """Whether its voxels are voxels of the scan, in any axis order."""
+    to_scan = scan.to_indices @ own.affine
+    whole, corners = np.rint(to_scan), box_corners(own.size)
+    places = apply_map(whole, corners)
+    return bool(
+        (np.abs(whole[:3, :3]).sum(axis=0) == 1).all()
+        and np.abs(apply_map(to_scan, corners) - places).max() < 0.25
+        and ((places >= 0) & (places < scan.size)).all()
+    )
+
+
+def _cut_off(own: Geometry, scan: Geometry) -> bool:
+    """Slices are lost, or the header was copied from the scan and is not true of these voxels.
+
+    A box round a structure is smaller along several axes, and starts at its own corner.
+    """
+    to_scan = scan.to_indices @ own.affine
+    if np.allclose(to_scan, np.eye(4), atol=0.01):
+        return True
+    edges = apply_map(to_scan, box_corners(own.size) + np.sign(box_corners((2, 2, 2)) - 0.5) / 2)
+    size = np.array(scan.size)
+    covered = np.minimum(edges.max(axis=0), size - 0.5) - np.maximum(edges.min(axis=0), -0.5)
+    voxel = np.maximum(np.divide(own.spacing_mm, scan.spacing_mm), 1)
+    return bool((covered > 0).all() and (size - covered > 0.99 * voxel).sum() == 1)
+
+
+def _drawn_places(labels: LabelMap) -> Floats:
+    drawn = np.flatnonzero(labels.array)
+    some = np.unravel_index(drawn[:: max(len(drawn) // 9973, 1)], labels.array.shape)
+    return apply_map(labels.geometry.affine, np.stack(some[::-1], axis=1))
+
+
+def _overlap(one: Geometry, other: Geometry) -> float:
+    """The share of the smaller field of view that lies in the larger."""
+    lattice = np.indices((12, 12, 12)).reshape(3, -1).T
+    return max(
+        _share_inside(apply_map(inner.resized((12, 12, 12)).affine, lattice), outer)
+        for inner, outer in ((one, other), (other, one))
+    )
+
+
+def _share_inside(places_mm: Floats, grid: Geometry) -> float:
+    indices = apply_map(grid.to_indices, places_mm)
+    inside = ((indices >= -1) & (indices <= grid.size)).all(axis=1)
+    return float(inside.mean()) if inside.size else 1.0
+
+
+def _other_size(own: Geometry, scan: Geometry, name: object) -> UserError:
+    sizes = f"{own.size[2]} slices, the image {scan.size[2]}"
+    if own.size[:2] != scan.size[:2] or own.size[2] == scan.size[2]:
+        sizes = f"{crossed(own.size)} voxels, the image {crossed(scan.size)}"
+    return UserError(f"the label map has {sizes}  {name}", remedy=f"{_EXPORT}.")
+
+
+def _elsewhere(own: Geometry, scan: Geometry, name: object) -> UserError:
+    return UserError(
+        f"the label map's header puts it elsewhere than the image  {name}",
+        details=[f"image:     {scan}", f"label map: {own}"],
+        remedy=f"{_EXPORT}; if only its header is wrong, set data.trust_headers: false to pair "
+        "the two voxel by voxel.",
+    )

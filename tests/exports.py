@@ -1,0 +1,85 @@
+"""Generated scans as scanners and 3D Slicer write them."""
+
+import gzip
+
+import numpy as np
+import pydicom
+import SimpleITK as sitk
+from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, RTStructureSetStorage, generate_uid
+
+from tests.scans import voxels
+
+PATIENT = "Secret^Person"
+
+
+def _dataset(kind, *identity):
+    tags = pydicom.Dataset()
+    tags.file_meta = pydicom.dataset.FileMetaDataset()
+    tags.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    tags.SOPClassUID = kind
+    tags.SOPInstanceUID = generate_uid(entropy_srcs=list(map(str, identity)))
+    tags.PatientName, tags.PatientID = PATIENT, "ID4711"
+    return tags
+
+
+def slice_of(scan, z, description="t2_tse_tra"):
+    array, axes = voxels(scan)[z], np.reshape(scan.GetDirection(), (3, 3))
+    tags = _dataset(MRImageStorage, description, z, array.sum())
+    tags.Modality, tags.SeriesDescription = "MR", description
+    tags.SeriesInstanceUID = generate_uid(entropy_srcs=[description, str(voxels(scan).sum())])
+    tags.ImagePositionPatient = [round(n, 5) for n in scan.TransformIndexToPhysicalPoint((0, 0, z))]
+    tags.ImageOrientationPatient = np.round(axes.T[:2].ravel(), 8).tolist()
+    tags.PixelSpacing, tags.SliceThickness = list(scan.GetSpacing()[1::-1]), 1
+    tags.set_pixel_data(array.astype(np.int16), "MONOCHROME2", 16, generate_instance_uid=False)
+    return tags
+
+
+def write_series(folder, scan, description="t2_tse_tra", name="IM{}", edit=None):
+    """The files' names run against the slices' order. Returns them from the bottom slice up."""
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / name.format(scan.GetDepth() + 3 - z) for z in range(scan.GetDepth())]
+    for z, file in enumerate(files):
+        tags = slice_of(scan, z, description)
+        if edit:
+            edit(tags, z)
+        tags.save_as(file, enforce_file_format=True)
+    return files
+
+
+def write_rtstruct(path):
+    tags = _dataset(RTStructureSetStorage, path.name)
+    tags.Modality = "RTSTRUCT"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tags.save_as(path, enforce_file_format=True)
+
+
+def write_segmentation(path, layers, segments):
+    """`layers` are SimpleITK images; `segments` maps a name to its layer and value."""
+    first, several = layers[0], len(layers) > 1
+    steps = (np.reshape(first.GetDirection(), (3, 3)) * first.GetSpacing()).T.tolist()
+    vectors = [str(tuple(vector)).replace(" ", "") for vector in (*steps, first.GetOrigin())]
+    lines = [
+        "NRRD0004",
+        "type: unsigned char",
+        f"dimension: {3 + several}",
+        "space: left-posterior-superior",
+        f"sizes: {f'{len(layers)} ' * several}{' '.join(map(str, first.GetSize()))}",
+        f"space directions: {'none ' * several}{' '.join(vectors[:3])}",
+        f"kinds: {'list ' * several}domain domain domain",
+        "encoding: gzip",
+        f"space origin: {vectors[3]}",
+        "Segmentation_MasterRepresentation:=Binary labelmap",
+    ]
+    for number, (name, (layer, value)) in enumerate(segments.items()):
+        lines += [f"Segment{number}_ID:=Segment_{number}", f"Segment{number}_Name:={name}"]
+        if value:
+            lines += [f"Segment{number}_Layer:={layer}", f"Segment{number}_LabelValue:={value}"]
+    array = np.stack([voxels(layer) for layer in layers], axis=-1).astype(np.uint8)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes("\n".join([*lines, "", ""]).encode() + gzip.compress(array.tobytes()))
+
+
+def save(image, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    sitk.WriteImage(image, path)
+    return path
