@@ -9,20 +9,24 @@ from typing import TYPE_CHECKING
 from segnet.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from segnet.api.checking import check
     from segnet.api.inference import infer
     from segnet.api.loading import load_config
     from segnet.api.model import Model
+    from segnet.api.starting import init
     from segnet.api.training import train
     from segnet.demos.running import demo
     from segnet.errors import UserError
 
-__all__ = ["Model", "UserError", "demo", "infer", "load_config", "train"]
+__all__ = ["Model", "UserError", "check", "demo", "infer", "init", "load_config", "train"]
 
 _HOMES = {
     "Model": "segnet.api.model",
     "UserError": "segnet.errors",
+    "check": "segnet.api.checking",
     "demo": "segnet.demos.running",
     "infer": "segnet.api.inference",
+    "init": "segnet.api.starting",
     "load_config": "segnet.api.loading",
     "train": "segnet.api.training",
 }

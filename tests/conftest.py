@@ -27,6 +27,20 @@ def project(tmp_path):
     return write_project(tmp_path)
 
 
+@pytest.fixture
+def refusal(cli, project):
+    """What `train` says when it refuses the project, with these settings, before its first step."""
+
+    def run(*settings):
+        result = cli("train", "-c", project, *(f"--set={setting}" for setting in settings))
+        assert result.exit_code == 2, result.output
+        assert "Next:" in result.stderr
+        assert not Path("run/metrics.csv").exists()
+        return result.stderr
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """The config of a finished run whose label value is 850. Tests must not change its folder."""

@@ -9,11 +9,13 @@ from pathlib import Path
 from segnet.api.loading import PathLike, as_config, config_for_model
 from segnet.api.model import load_segmenter
 from segnet.api.selection import cases_of_call, cases_to_infer
-from segnet.cases.case import Case, for_each
+from segnet.cases.case import Case
 from segnet.cases.classes import Classes
+from segnet.cases.finding import with_series
+from segnet.cases.labels import read_labels
+from segnet.cases.problems import for_each
 from segnet.cases.scans import looks_like_labels, read_scan
-from segnet.cases.survey import read_labels_on
-from segnet.config.schema import Config
+from segnet.config.schema import Config, Data
 from segnet.devices import tuned_for
 from segnet.errors import UserError, counted, listed
 from segnet.evaluation.overlap import Dice, dice_by_class, mean_by_class
@@ -68,16 +70,18 @@ def infer(
             ],
             remedy="call it in one of these ways.",
         )
-    segmenter = load_segmenter(config_for_model(model, overrides))
+    config = config_for_model(model, overrides)
+    segmenter = load_segmenter(config)
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     chosen = cases_of_call(
         [Path(path).expanduser() for path in paths],
         [images] if isinstance(images, str) else images,
         segmenter.plan.channels,
     )
+    chosen = with_series(chosen, config.data.series)
     log.info("Segmenting %s", counted(len(chosen), "scan"))
     masks = [folder / _mask_name(case, suffix, segmenter) for case in chosen]
-    return _segment(segmenter, chosen, masks, MaskFolder(folder, overwrite), True).masks
+    return _segment(segmenter, chosen, masks, MaskFolder(folder, overwrite), config.data).masks
 
 
 def infer_config(
@@ -97,7 +101,7 @@ def infer_config(
         folder = folder or config.model_dir / PREDICTIONS / name
         masks = [folder / _mask_name(case, suffix, segmenter) for case in cases]
     target = MaskFolder(folder, overwrite)
-    outcome = _segment(segmenter, cases, masks, target, config.data.trust_headers)
+    outcome = _segment(segmenter, cases, masks, target, config.data)
     if project:
         project.after_inference(folder, outcome.masks)
     return outcome
@@ -108,22 +112,25 @@ def _segment(
     cases: Sequence[Case],
     masks: Sequence[Path],
     target: MaskFolder,
-    trust_headers: bool,
+    data: Data,
 ) -> Outcome:
-    target.check(masks, (f for case in cases for f in (*case.images.values(), case.label) if f))
+    target.check(masks, (file for case in cases for file in case.files))
     outcome = Outcome({case.name: mask for case, mask in zip(cases, masks, strict=True)})
-    classes = Classes(segmenter.plan.classes)
+    data = data.model_copy(update={"classes": segmenter.plan.classes})
+    classes = Classes(segmenter.plan.classes, data.ignore_label).with_regions(data.regions)
 
     def work(case: Case) -> None:
+        if case.problem:
+            raise case.problem
         scan = read_scan(case, segmenter.plan.channels)
         if looks_like_labels(scan):
             log.warning("%s has so few different values that it may be a label map.", case.name)
         mask = segmenter.segment(scan)
-        target.write(mask, outcome.masks[case.name])
+        target.write(mask, outcome.masks[case.name], _first_file(case, segmenter))
         remark = outcome.masks[case.name].name
         if segmenter.trained_on(scan):
             outcome.trained_on.append(case.name)
-        elif case.label and (dice := _dice(case, mask, classes, trust_headers)):
+        elif case.label_files and (dice := _dice(case, mask, classes, data)):
             outcome.dice[case.name] = dice
             remark += f"  Dice {_spelt(dice)}"
         log.info("  %s", remark)
@@ -144,9 +151,9 @@ def _segment(
     return outcome
 
 
-def _dice(case: Case, mask: LabelMap, classes: Classes, trust_headers: bool) -> Dice:
+def _dice(case: Case, mask: LabelMap, classes: Classes, data: Data) -> Dice:
     try:
-        return dice_by_class(mask, read_labels_on(case, mask.geometry, trust_headers), classes)
+        return dice_by_class(mask, read_labels(case, mask.geometry, data), classes)
     except UserError as error:
         log.warning("%s has its mask, but no Dice: %s", case.name, error.what)
         return {}
@@ -158,7 +165,13 @@ def _spelt(dice: Mapping[str, float]) -> str:
 
 
 def _mask_name(case: Case, suffix: str | None, segmenter: Segmenter) -> str:
-    """By default in the format of the file whose grid the mask gets: the model's first channel."""
+    scan = _first_file(case, segmenter)
+    suffix = suffix or (extension(scan) if is_scan(scan) and not scan.is_dir() else ".nii.gz")
+    named = case.name.lower().endswith(suffix)
+    return (case.name[: -len(suffix)] if named else case.name) + suffix
+
+
+def _first_file(case: Case, segmenter: Segmenter) -> Path:
+    """The mask gets the grid, and by default the format, of the model's first channel."""
     first = next(iter(segmenter.plan.channels))
-    suffix = suffix or extension(case.images.get(first) or next(iter(case.images.values())))
-    return case.name.removesuffix(suffix) + suffix
+    return case.images.get(first) or case.files[0] if case.files else Path()

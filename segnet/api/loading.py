@@ -48,10 +48,13 @@ def config_for_model(folder: PathLike, overrides: Sequence[str]) -> Config:
     draft = Draft("--model", Path.cwd())
     for override in overrides:
         draft.override(override)
-    allowed = ("device", "threads", "inference", "network")
+    allowed: tuple[str, ...] = ("device", "threads", "inference", "network")
+    if isinstance(data := draft.tree.get("data"), dict) and set(data) == {"series"}:
+        allowed += ("data",)
     if others := [key for key in draft.tree if key not in allowed]:
         raise UserError(
-            f"--set {others[0]}: with --model, the settings are {', '.join(allowed)}",
+            f"--set {others[0]}: with --model, the settings are device, threads, inference, "
+            "network and data.series",
             remedy="leave it out; preparation and classes always come from the model.",
         )
     draft.put(("model_dir",), Path(folder), "--model")

@@ -1,13 +1,14 @@
-"""From a config to all that the training loop needs."""
+"""From a config to all that the training loop needs. The cheap checks come first."""
 
 import logging
+from dataclasses import dataclass
 
 import torch
 
 from segnet.api.selection import cases_to_train
-from segnet.cases.case import labelled
+from segnet.cases.cache import Cache
 from segnet.cases.split import Split, split_cases
-from segnet.cases.survey import Survey, check_training_classes, survey
+from segnet.cases.survey import Survey, check_split, survey
 from segnet.config.plan import Plan
 from segnet.config.schema import Config
 from segnet.devices import Device
@@ -15,60 +16,98 @@ from segnet.model.networks import build_network, check_shapes
 from segnet.niftynet.project import Project
 from segnet.planning.planner import make_plan
 from segnet.planning.summary import summarise
+from segnet.planning.wording import plan_as_yaml
 from segnet.training import resuming
 from segnet.training.checkpoints import Checkpoint, Run
 from segnet.training.state import TrainingState
-from segnet.transforms.preparation import PreparedCase, prepare_cases
+from segnet.transforms.caching import prepare_cases
+from segnet.transforms.preparation import PreparedCase
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Examined:
+    """Cases that have passed their checks."""
+
+    config: Config  # With what NiftyNet's side files say.
+    survey: Survey
+    split: Split
+    cache: Cache
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        return {case.name: case.checksum for case in self.survey.cases}
 
 
 def set_up(
     given: Config, device: Device, checkpoint: Checkpoint | None
 ) -> tuple[Run, TrainingState, list[PreparedCase]]:
-    """Check the cases, plan, build the network and prepare: the cheap checks come first."""
+    examined = examine(given, device.threads, checkpoint)
+    plan = checkpoint.run.plan if checkpoint else new_plan(examined, device)
+    state = new_state(plan, examined.config, device)
+    prepared, plan = prepare(examined, plan, device.threads)
+    if checkpoint:
+        state.restore(checkpoint.tensors, checkpoint.counters, checkpoint.path)
+        return checkpoint.run, state, prepared
+    if project := Project.of(given):
+        project.after_preparation(plan.model)
+    settings = resuming.frozen_settings(given, plan)
+    run = Run(plan=plan, split=examined.split, settings=settings, checksums=examined.checksums)
+    return run, state, prepared
+
+
+def examine(given: Config, threads: int, checkpoint: Checkpoint | None) -> Examined:
     project = Project.of(given)
-    config, found = (
+    config, sets = (
         project.before_training(checkpoint is not None)
         if project
         else (given, cases_to_train(given))
     )
-    cases = labelled(found, skip_others=config.data.unlabelled == "skip")
-    names = [case.name for case in cases]
+    data, cache = config.data, Cache.of(config)
     if checkpoint:
-        resuming.check_cases(names, checkpoint.run.checksums)
-        split, plan = checkpoint.run.split, checkpoint.run.plan
         # A key that was taken out of the config since must not change what the labels mean.
-        frozen = {"classes": plan.model.classes, "orientation": plan.model.preparation.orientation}
-        seen = survey(cases, config.data.model_copy(update=frozen), device.threads)
-    else:
-        split = split_cases(names, config.data.validation, config.seed)
-        seen = survey(cases, config.data, device.threads)
-        plan = _new_plan(config, seen, split, device)
+        model = checkpoint.run.plan.model
+        frozen = {"classes": model.classes, "orientation": model.preparation.orientation}
+        seen = survey(sets, data.model_copy(update=frozen), cache, threads)
+        examined, before = (
+            Examined(config, seen, checkpoint.run.split, cache),
+            checkpoint.run.checksums,
+        )
+        now = examined.checksums
+        resuming.check_cases(now, before, (n for n in now if now[n] != before.get(n, now[n])))
+        return examined
+    seen = survey(sets, data, cache, threads)
+    cases = [case.case for case in seen.cases]
+    split = split_cases(cases, data, config.seed, Split.load(config.model_dir))
+    tested = f", {len(seen.test)} to test" if seen.test else ""
+    log.info(
+        "Cases: %d to train on, %d to validate%s",
+        len(split.training),
+        len(split.validation),
+        tested,
+    )
+    log.info("Classes: %s", seen.classes)
+    check_split(seen, split)
+    return Examined(config, seen, split, cache)
+
+
+def new_plan(examined: Examined, device: Device) -> Plan:
+    plan = make_plan(summarise(examined.survey, examined.split.training), device, examined.config)
+    log.info("%s", plan_as_yaml(plan))
+    return plan
+
+
+def new_state(plan: Plan, config: Config, device: Device) -> TrainingState:
     check_shapes(plan.model, plan.windows.batch_size)
     torch.manual_seed(plan.seed)
-    state = TrainingState(build_network(plan.model, config.network.folder), plan, device)
-    prepared, fitted = prepare_cases(seen, split.training, plan.model.preparation, device.threads)
-    checksums = {a.name: a.checksum + b.checksum for a, b in zip(prepared, seen.cases, strict=True)}
-    if checkpoint:
-        before = checkpoint.run.checksums
-        resuming.check_cases(names, before, (n for n in names if checksums[n] != before[n]))
-        state.restore(checkpoint.tensors, checkpoint.counters, checkpoint.path)
-        return checkpoint.run, state, prepared
-    plan = plan.model_copy(update={"model": plan.model.model_copy(update={"preparation": fitted})})
-    if project:
-        project.after_preparation(plan.model)
-    settings = resuming.frozen_settings(given, plan)
-    return Run(plan=plan, split=split, settings=settings, checksums=checksums), state, prepared
+    return TrainingState(build_network(plan.model, config.network.folder), plan, device)
 
 
-def _new_plan(config: Config, seen: Survey, split: Split, device: Device) -> Plan:
-    log.info("Cases: %d to train on, %d to validate", len(split.training), len(split.validation))
-    log.info("Classes: %s", seen.classes)
-    check_training_classes(seen, split.training)
-    plan = make_plan(summarise(seen, split.training), device, config)
-    if plan.decisions:
-        log.info("Chosen for you; any of these keys can be set in the config:")
-    for decision in plan.decisions:
-        log.info("  %s", decision)
-    return plan
+def prepare(examined: Examined, plan: Plan, threads: int) -> tuple[list[PreparedCase], Plan]:
+    """The plan comes back with what the preparation learnt from the scans."""
+    cases, fitted = prepare_cases(
+        examined.survey, examined.split.training, plan.model.preparation, examined.cache, threads
+    )
+    model = plan.model.model_copy(update={"preparation": fitted})
+    return cases, plan.model_copy(update={"model": model})

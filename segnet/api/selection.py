@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from segnet.cases.case import Case
-from segnet.cases.patterns import cases_from_paths, find_cases
+from segnet.cases.finding import Sets, find_sets
+from segnet.cases.inputs import cases_from_paths
+from segnet.cases.patterns import find_cases
 from segnet.cases.split import Split
 from segnet.config.schema import Config
 from segnet.errors import UserError, did_you_mean, listed
@@ -13,18 +15,15 @@ from segnet.niftynet.project import Project
 SETS = ("test", "validation", "all")
 
 
-def cases_to_train(config: Config) -> list[Case]:
-    if config.data.labels is None:
-        raise _missing("data.labels", "scans/{case}_segmentation.mhd")
-    cases = _pool(config, labels_needed=True)
-    # Finding the test cases now also shows a mistake in their patterns before training.
-    test_files = {file.resolve() for case in _test(config) for file in case.images.values()}
-    if both := [c.name for c in cases if test_files & {f.resolve() for f in c.images.values()}]:
+def cases_to_train(config: Config) -> Sets:
+    sets = find_sets(config.data, labels_needed=True)
+    tested = {source for case in sets.test for source in _sources(case)}
+    if both := [case.name for case in sets.pool if tested & _sources(case)]:
         raise UserError(
-            f"data.images and data.test.images both find {listed(both)}",
+            f"the training and the test set both find {listed(both)}",
             remedy="keep the test scans apart, or list these cases in data.exclude.",
         )
-    return cases
+    return sets
 
 
 def cases_to_infer(config: Config, wanted: str | None) -> tuple[str, list[Case]]:
@@ -32,12 +31,14 @@ def cases_to_infer(config: Config, wanted: str | None) -> tuple[str, list[Case]]
     if wanted not in (None, *SETS):
         raise UserError(f"--cases is one of {listed(SETS)}.{did_you_mean(str(wanted), SETS)}")
     project = Project.of(config)
-    pool, test = project.cases_to_infer() if project else (None, _test(config))
+    # With test patterns, the training scans need not be there any more.
+    apart = config.data.test and wanted in (None, "test")
+    sets = project.cases_to_infer() if project else find_sets(config.data, False, not apart)
+    pool, test = sets.pool, sets.test
     if wanted == "test" and not test:
         raise UserError("there are no test cases", remedy="name them under data.test.")
     if test and wanted in (None, "test"):
         return "test", test
-    pool = pool or _pool(config, labels_needed=False)
     split = Split.load(config.model_dir)
     held_out = split.validation if split else ()
     if wanted == "all" or (wanted is None and not held_out):
@@ -82,23 +83,5 @@ def cases_of_call(
     return find_cases(patterns)
 
 
-def _pool(config: Config, labels_needed: bool) -> list[Case]:
-    if config.data.images is None:
-        raise _missing("data.images", "scans/{case}.mhd")
-    return find_cases(config.data.images, config.data.labels, config.data.exclude, labels_needed)
-
-
-def _test(config: Config) -> list[Case]:
-    test, labels = config.data.test, config.data.labels
-    if test is None:
-        return []
-    if test.labels is None and labels is not None:
-        # Label maps that lie beside the test scans, named as in training, are no scans.
-        pattern = next(iter(test.images.values()))
-        if len(labels.name) > len(pattern.name) and "{case}" in labels.name:
-            return find_cases(test.images, pattern.with_name(labels.name), labels_needed=False)
-    return find_cases(test.images, test.labels)
-
-
-def _missing(key: str, example: str) -> UserError:
-    return UserError(f"'{key}' is missing", remedy=f"add it to the config, such as {example}")
+def _sources(case: Case) -> set[tuple[Path, str | None]]:
+    return {(path.resolve(), case.series.get(name)) for name, path in case.images.items()}

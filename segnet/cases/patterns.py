@@ -1,107 +1,159 @@
-"""Finding cases by `{case}` patterns, or from the files and folders that a user names."""
+"""Finding cases by patterns, in which {case}, {class} and * stand for parts of a path."""
 
 import glob
-import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from segnet.cases.case import Case, Found, pair
+from segnet.config.values import composed
 from segnet.errors import UserError, listed
-from segnet.volumes.formats import ITK_READERS, is_scan, stem
+from segnet.volumes.dicom_files import holds_dicom
+from segnet.volumes.formats import FORMATS, is_scan
+
+_TOKEN = r"\{case\}|\{class\}|\*+"
+_ANY_EXTENSION = "|".join(map(re.escape, FORMATS))
+
+Matches = dict[Path, str]  # Each file's case name.
 
 
 def find_cases(
-    images: Mapping[str, Path],
-    labels: Path | None = None,
-    exclude: Sequence[str] = (),
-    labels_needed: bool = True,
+    images: Mapping[str, Path], labels: Path | None = None, labels_needed: bool = True
 ) -> list[Case]:
-    """A file that fits several patterns belongs to the one that spells out most of its name."""
-    matches = {
-        pattern: _matches(pattern) for pattern in (*images.values(), *filter(None, [labels]))
-    }
-    owners: dict[Path, Path] = {}
-    claims = [(p, file, name) for p, found in matches.items() for file, name in found.items()]
-    for pattern, file, _ in sorted(claims, key=lambda claim: (len(claim[2]), claim[0] != labels)):
-        owners.setdefault(file, pattern)
-
-    def owned(pattern: Path) -> Found:
-        return _by_case(
-            pattern, {f: n for f, n in matches[pattern].items() if owners[f] == pattern}
-        )
-
+    """A file that fits several patterns belongs to the one that spells out most of its path."""
     if labels in images.values():
         raise UserError(
             f"images and labels have the same pattern, {labels}",
             remedy="give each its own, such as {case}.mhd and {case}_segmentation.mhd.",
         )
-    by_channel = {channel: owned(pattern) for channel, pattern in images.items()}
-    return pair(
-        by_channel, owned(labels) if labels and (labels_needed or matches[labels]) else {}, exclude
-    )
+    matches = {p: _matches(p) for p in (*filter(None, [labels]), *images.values())}
+    by_class = labels is not None and "{class}" in str(labels)
+    if labels and by_class:
+        _leave_images(matches, labels)
+    owners: dict[Path, Path] = {}
+    claims = [(p, file, name) for p, found in matches.items() for file, name in found.items()]
+    for pattern, file, _ in sorted(claims, key=lambda claim: -_spelt_out(claim[0], claim[2])):
+        owners.setdefault(file, pattern)
+    owned = {p: {f: n for f, n in found.items() if owners[f] == p} for p, found in matches.items()}
+    for pattern in (*images.values(), *([labels] if labels and labels_needed else [])):
+        if not owned[pattern]:
+            raise _nothing_fits(pattern)
+    problems: dict[str, UserError] = {}
+    channels = {name: _by_case(p, owned[p], problems) for name, p in images.items()}
+    if labels and by_class:
+        names = {name for found in channels.values() for name in found}
+        return pair(channels, {}, _by_structure(labels, owned[labels], names, problems), problems)
+    return pair(channels, _by_case(labels, owned[labels], problems) if labels else {}, {}, problems)
 
 
-def cases_from_paths(paths: Sequence[Path], channel: str) -> list[Case]:
-    """A case per file. Files of one name keep the part of their path that tells them apart."""
-    files: list[Path] = []
-    for path in paths:
-        if not path.exists():
-            raise UserError(f"{path} does not exist", remedy="check the path.")
-        inside = sorted(filter(is_scan, path.iterdir())) if path.is_dir() else [path]
-        if not inside:
-            raise UserError(
-                f"{path} holds no scan", remedy=f"give files that end in {listed(ITK_READERS)}."
+def structure_files(pattern: Path) -> Found:
+    """The masks of one case, by the names that stand for {class}."""
+    problems: dict[str, UserError] = {}
+    found = _by_structure(pattern, _matches(pattern), (), problems)
+    for problem in problems.values():
+        raise problem
+    return found.get("", {})
+
+
+def _matches(pattern: Path) -> Matches:
+    """As in a shell, hidden files do not fit."""
+    root = _root(pattern)
+    *folders, _ = pattern.relative_to(root).parts
+    exact = (glob.escape(f) if f.isascii() and not re.search(_TOKEN, f) else "*" for f in folders)
+    wildcard = "/".join([*exact, "*"])  # Only a first sieve: the expression decides.
+    files = (root / name for name in sorted(glob.glob(wildcard, root_dir=root)))  # noqa: PTH207
+    fits = ((file, _fit(pattern, file)) for file in files)
+    return {
+        file: fit.groupdict().get("case", "")
+        for file, fit in fits
+        if fit and (is_scan(file) or holds_dicom(file))
+    }
+
+
+def _fit(pattern: Path, file: Path, case_length: int | None = None) -> re.Match[str] | None:
+    return _expression(pattern, case_length).fullmatch(composed(file.as_posix()))
+
+
+@lru_cache
+def _expression(pattern: Path, case_length: int | None) -> re.Pattern[str]:
+    text, ending = composed(pattern.as_posix()), ""
+    if found := re.search(f"(?i)({_ANY_EXTENSION}|\\.dcm|\\.\\*)$", text):
+        choices = _ANY_EXTENSION if found[0] == ".*" else re.escape(found[0])
+        text, ending = text[: found.start()], f"(?i:{choices})"
+    expression = ""
+    for piece in re.split(f"({_TOKEN})", text):
+        if piece in ("{case}", "{class}"):
+            name = piece[1:-1]
+            length = f"{{{case_length}}}" if case_length and name == "case" else "+"
+            expression += (
+                f"(?P={name})" if f"(?P<{name}>" in expression else f"(?P<{name}>[^/]{length})"
             )
-        files += inside
-    namesakes = defaultdict(list)
-    # Not `resolve`: a link keeps its own name.
-    for file in dict.fromkeys(Path(os.path.normpath(file.absolute())) for file in files):
-        namesakes[stem(file).casefold()].append(file)
-    cases = []
-    for group in namesakes.values():
-        shared = os.path.commonpath([file.parent for file in group])
-        in_folder = Counter(file.parent for file in group)
-        for file in group:
-            last = stem(file) if in_folder[file.parent] == 1 else file.name
-            name = (file.parent.relative_to(shared) / last).as_posix()
-            cases.append(Case(name, {channel: file}))
-    return cases
+        else:
+            expression += "[^/]*" if piece.startswith("*") else re.escape(piece)
+    return re.compile(expression + ending)
 
 
-def _matches(pattern: Path) -> dict[Path, str]:
-    """The files that fit, with their case names. As in a shell, hidden files do not."""
-    pieces = re.split(r"(\{case\}|\*+)", pattern.as_posix())
-    wildcard, expression = "", ""
-    for literal, token in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
-        wildcard += glob.escape(literal) + ("*" if token and not (wildcard and not literal) else "")
-        expression += re.escape(literal)
-        if token == "{case}":
-            expression += "(?P=case)" if "(?P<case>" in expression else "(?P<case>[^/]+)"
-        elif token:
-            expression += "[^/]*"
-    files = (Path(name) for name in sorted(glob.glob(wildcard)))  # noqa: PTH207
-    fits = ((file, re.fullmatch(expression, file.as_posix())) for file in files if is_scan(file))
-    return {file: fit["case"] for file, fit in fits if fit}
+def _spelt_out(pattern: Path, name: str = "") -> int:
+    """Characters before the extension. A name's repetitions count, as they are not free."""
+    text = re.sub(f"(?i)({_ANY_EXTENSION}|\\.\\*)$", "", str(pattern))
+    return len(re.sub(_TOKEN, "", text)) + max(text.count("{case}") - 1, 0) * len(name)
 
 
-def _by_case(pattern: Path, names: Mapping[Path, str]) -> Found:
-    if not names:
-        raise _nothing_fits(pattern)
+def _leave_images(matches: dict[Path, Matches], labels: Path) -> None:
+    """With {case}.nii and {case}_{class}.nii, p_01.nii is an image, as there is no case p."""
+    names = {name for p, found in matches.items() if p != labels for name in found.values()}
+    lengths = {len(name) for name in names}
+    images = {file for p, found in matches.items() if p != labels for file in found}
+    for file in matches[labels].keys() & images:
+        if not _structure(labels, file, names, lengths):
+            del matches[labels][file]
+
+
+def _structure(
+    pattern: Path, file: Path, cases: Collection[str], lengths: Collection[int]
+) -> re.Match[str] | None:
+    """Of the ways to cut a file's name into case and class, the one that gives a known case."""
+    fits = (_fit(pattern, file, length) for length in sorted(lengths, reverse=True))
+    return next((fit for fit in fits if fit and fit["case"] in cases), None)
+
+
+def _by_structure(
+    pattern: Path, files: Matches, cases: Collection[str], problems: dict[str, UserError]
+) -> dict[str, Found]:
+    found: dict[str, dict[str, Path]] = defaultdict(dict)
+    lengths = {len(name) for name in cases}
+    for file in files:
+        if fit := _structure(pattern, file, cases, lengths) or _fit(pattern, file):
+            name = fit.groupdict().get("case", "")
+            if (other := found[name].setdefault(fit["class"], file)) != file:
+                problems[name] = _two_files(pattern, other, file)
+    return dict(found)
+
+
+def _by_case(pattern: Path, files: Matches, problems: dict[str, UserError]) -> Found:
     found: dict[str, Path] = {}
-    for file, name in names.items():
+    for file, name in files.items():
         if found.setdefault(name, file) != file:
-            raise UserError(
-                f"two files fit {pattern} for case {name}",
-                details=[str(found[name]), str(file)],
-                remedy="make the pattern more exact.",
-            )
+            problems.setdefault(name, _two_files(pattern, found[name], file))
     return found
 
 
+def _two_files(pattern: Path, one: Path, other: Path) -> UserError:
+    return UserError(
+        f"two files fit {pattern}",
+        details=[str(one), str(other)],
+        remedy="make the pattern more exact. For DICOM, let it name each case's folder.",
+    )
+
+
+def _root(pattern: Path) -> Path:
+    return next(p for p in pattern.parents if not re.search(_TOKEN, str(p)))
+
+
 def _nothing_fits(pattern: Path) -> UserError:
-    folder = next(p for p in pattern.parents if not re.search(r"\{case\}|\*", str(p)))
+    folder = _root(pattern)
     if folder.is_dir():
         names = sorted(file.name for file in folder.iterdir() if not file.name.startswith("."))
         finding = f"{folder} holds {listed(names) or 'nothing'}"
@@ -110,6 +162,6 @@ def _nothing_fits(pattern: Path) -> UserError:
     return UserError(
         f"no scan fits {pattern}",
         details=[finding],
-        remedy=f"correct the pattern. Files must end in {listed(ITK_READERS)}, and a relative "
-        "path in a config starts at the config's folder.",
+        remedy=f"correct the pattern. It must name folders of DICOM files, or files that end in "
+        f"{', '.join(FORMATS)}. A relative path in a config starts at the config's folder.",
     )

@@ -6,13 +6,14 @@ import numpy as np
 
 from segnet.cases.case import Case
 from segnet.errors import UserError, counted, listed
-from segnet.volumes.orientation import oriented_like
+from segnet.volumes.alignment import aligned_channel
 from segnet.volumes.reading import read_image
 from segnet.volumes.volume import Image
 
 
 def read_scan(case: Case, channels: Mapping[str, int]) -> Image:
-    return stack_channels({name: read_image(path) for name, path in case.images.items()}, channels)
+    parts = {name: read_image(path, case.series.get(name)) for name, path in case.images.items()}
+    return stack_channels(parts, channels, case.images)
 
 
 def looks_like_labels(scan: Image) -> bool:
@@ -20,7 +21,9 @@ def looks_like_labels(scan: Image) -> bool:
     return len(np.unique(drawn[:: max(drawn.size // 10_000, 1)])) < 10
 
 
-def stack_channels(parts: Mapping[str, Image], channels: Mapping[str, int]) -> Image:
+def stack_channels(
+    parts: Mapping[str, Image], channels: Mapping[str, int], files: Mapping[str, object] = {}
+) -> Image:
     """Stack in the model's order, on the grid of the first channel."""
     if len(parts) == len(channels) == 1:  # With one image, its name cannot matter.
         parts = dict(zip(channels, parts.values(), strict=True))
@@ -29,21 +32,13 @@ def stack_channels(parts: Mapping[str, Image], channels: Mapping[str, int]) -> I
             f"the model takes the channels {listed(channels)}, and was given {listed(parts)}",
             remedy="give one image for each channel, under the channel's name.",
         )
-    first = next(iter(channels))
-    grid = parts[first].geometry
+    grid = parts[next(iter(channels))].geometry
     arrays = []
     for name, expected in channels.items():
-        part = oriented_like(parts[name], grid)
-        if len(part.array) != expected:
+        if (found := len(parts[name].array)) != expected:
             raise UserError(
-                f"'{name}' has {counted(len(part.array), 'channel')}; the model takes {expected}",
+                f"'{name}' has {counted(found, 'channel')}; the model takes {expected}",
                 remedy="give scans of the kind that the model trained on.",
             )
-        if not grid.matches(part.geometry):
-            raise UserError(
-                f"the channels '{first}' and '{name}' are on different grids",
-                details=[f"{first}: {grid}", f"{name}: {part.geometry}"],
-                remedy="resample the channels of each case onto one grid.",
-            )
-        arrays.append(part.array)
+        arrays.append(aligned_channel(parts[name], grid, files.get(name, f"'{name}'")).array)
     return Image(np.concatenate(arrays) if len(arrays) > 1 else arrays[0], grid)

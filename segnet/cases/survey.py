@@ -1,20 +1,22 @@
-"""The look at every labelled case that comes before planning: headers, and whole label maps."""
+"""The look at every case that comes before planning. All problems are listed together."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from segnet.cases.case import Case, for_each
-from segnet.cases.classes import Classes, Counts, count_values, settle_classes
+from segnet.cases.cache import Cache
+from segnet.cases.case import TEST_PREFIX, Case
+from segnet.cases.classes import Classes
+from segnet.cases.facts import Facts, Structure, facts_of
+from segnet.cases.finding import Sets
+from segnet.cases.problems import Problems
+from segnet.cases.settling import settle_classes
+from segnet.cases.split import Split
+from segnet.cases.structures import warn_of_lacking, with_named_classes
 from segnet.config.schema import Data
 from segnet.errors import UserError, counted, crossed, listed
-from segnet.volumes.geometry import Geometry
-from segnet.volumes.orientation import oriented, oriented_like
-from segnet.volumes.reading import read_header, read_label_map
-from segnet.volumes.volume import LabelMap, content_checksum, cropped
+from segnet.volumes.remarks import say
 
 log = logging.getLogger(__name__)
 
@@ -22,101 +24,120 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, eq=False)
 class SurveyedCase:
     case: Case
-    channels: tuple[int, ...]  # In each of its files.
-    geometry: Geometry  # The scan's grid, in the orientation of the config.
-    labels: LabelMap  # The part of that grid in which something is drawn.
-    counts: Counts
-    checksum: str  # Of the label map.
+    facts: Facts
 
     @property
     def name(self) -> str:
         return self.case.name
 
+    @property
+    def checksum(self) -> str:
+        """It stays the same when the case is moved, or saved in another format."""
+        facts = self.facts
+        return f"{facts.scan_checksum} {facts.label_checksum} {crossed(facts.geometry.spacing_mm)}"
+
+    def structures(self, classes: Classes) -> dict[str, Structure]:
+        names = {classes.values[name][0]: name for name in classes.foreground_names}
+        return {
+            names[found.value]: found for found in self.facts.structures if found.value in names
+        }
+
 
 @dataclass(frozen=True)
 class Survey:
-    cases: Sequence[SurveyedCase]
+    cases: Sequence[SurveyedCase]  # Those that can train or validate.
+    test: Sequence[SurveyedCase]
     channels: dict[str, int]
     classes: Classes
+    data: Data  # With the classes that the names of structures give.
+
+    def named(self, names: Iterable[str]) -> list[SurveyedCase]:
+        wanted = set(names)
+        return [case for case in self.cases if case.name in wanted]
 
 
-def survey(cases: Sequence[Case], data: Data, threads: int) -> Survey:
-    seen = for_each(cases, lambda case: _look_at(case, data), threads)
-    usual = Counter(case.channels for case in seen).most_common(1)[0][0]
-    for_each(seen, lambda case: _check_channels(case, usual), 1)
-    classes = settle_classes(
-        {case.name: case.counts for case in seen},
-        {case.name: case.label for case in cases},
-        data.classes,
-        data.num_classes,
+def survey(sets: Sets, data: Data, cache: Cache, threads: int) -> Survey:
+    pool = _labelled(sets.pool, skip_others=data.unlabelled == "skip")
+    test = [replace(case, name=TEST_PREFIX + case.name) for case in sets.test]
+    data, problems = with_named_classes(data, pool), Problems(len(pool) + len(test))
+    seen, tested = (
+        problems.attempt(cases, lambda c: SurveyedCase(c, facts_of(c, data, cache)), threads)
+        for cases in (pool, test)
     )
-    return Survey(seen, dict(zip(cases[0].images, usual, strict=True)), classes)
+    say(remark for case in (*seen, *tested) for remark in case.facts.remarks)
+    if not seen:
+        problems.refuse()
+    usual = Counter(case.facts.channels for case in seen).most_common(1)[0][0]
+    channels = dict(zip(seen[0].case.images, usual, strict=True))
+    problems.attempt([*seen, *tested], lambda case: _check_channels(case, channels), 1)
+    classes = settle_classes(
+        {case.name: case.facts.counts for case in seen},
+        {case.name: listed(case.label_files, 1) for case in (*pool, *test)},
+        data,
+        problems,
+        {case.name: case.facts.counts for case in tested},
+    )
+    warn_of_lacking(pool, data)
+    return Survey(seen, tested, channels, classes, data)
 
 
-def check_training_classes(seen: Survey, training: Sequence[str]) -> None:
-    """A class that only validation cases hold cannot be learnt."""
-
-    def drawn(cases: Iterable[SurveyedCase]) -> set[str]:
-        values, classes = {value for case in cases for value in case.counts}, seen.classes
-        return {name for name in classes.foreground_names if values & set(classes.values[name])}
-
-    learnt = drawn(case for case in seen.cases if case.name in training)
+def check_split(seen: Survey, split: Split) -> None:
+    training, validation = seen.named(split.training), seen.named(split.validation)
+    learnt, judged = (
+        {name for case in side for name in case.structures(seen.classes)}
+        for side in (training, validation)
+    )
     if not learnt:
         raise UserError(
             "nothing is drawn in any training case",
             remedy="check data.labels, or choose other cases in data.validation.",
         )
-    if missing := sorted(drawn(seen.cases) - learnt):
+    if missing := sorted(judged - learnt):
         log.warning("only validation cases hold class %s: it cannot be learnt.", listed(missing))
-
-
-def read_labels_on(case: Case, scan: Geometry, trust_headers: bool) -> LabelMap:
-    """The case's label map, on exactly the grid of its scan."""
-    if case.label is None:
-        raise UserError("has no label map")
-    labels = read_label_map(case.label)
-    if trust_headers:
-        labels = oriented_like(labels, scan)
-    if labels.geometry.size != scan.size:
-        raise UserError(
-            f"the label map has {crossed(labels.geometry.size)} voxels, the image "
-            f"{crossed(scan.size)}  {case.label}",
-            remedy="export each label map on its image's grid.",
+    if validation and (missing := sorted(learnt - judged)):
+        log.warning("no validation case holds class %s: it gets no score.", listed(missing))
+    trained = defaultdict(list)
+    for case in training:
+        trained[case.facts.scan_checksum].append(case.name)
+    if twins := [
+        f"{case.name} = {listed(trained[case.facts.scan_checksum])}"
+        for case in (*validation, *seen.test)
+        if case.facts.scan_checksum in trained
+    ]:
+        log.warning(
+            "identical scans are both held out and trained on, so scores will flatter: %s. "
+            "List one of each in data.exclude.",
+            listed(twins),
         )
-    if trust_headers and not scan.matches(labels.geometry):
-        raise UserError(
-            f"the label map's header puts it elsewhere than the image  {case.label}",
-            details=[f"image:     {scan}", f"label map: {labels.geometry}"],
-            remedy="export each label map on its image's grid; if only its header is wrong, set "
-            "data.trust_headers: false to pair the two voxel by voxel.",
-        )
-    return LabelMap(labels.array, scan)
+    patients = {case.case.patient for case in training} - {None}
+    if known := [case.name for case in seen.test if case.case.patient in patients]:
+        log.warning("these test cases are of patients in the training set: %s", listed(known))
 
 
-def _look_at(case: Case, data: Data) -> SurveyedCase:
-    headers = [read_header(path) for path in case.images.values()]
-    labels = oriented(read_labels_on(case, headers[0][0], data.trust_headers), data.orientation)
-    return SurveyedCase(
-        case,
-        tuple(channels for _, channels in headers),
-        labels.geometry,
-        _drawn_part(labels),
-        count_values(labels),
-        content_checksum(labels),
+def _labelled(cases: Sequence[Case], skip_others: bool) -> list[Case]:
+    bare = [case.name for case in cases if not case.label_files]
+    if bare and skip_others and len(bare) < len(cases):
+        log.info("Skipping %s with no label map: %s", counted(len(bare), "case"), listed(bare, 100))
+        return [case for case in cases if case.label_files]
+    return [c if c.label_files or c.problem else replace(c, problem=_bare(c)) for c in cases]
+
+
+def _bare(case: Case) -> UserError:
+    return UserError(
+        f"has no label map for {listed(case.images.values())}",
+        remedy="add the label maps, or set data.unlabelled: skip to train without these cases.",
     )
 
 
-def _drawn_part(labels: LabelMap) -> LabelMap:
-    drawn = labels.array != 0
-    x, y, z = (np.flatnonzero(drawn.any(axis=others)) for others in ((0, 1), (0, 2), (1, 2)))
-    box = ([x[0], y[0], z[0]], [x[-1] + 1, y[-1] + 1, z[-1] + 1]) if x.size else ([0] * 3, [1] * 3)
-    part = cropped(labels, *box)
-    return LabelMap(part.array.copy(), part.geometry)  # A copy lets go of the whole map.
-
-
-def _check_channels(case: SurveyedCase, usual: tuple[int, ...]) -> None:
-    for path, own, expected in zip(case.case.images.values(), case.channels, usual, strict=True):
-        if own != expected:
+def _check_channels(case: SurveyedCase, usual: dict[str, int]) -> None:
+    files = case.case.images
+    if set(files) != set(usual) and len(files) + len(usual) > 2:
+        raise UserError(
+            f"has the channels {listed(files)}, and the others {listed(usual)}",
+            remedy="give data.test.images the channels of data.images.",
+        )
+    for (name, path), own in zip(files.items(), case.facts.channels, strict=True):
+        if own != (expected := usual.get(name) or next(iter(usual.values()))):
             raise UserError(
                 f"has {counted(own, 'channel')} where the others have {expected}  {path}",
                 remedy="give every case the same channels, or list these in data.exclude.",

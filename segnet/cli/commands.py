@@ -73,6 +73,40 @@ def demo(
         )
 
 
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DATA_DIR", show_default=False)],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="FILE", help="The config to write.")
+    ] = Path("config.yaml"),
+    debug: Debug = False,
+) -> None:
+    """Look at a folder of scans and label maps, and write a config for it."""
+    with reporting(debug):
+        segnet.init(folder, output)
+
+
+@app.command(context_settings=_WITH_NIFTYNET_OPTIONS)
+def check(
+    context: typer.Context,
+    config: Annotated[Path | None, _CONFIG] = None,
+    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder.")] = None,
+    settings: Settings = None,
+    debug: Debug = False,
+) -> None:
+    """List all problems of a config and its data, and print the plan.
+
+    It trains nothing. With --model, it says what a model takes and gives.
+    """
+    with reporting(debug):
+        overrides = [*_only_options(context), *(settings or ())]
+        if config and not model:  # A mistake in it shows at once, without the wait for torch.
+            loaded = segnet.load_config(config, overrides)
+            segnet.check(loaded)
+        else:
+            segnet.check(config, model=model, overrides=overrides)
+
+
 @app.command(context_settings=_WITH_NIFTYNET_OPTIONS)
 def train(
     context: typer.Context,
@@ -87,12 +121,7 @@ def train(
     """
     started = time.monotonic()
     with reporting(debug):
-        options, others = split_options(context.args)
-        if others:
-            raise UserError(
-                f"unexpected argument {others[0]}", remedy="see net_segment train --help."
-            )
-        overrides = [*options, *(settings or ())]
+        overrides = [*_only_options(context), *(settings or ())]
         # A mistake in the config shows at once, without the wait for torch.
         loaded = segnet.load_config(config, overrides)
         segnet.train(loaded, restart=restart, started=started)
@@ -154,6 +183,15 @@ def split_options(words: Sequence[str]) -> tuple[list[str], list[str]]:
         else:
             options.append(word if "=" in word else f"{word}={next(rest, '')}")
     return options, others
+
+
+def _only_options(context: typer.Context) -> list[str]:
+    options, others = split_options(context.args)
+    if others:
+        raise UserError(
+            f"unexpected argument {others[0]}", remedy=f"see {context.command_path} --help."
+        )
+    return options
 
 
 def main() -> None:

@@ -78,10 +78,6 @@ class Decision(Section):
     value: JsonValue
     reason: str
 
-    def __str__(self) -> str:
-        """A line of YAML, whose value `--set` takes as it is."""
-        return f"{self.key}: {v.as_yaml(self.value)}  # {self.reason}"
-
 
 class Plan(Section):
     seed: int

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from segnet.config import values as v
 
@@ -58,9 +59,16 @@ class Scans(Section):
 class Data(Section):
     images: v.Channels | None = None
     labels: v.Pattern | None = None
+    cases: v.Location | None = None
+    series: v.Series | None = None
+    patient: v.Expression | None = None
     classes: dict[str, v.LabelValues] | None = None
     num_classes: Annotated[int, Field(ge=2)] | None = None
-    exclude: v.Names = ()
+    aliases: dict[str, v.Names] = Field(default_factory=dict)
+    priority: v.Names = ()
+    regions: dict[str, Annotated[v.Names, Field(min_length=1)]] = Field(default_factory=dict)
+    ignore_label: int | None = None
+    exclude: v.CaseNames = ()
     unlabelled: Literal["error", "skip"] = "error"
     validation: v.Validation = 0.2
     test: Scans | None = None
@@ -76,10 +84,41 @@ class Data(Section):
     ) -> dict[str, tuple[int, ...]] | None:
         uses = Counter(value for values in (classes or {}).values() for value in values)
         if repeated := [value for value, count in uses.items() if count > 1]:
-            raise ValueError(f"value {repeated[0]} is listed twice")
+            owners = [name for name, values in (classes or {}).items() if repeated[0] in values]
+            raise ValueError(
+                f"value {repeated[0]} is listed twice, in {' and '.join(owners)}. A voxel has one "
+                "class; unions of classes go in data.regions"
+            )
         if classes is not None and all(0 in values for values in classes.values()):
             raise ValueError("expected at least one class besides the background, which is 0")
         return classes
+
+    @field_validator("aliases")
+    @classmethod
+    def _one_class_per_alias(
+        cls, aliases: dict[str, tuple[str, ...]]
+    ) -> dict[str, tuple[str, ...]]:
+        uses = Counter(alias for own in aliases.values() for alias in {a.casefold() for a in own})
+        if repeated := [alias for alias, count in uses.items() if count > 1]:
+            raise ValueError(f"'{repeated[0]}' is listed under two classes")
+        return aliases
+
+    @field_validator("cases")
+    @classmethod
+    def _list_or_patterns(cls, cases: Path | None, info: ValidationInfo) -> Path | None:
+        if cases and (info.data.get("images") or info.data.get("labels")):
+            raise ValueError("give either this list, or data.images and data.labels")
+        return cases
+
+    @field_validator("ignore_label")
+    @classmethod
+    def _no_class_is_ignored(cls, ignored: int | None, info: ValidationInfo) -> int | None:
+        classes = info.data.get("classes") or {}
+        if owners := [name for name, values in classes.items() if ignored in values]:
+            raise ValueError(f"it is a value of the class {owners[0]}")
+        if ignored == 0 and classes and "background" not in map(str.lower, classes):
+            raise ValueError("0 is the background, unless data.classes has one of that name")
+        return ignored
 
 
 class Augmentation(Section):
@@ -154,6 +193,7 @@ class NiftyNet(Section):
 
 class Config(Section):
     model_dir: v.Location
+    cache_dir: v.Location | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: v.DeviceName = "auto"
     threads: v.Count | None = None

@@ -7,6 +7,7 @@ and a mistake gives one message.
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -78,7 +79,11 @@ def _path(value: object, info: ValidationInfo) -> Path:
         return base / value.expanduser()
     if not isinstance(value, str) or not value:
         raise ValueError("expected a path")
-    text = os.path.expandvars(value)
+    return expanded_path(value, base)
+
+
+def expanded_path(written: str, base: Path) -> Path:
+    text = os.path.expandvars(written.strip())
     if unset := re.search(r"\$\{?([A-Za-z_]\w*)", text):
         raise ValueError(f"the environment variable {unset[1]} is not set")
     try:
@@ -90,12 +95,33 @@ def _path(value: object, info: ValidationInfo) -> Path:
 
 
 def _pattern(value: object, info: ValidationInfo) -> Path:
-    if isinstance(value, Mapping) and "case" in value:
+    if isinstance(value, Mapping) and value.keys() & {"case", "class"}:
         raise ValueError('a pattern that starts with a brace needs quotes: "{case}.mhd"')
     path = _path(value, info)
     if "{case}" not in str(path):
         raise ValueError("a pattern needs {case} where the case's name stands: scans/{case}.mhd")
     return path
+
+
+def _image_pattern(pattern: Path) -> Path:
+    if "{class}" in str(pattern):
+        raise ValueError("{class} belongs in the pattern of the labels")
+    return pattern
+
+
+def _expression(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"expected a regular expression, such as ^(.+)_visit ({error})") from None
+    return text
+
+
+def _series(value: object) -> object:
+    texts = value.values() if isinstance(value, Mapping) else [value]
+    if not all(text and isinstance(text, str) for text in texts):
+        raise ValueError("expected a description or UID, or one under each channel's name")
+    return value
 
 
 def _channels(value: object) -> object:
@@ -104,6 +130,11 @@ def _channels(value: object) -> object:
 
 def _several(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def composed(name: str) -> str:
+    """macOS stores an accent apart from its letter, and keyboards do not."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _range(value: Any) -> tuple[float, float]:
@@ -143,7 +174,7 @@ def _spacing(value: Any) -> object:
 
 def _validation(value: Any) -> float | tuple[str, ...]:
     if isinstance(value, list | tuple):
-        return tuple(str(name) for name in value)
+        return tuple(composed(str(name)) for name in value)
     try:
         fraction = float(value)
     except (TypeError, ValueError):
@@ -200,8 +231,14 @@ Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Interval = Annotated[int | timedelta, BeforeValidator(_interval)]
 Location = Annotated[Path, BeforeValidator(_path)]
 Pattern = Annotated[Path, BeforeValidator(_pattern)]
-Channels = Annotated[dict[str, Pattern], BeforeValidator(_channels), Field(min_length=1)]
+ImagePattern = Annotated[Pattern, AfterValidator(_image_pattern)]
+Expression = Annotated[str, AfterValidator(_expression)]
+Series = Annotated[str | dict[str, str], BeforeValidator(_series)]
+Channels = Annotated[dict[str, ImagePattern], BeforeValidator(_channels), Field(min_length=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
+CaseNames = Annotated[
+    tuple[Annotated[str, AfterValidator(composed)], ...], BeforeValidator(_several)
+]
 Axes = Annotated[tuple[Axis, ...], BeforeValidator(_several)]
 LabelValues = Annotated[tuple[int, ...], BeforeValidator(_several), Field(min_length=1)]
 Range = Annotated[tuple[float, float], BeforeValidator(_range)]

@@ -12,11 +12,13 @@ Dice = dict[str, float]  # By class name.
 
 
 def dice_by_class(mask: LabelMap, labels: LabelMap, classes: Classes) -> Dice:
-    """Both are on one grid. A class that neither holds has no score."""
+    """Both are on one grid. A class or region that neither holds has no score."""
     predicted, drawn = (classes.to_indices(volume).array for volume in (mask, labels))
+    if classes.ignored is not None:
+        predicted = np.where(drawn == classes.ignored_index, 0, predicted)
     scores = {}
-    for index, name in enumerate(classes.foreground_names, start=1):
-        one, other = predicted == index, drawn == index
+    for name, indices in classes.scored.items():
+        one, other = np.isin(predicted, indices), np.isin(drawn, indices)
         if sizes := np.count_nonzero(one) + np.count_nonzero(other):
             scores[name] = float(2 * np.count_nonzero(one & other) / sizes)
     return scores

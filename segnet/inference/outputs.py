@@ -8,7 +8,7 @@ from pathlib import Path
 
 from segnet.errors import UserError, counted
 from segnet.files import checksum, make_folder, write_text
-from segnet.volumes.reading import files_of_scan
+from segnet.volumes.reading import check_name, files_of_scan
 from segnet.volumes.volume import LabelMap
 from segnet.volumes.writing import files_of_mask, write_label_map
 
@@ -30,6 +30,7 @@ class MaskFolder:
 
     def check(self, masks: Sequence[Path], inputs: Iterable[Path]) -> None:
         """Refuse, before any work is done, to replace what must not be replaced."""
+        check_name(self.folder)
         files = [file for mask in masks for file in files_of_mask(mask)]
         if twice := [str(file) for file, uses in Counter(files).items() if uses > 1]:
             raise UserError(
@@ -38,7 +39,7 @@ class MaskFolder:
                 remedy="segment them into separate folders.",
             )
         existing = [file for file in files if file.exists()]
-        guarded = {_identity(f) for path in inputs for f in files_of_scan(path) if f.exists()}
+        guarded = {_identity(f) for path in inputs for f in _files_of(path) if f.exists()}
         if clashes := [str(file) for file in existing if _identity(file) in guarded]:
             raise UserError(
                 "masks would be written over their inputs",
@@ -54,13 +55,20 @@ class MaskFolder:
             )
         make_folder(self.folder)
 
-    def write(self, mask: LabelMap, path: Path) -> None:
-        write_label_map(mask, path)
+    def write(self, mask: LabelMap, path: Path, scan: Path) -> None:
+        write_label_map(mask, path, scan)
         self._written |= {self._key(file): checksum(file) for file in files_of_mask(path)}
         write_text(self.folder / _LEDGER, json.dumps(self._written, indent=2))
 
     def _key(self, file: Path) -> str:
         return file.relative_to(self.folder).as_posix()
+
+
+def _files_of(scan: Path) -> list[Path]:
+    try:
+        return files_of_scan(scan)
+    except UserError:  # It is said when the scan's turn comes, so that the others get their masks.
+        return [scan]
 
 
 def _identity(file: Path) -> tuple[int, int]:

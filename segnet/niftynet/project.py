@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from segnet.cases.case import Case, Found, pair
+from segnet.cases.case import Case, Found, check_exclude, pair, without
+from segnet.cases.finding import Sets, described
 from segnet.config.plan import ModelPlan
 from segnet.config.schema import Config, NiftyNet
 from segnet.errors import UserError, counted, listed
@@ -24,7 +25,7 @@ class Project:
     def of(cls, config: Config) -> "Project | None":
         return cls(config, config.niftynet) if config.niftynet else None
 
-    def before_training(self, resuming: bool) -> tuple[Config, list[Case]]:
+    def before_training(self, resuming: bool) -> tuple[Config, Sets]:
         """The cases, and the config with what the side files say as native settings."""
         if self.settings.must_resume and not resuming:
             raise UserError(
@@ -36,7 +37,7 @@ class Project:
                 "[SEGMENTATION] label names no section, and training needs label maps",
                 remedy="add an input section for them, and name it there.",
             )
-        cases = pair(self._images(), self._labels(), self.config.data.exclude)
+        cases = self._paired(self._images(), self._labels())
         changes = self._reference_settings()
         if phases := self._phases():
             used = [c for c in cases if phases.get(c.name) in ("training", "validation")]
@@ -52,13 +53,13 @@ class Project:
             cases = used
             changes["validation"] = tuple(c.name for c in used if phases[c.name] == "validation")
         data = self.config.data.model_copy(update=changes)
-        return self.config.model_copy(update={"data": data}), cases
+        return self.config.model_copy(update={"data": data}), Sets(cases, [])
 
     def after_preparation(self, plan: ModelPlan) -> None:
         if histogram := plan.preparation.normalisation.histogram:
             side_files.add_to_reference(self._reference_file, dict(histogram.reference))
 
-    def cases_to_infer(self) -> tuple[list[Case], list[Case]]:
+    def cases_to_infer(self) -> Sets:
         """All subjects, and those that the split file keeps for inference."""
         images = self._images()
         try:
@@ -67,8 +68,8 @@ class Project:
             log.info("No Dice will be given: %s", error.what)
             labels = {}
         known = {name: file for name, file in labels.items() if name in next(iter(images.values()))}
-        cases, phases = pair(images, known, self.config.data.exclude), self._phases()
-        return cases, [case for case in cases if phases.get(case.name) == "inference"]
+        cases, phases = self._paired(images, known), self._phases()
+        return Sets(cases, [case for case in cases if phases.get(case.name) == "inference"])
 
     @property
     def mask_folder(self) -> Path:
@@ -79,6 +80,13 @@ class Project:
 
     def after_inference(self, folder: Path, masks: Mapping[str, Path]) -> None:
         side_files.write_inferred(folder, masks)
+
+    def _paired(self, images: Mapping[str, Found], labels: Found) -> list[Case]:
+        cases, data = pair(images, labels), self.config.data
+        check_exclude(data.exclude, [case.name for case in cases])
+        if not (kept := without(cases, data.exclude)):
+            raise UserError("data.exclude leaves no case", remedy="take cases out of it.")
+        return described(kept, data)
 
     def _images(self) -> dict[str, Found]:
         return {name: find_subjects(name, search) for name, search in self.settings.images.items()}

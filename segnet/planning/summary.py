@@ -1,14 +1,13 @@
 """What the planner knows about the training data. Triples are x, y, z."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
-from segnet.cases.classes import Classes
-from segnet.cases.survey import Survey, SurveyedCase
-from segnet.volumes.geometry import Floats, apply_map, as_floats
+from segnet.cases.facts import Structure
+from segnet.cases.survey import Survey
+from segnet.volumes.geometry import Floats, Geometry, as_floats
 
 _WHOLE = 0.98  # The share of a class in its largest piece, above which the rest is crumbs.
 
@@ -26,56 +25,43 @@ class DataSummary:
     single_pieces: bool  # Each class is one connected piece in every case.
 
 
-@dataclass(frozen=True)
-class _Structure:
-    """One class in one case."""
-
-    index: int
-    volume_mm3: float
-    side: int  # -1 or 1 if it lies mostly right or left of the scan's middle, else 0.
-    whole: bool
-
-
 def summarise(survey: Survey, training: Sequence[str]) -> DataSummary:
-    cases = [case for case in survey.cases if case.name in training]
-    structures = [found for case in cases for found in _structures(case, survey.classes)]
-    by_class = [[s for s in structures if s.index == n] for n in {s.index for s in structures}]
-    volumes = [np.median([s.volume_mm3 for s in group]) for group in by_class]
-    boxes = [case.labels.geometry.extent_mm for case in cases]
-    sideways = np.mean([np.abs(case.geometry.axes[0]) for case in cases], axis=0)
+    cases = survey.named(training)
+    grids = [case.facts.geometry for case in cases]
+    drawn = [case.structures(survey.classes) for case in cases]
+    by_class = [
+        [(own[name], grid) for own, grid in zip(drawn, grids, strict=True) if name in own]
+        for name in survey.classes.foreground_names
+    ]
+    volumes = [np.median([s.voxels * g.voxel_mm3 for s, g in group]) for group in by_class if group]
+    sides = [np.mean([_side(s, grid) for s, grid in group]) for group in by_class if group]
+    boxes = [_box_mm(own.values(), grid) for own, grid in zip(drawn, grids, strict=True) if own]
+    sideways = np.mean([np.abs(grid.axes[0]) for grid in grids], axis=0)
     return DataSummary(
         channels=survey.channels,
         classes=dict(survey.classes.values),
-        spacing_mm=_median([case.geometry.spacing_mm for case in cases]),
-        extent_mm=_median([case.geometry.extent_mm for case in cases]),
+        spacing_mm=_median([grid.spacing_mm for grid in grids]),
+        extent_mm=_median([grid.extent_mm for grid in grids]),
         foreground_mm=as_floats(np.percentile(boxes, 90, axis=0)),
-        smallest_class_mm=float(np.cbrt(min(volumes, default=0))),
+        smallest_class_mm=float(np.cbrt(min(volumes))),
         left_right_axis=int(np.argmax(sideways)),
-        one_sided=any(abs(np.mean([s.side for s in group])) >= 0.8 for group in by_class),
-        single_pieces=all(s.whole for s in structures),
+        one_sided=any(abs(side) >= 0.8 for side in sides),
+        single_pieces=all(s.largest_piece >= _WHOLE * s.voxels for g in by_class for s, _ in g),
     )
 
 
-def _structures(case: SurveyedCase, classes: Classes) -> list[_Structure]:
-    indices = classes.to_indices(case.labels)
-    middle = apply_map(case.geometry.affine, (np.array(case.geometry.size) - 1) / 2)
-    found = []
-    for index, box in enumerate(ndimage.find_objects(indices.array), start=1):
-        if box is None:
-            continue
-        pieces = np.bincount(ndimage.label(indices.array[box] == index)[0].ravel())[1:]
-        ends = [[axis.start for axis in box[::-1]], [axis.stop - 1 for axis in box[::-1]]]
-        right, left = np.sort(apply_map(indices.geometry.affine, ends)[:, 0] - middle[0])
-        margin = 0.2 * (left - right)
-        found.append(
-            _Structure(
-                index,
-                float(pieces.sum() * np.prod(case.geometry.spacing_mm)),
-                int(right > -margin) - int(left < margin),
-                bool(pieces.max() >= _WHOLE * pieces.sum()),
-            )
-        )
-    return found
+def _box_mm(structures: Collection[Structure], grid: Geometry) -> Floats:
+    corners = [corner for found in structures for corner in (found.first, found.last)]
+    box: Floats = (np.ptp(corners, axis=0) + 1) * grid.spacing_mm
+    return box
+
+
+def _side(found: Structure, grid: Geometry) -> int:
+    """-1 or 1 if it lies mostly right or left of the scan's middle, else 0."""
+    from_middle = np.array([found.first, found.last]) - (np.array(grid.size) - 1) / 2
+    right, left = np.sort(from_middle @ grid.affine[0, :3])
+    margin = 0.2 * (left - right)
+    return int(right > -margin) - int(left < margin)
 
 
 def _median(triples: Sequence[Sequence[float] | Floats]) -> tuple[float, ...]:

@@ -43,6 +43,10 @@ def logging_to(model_dir: Path) -> Iterator[None]:
         faulthandler.enable(file.stream)
     try:
         yield
+    except UserError as error:
+        # Only its first line, since the details can quote DICOM tags.
+        file.handle(logger.makeRecord("segnet", logging.ERROR, "", 0, "%s", (error.what,), None))
+        raise
     except BaseException as error:
         details = (type(error), error, error.__traceback__)
         file.handle(logger.makeRecord("segnet", logging.ERROR, "", 0, "Ended early", (), details))

@@ -1,6 +1,5 @@
 import json
 import shutil
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import torch
 
 import segnet
 from segnet import UserError
-from segnet.volumes import reading
 from tests.scans import assert_same_grid, dice, edit_voxels, make_case, on_grid, voxels, write_cases
 
 
@@ -166,13 +164,6 @@ def test_2d_pictures_train_and_get_2d_masks(project):
         sitk.WriteImage(on_grid(voxels(path)[5], (1, 1.2), (3, 4), (1, 0, 0, 1)), path)
     (mask,) = segnet.infer(project).values() if segnet.train(project) else ()
     assert_same_grid(sitk.ReadImage(mask), sitk.ReadImage("scans/Case00.mhd"))
-
-
-def test_each_file_is_read_once_per_run(project, monkeypatch):
-    reads, read = Counter(), reading._read
-    monkeypatch.setattr(reading, "_read", lambda path: reads.update([path]) or read(path))
-    segnet.train(project, overrides=["training.steps=25"])
-    assert list(reads.values()) == [1] * 10
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Mistakes in the data, as a user meets them: exit status 2, before step 1."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -7,21 +8,17 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from segnet.cases.classes import Classes, settle_classes
+from segnet.cases import settling
+from segnet.cases.classes import Classes
+from segnet.cases.problems import Problems
+from segnet.config.schema import Data
 from segnet.volumes.volume import LabelMap
-from tests.scans import GRID, edit_voxels, make_case, on_grid
+from tests.scans import GRID, edit_voxels, make_case, on_grid, write_cases
 
 
-@pytest.fixture
-def refusal(cli, project):
-    def run(*settings):
-        result = cli("train", "-c", project, *(f"--set={setting}" for setting in settings))
-        assert result.exit_code == 2, result.output
-        assert "Next:" in result.stderr
-        assert not Path("run/metrics.csv").exists()
-        return result.stderr
-
-    return run
+def settle_classes(counts, declared=None, number=None):
+    data = Data(classes=declared, num_classes=number)
+    return settling.settle_classes(counts, {}, data, Problems(len(counts)))
 
 
 @pytest.mark.parametrize("setting", ["data.classes={gland: 1}", "data.num_classes=2"])
@@ -48,9 +45,23 @@ def test_problems_of_all_cases_are_listed_together(refusal):
     moved.SetOrigin((0, 0, 0))
     sitk.WriteImage(moved, "scans/Case02_segmentation.mhd")
     Path("scans/Case04_segmentation.raw").unlink()
-    message = refusal()
-    assert "3 of 5 cases" in message
-    assert "Case00  the label map has 22 x 18 x 9 voxels, the image 22 x 18 x 10" in message
+    Path("scans/Case04.raw").write_bytes(b"cut")
+    edit_voxels("scans/Case01_segmentation.mhd", np.s_[0, :3, :4], 7)
+    write_cases(Path("scans"), count=3, first=5)
+    for name in ("Case05.mhd", "Case06_segmentation.mhd"):
+        Path("scans", name).unlink()
+    write_cases(Path("test"), count=1, first=9)
+    Path("test/Case09.raw").unlink()
+    message = re.sub(
+        "  +", "  ", refusal("data.classes={a: 1}", "data.test.images=test/{case}.mhd")
+    )
+    assert "7 of 9 cases" in message
+    assert "Case00  the label map has 9 slices, the image 10" in message
+    assert "Case01  value 7 (12 voxels) is not in data.classes" in message
+    assert "Case04.raw is cut short" in message
+    assert "Case05  has no file for 'image'" in message
+    assert "Case06  has no label map" in message
+    assert "test/Case09  " in message
     assert "origin (0, 0, 0)" in message
     assert "data.trust_headers" in message
     assert "Case04_segmentation.raw, which is missing" in message
@@ -59,7 +70,7 @@ def test_problems_of_all_cases_are_listed_together(refusal):
 def test_images_given_as_label_maps_are_refused(refusal):
     for number in range(5):
         sitk.WriteImage(make_case(number)[0], f"scans/Case0{number}_segmentation.mhd")
-    assert "they look like images" in refusal()
+    assert "Case03_segmentation.mhd is an image, and no label map" in refusal()
 
 
 def test_empty_label_maps_are_refused(refusal):
@@ -73,13 +84,13 @@ def test_a_case_with_other_channels_is_named(refusal):
     assert "Case01  has 2 channels where the others have 1" in refusal()
 
 
-def test_channels_on_different_grids_are_refused(refusal):
+def test_a_channel_of_another_place_is_refused(refusal):
     shutil.copytree("scans", "adc")
     sitk.WriteImage(on_grid(np.ones(GRID.shape), origin=(0, 0, 0)), "adc/Case01.mhd")
     patterns = ("data.images.t2=scans/{case}.mhd", "data.images.adc=adc/{case}.mhd")
     for stray in Path("adc").glob("*_segmentation.*"):
         stray.unlink()
-    assert "Case01  the channels 't2' and 'adc' are on different grids" in refusal(*patterns)
+    assert "adc/Case01.mhd shows another place than the first channel" in refusal(*patterns)
 
 
 def test_test_scans_cannot_be_training_scans(refusal):
@@ -104,7 +115,7 @@ def test_label_maps_that_differ_harmlessly_train(cli, project, change):
 
 def test_merged_values_become_one_index_and_are_written_as_the_first():
     counts = {"a": {0: 1, 2: 1, 64: 1, 850: 1}}
-    classes = settle_classes(counts, {}, {"inner": [850], "outer": [64, 2]}, None)
+    classes = settle_classes(counts, {"inner": [850], "outer": [64, 2]})
     array = np.resize(np.array([0, 2, 64, 850], np.int16), GRID.shape)
     indices = classes.to_indices(LabelMap(array, GRID))
     assert indices.array.flat[:4].tolist() == [0, 2, 2, 1]
@@ -114,24 +125,24 @@ def test_merged_values_become_one_index_and_are_written_as_the_first():
 def test_classes_default_to_the_values_found_with_a_warning_for_a_lone_one(caplog):
     counts = {"a": {0: 9, 255: 5}, "b": {0: 9, 255: 5, 3: 2}, "c": {0: 9}}
     expected = Classes({"background": (0,), "3": (3,), "255": (255,)})
-    assert settle_classes(counts, {}, None, None) == expected
+    assert settle_classes(counts) == expected
     assert "3 in b (2 voxels)" in caplog.text
 
 
 def test_classes_that_are_never_drawn_get_a_warning(caplog):
     declared = {str(value): [value] for value in range(1, 160)}
-    assert len(settle_classes({"a": {0: 9, 1: 5}}, {}, declared, 160)) == 160
+    assert len(settle_classes({"a": {0: 9, 1: 5}}, declared, 160)) == 160
     assert "158 of the 160 classes are in no label map" in caplog.text
 
 
 def test_the_traces_of_interpolation_do_not_become_classes_silently(caplog):
     damaged = {0: 900, 1: 500, -1: 30, 2: 4}
-    settle_classes(dict.fromkeys("abc", damaged), {}, None, None)
+    settle_classes(dict.fromkeys("abc", damaged))
     assert "-1 in a (30 voxels), 2 in a (4 voxels)." in caplog.text
 
 
 def test_a_class_named_background_is_the_background():
-    classes = settle_classes({"a": {1: 9, 2: 5}}, {}, {"organ": [2], "background": [1]}, None)
+    classes = settle_classes({"a": {1: 9, 2: 5}}, {"organ": [2], "background": [1]})
     assert list(classes.values.items()) == [("background", (1,)), ("organ", (2,))]
 
 

@@ -1,11 +1,14 @@
+import tempfile
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from segnet import UserError
-from segnet.cases.case import labelled
-from segnet.cases.patterns import cases_from_paths, find_cases
-from segnet.cases.split import split_cases
+from segnet.cases.inputs import cases_from_paths
+from segnet.cases.patterns import find_cases
+from tests.strategies import seeded
 
 
 def touch(*names):
@@ -14,8 +17,8 @@ def touch(*names):
         Path(name).touch()
 
 
-def found(images, labels, exclude=()):
-    cases = find_cases({"image": Path(images)}, Path(labels), exclude)
+def found(images, labels):
+    cases = find_cases({"image": Path(images)}, Path(labels))
     return {
         case.name: (str(case.images["image"]), case.label and str(case.label)) for case in cases
     }
@@ -43,8 +46,8 @@ def test_folders_wildcards_brackets_and_repeated_names():
 
 def test_two_files_for_one_case_are_refused():
     touch("a/t2_1.nii", "a/t2_2.nii", "a/gt.nii")
-    with pytest.raises(UserError, match="two files fit"):
-        found("{case}/t2_*.nii", "{case}/gt.nii")
+    (case,) = find_cases({"image": Path("{case}/t2_*.nii")}, Path("{case}/gt.nii"))
+    assert "two files fit" in str(case.problem) and "a/t2_2.nii" in str(case.problem)
 
 
 def test_a_pattern_that_finds_nothing_says_what_is_there():
@@ -53,44 +56,67 @@ def test_a_pattern_that_finds_nothing_says_what_is_there():
         found("scans/{case}.mhd", "scans/{case}_gt.mhd")
 
 
-def test_no_case_is_dropped_silently(caplog):
-    touch("a.mhd", "a_gt.mhd", "b.mhd", "c_gt.mhd")
-    with pytest.raises(UserError, match="c  has no file for 'image'"):
-        found("{case}.mhd", "{case}_gt.mhd")
-    cases = find_cases({"image": Path("{case}.mhd")}, Path("{case}_gt.mhd"), ["c", "d"])
-    assert "there is no case 'd'" in caplog.text
-    with pytest.raises(UserError, match="b  has no label map"):
-        labelled(cases, skip_others=False)
-    assert [case.name for case in labelled(cases, skip_others=True)] == ["a"]
+def test_no_case_is_dropped_silently(cli, project, refusal):
+    Path("scans/Case01.mhd").unlink()
+    Path("scans/Case02_segmentation.mhd").unlink()
+    assert "Case01  has no file for 'image'" in refusal("data.unlabelled=skip")
+    assert "Case02  has no label map" in refusal("data.exclude=Case01")
+    settings = ("--set=data.exclude=[Case01, Case9]", "--set=data.unlabelled=skip")
+    result = cli("check", "-c", project, *settings)
+    assert "there is no case 'Case9'" in result.stderr
+    assert "Skipping 1 case with no label map: Case02" in result.stdout
+    assert "Cases: 2 to train on, 1 to validate" in result.stdout
+
+
+def test_extensions_fit_in_any_letter_case_and_a_star_fits_all():
+    touch("a.MHD", "a_gt.Nii.GZ", "b.c.mhd", "b.c_gt.nii.gz", "b.c_gt.txt")
+    expected = {"a": ("a.MHD", "a_gt.Nii.GZ"), "b.c": ("b.c.mhd", "b.c_gt.nii.gz")}
+    assert found("{case}.mhd", "{case}_gt.nii.gz") == found("{case}.*", "{case}_gt.*") == expected
+
+
+def test_both_spellings_of_an_accent_are_one_name():
+    touch("a/Mu\u0308ller.nii", "b/M\u00fcller.nii")
+    assert list(found("a/{case}.nii", "b/{case}.nii").items()) == [
+        ("M\u00fcller", ("a/Mu\u0308ller.nii", "b/M\u00fcller.nii"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [
+        ("{case}/ct.nii", "{case}/{class}.nii"),
+        ("{case}.nii", "{case}_{class}.nii"),
+        ("{case}_ct.nii", "{case}_{class}.nii"),
+        ("{case}.nii", "masks/{class}/{case}.nii"),
+    ],
+)
+def test_structures_are_told_from_images_and_from_case_names(images, labels):
+    names, classes = ("p_1", "p_10"), ("liver", "liver_tumour", "left kidney")
+    for name in names:
+        touch(
+            *(
+                p.replace("{case}", name).replace("{class}", c)
+                for c in classes
+                for p in (images, labels)
+            )
+        )
+    cases = find_cases({"image": Path(images)}, Path(labels))
+    assert [(c.name, set(c.structures), c.problem) for c in cases] == [
+        (name, set(classes), None) for name in names
+    ]
+
+
+@seeded
+@given(st.sets(st.text("a1 .%[]()é肝-", min_size=1, max_size=5).map("x{}".format), min_size=1))
+def test_any_names_pair_with_themselves_alone(names):
+    folder = Path(tempfile.mkdtemp(dir="."))
+    touch(*(folder / f"{name}{end}" for name in names for end in (".nii", "_gt.nii")))
+    assert found(folder / "{case}.nii", folder / "{case}_gt.nii") == {
+        name: (f"{folder / name}.nii", f"{folder / name}_gt.nii") for name in names
+    }
 
 
 def test_inputs_of_one_name_keep_what_tells_them_apart():
     touch("x/a/t2.nii", "x/b/t2.nii", "x/b/adc.nii", "x/b/notes.txt")
     cases = cases_from_paths([Path("x/a/t2.nii"), Path("x/b"), Path("x/b/../b/t2.nii")], "image")
     assert sorted(case.name for case in cases) == ["a/t2", "adc", "b/t2"]
-
-
-@pytest.mark.parametrize(
-    ("cases", "fraction", "held"), [(36, 0.2, 7), (2, 0.01, 1), (2, 0.9, 1), (3, 0, 0)]
-)
-def test_a_fraction_leaves_cases_on_both_sides(cases, fraction, held):
-    names = [f"c{number}" for number in range(cases)]
-    split = split_cases(names, fraction, seed=0)
-    assert len(split.validation) == held
-    assert sorted(split.training + split.validation) == sorted(names)
-
-
-def test_the_split_follows_the_seed_and_not_the_order():
-    names = [f"c{number}" for number in range(30)]
-    first, reordered, other = (
-        set(split_cases(order, 0.2, seed).validation)
-        for order, seed in ((names, 0), (names[::-1], 0), (names, 1))
-    )
-    assert first == reordered != other
-
-
-def test_an_impossible_split_is_refused():
-    with pytest.raises(UserError, match="Did you mean 'Case02'"):
-        split_cases(["Case02", "other"], ["Case2"], 0)
-    with pytest.raises(UserError, match="no case to train on"):
-        split_cases(["only"], 0.2, 0)

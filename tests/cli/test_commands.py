@@ -24,7 +24,16 @@ def test_help_imports_no_heavy_library(words):
 
 
 def test_the_public_names_are_few_and_all_load():
-    assert segnet.__all__ == ["Model", "UserError", "demo", "infer", "load_config", "train"]
+    assert segnet.__all__ == [
+        "Model",
+        "UserError",
+        "check",
+        "demo",
+        "infer",
+        "init",
+        "load_config",
+        "train",
+    ]
     assert [getattr(segnet, name).__name__ for name in segnet.__all__] == segnet.__all__
 
 
@@ -46,7 +55,7 @@ def test_the_public_names_are_few_and_all_load():
         (["infer", "-c", "config.yaml"], "holds no finished model"),
         (["infer", "--model", "run", "a.mhd"], "either a config, or a model"),
         (["infer", "--model", "run", "-o", "o", "--set", "data.orientation=RAS"], "from the model"),
-        (["infer", "-c", "config.yaml", "--format", "png"], "unknown format 'png'"),
+        (["infer", "-c", "config.yaml", "--format", "jpg"], "unknown format 'jpg'"),
         (["demo", "promise"], "Did you mean 'promise12'"),
         (["demo", "--time", "5"], "expected a time with its unit"),
     ],

@@ -151,8 +151,8 @@ def test_existing_side_files_are_followed(cli, ini):
     ("options", "message"),
     [
         (["--num_classes", "160"], "nothing to do with the brightness"),
-        (["--label_normalisation", "False"], r"00  value 255 \(\d+ voxels\) is in none"),
-        ([], r"02  value 9 \(2 voxels\) is in none"),
+        (["--label_normalisation", "False"], r"00  value 255 \(\d+ voxels\) is not in"),
+        ([], r"02  value 9 \(2 voxels\) is not in"),
     ],
 )
 def test_labels_are_checked_against_num_classes(cli, ini, options, message):

@@ -8,12 +8,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import segnet
+from segnet.cases.cache import Cache
+from segnet.cases.finding import Sets
 from segnet.cases.patterns import find_cases
 from segnet.cases.survey import survey
 from segnet.config.schema import Data
 from segnet.config.values import NETWORKS
+from segnet.planning.planner import make_plan
 from segnet.planning.summary import summarise
-from tests.plans import CPU, plan_of
+from segnet.planning.wording import plan_as_yaml
+from tests.plans import CPU, TINY, plan_of
 from tests.scans import on_grid
 from tests.strategies import seeded, triples
 
@@ -65,8 +70,9 @@ def test_the_thick_axis_may_be_any():
 
 def test_the_users_values_win_and_printed_choices_can_be_pasted():
     plan = plan_of(**GLAND)
-    pasted = [str(made).partition("  #")[0].replace(": ", "=", 1) for made in plan.decisions]
-    again = plan_of(*pasted, "training.time=1s", **GLAND | {"one_sided": True})
+    Path("pasted.yaml").write_text("model_dir: run\n" + plan_as_yaml(plan))
+    config = segnet.load_config("pasted.yaml", ["training.time=1s"])
+    again = make_plan(replace(TINY, **GLAND | {"one_sided": True}), CPU, config)
     assert again == plan.model_copy(update={"decisions": ()})
 
 
@@ -102,7 +108,8 @@ def test_sides_and_pieces_are_read_from_the_labels(boxes, one_sided, single_piec
     for name in ("a.mha", "a_gt.mha"):
         sitk.WriteImage(sitk.DICOMOrient(on_grid(array), "SAR"), name)
     cases = find_cases({"image": Path("{case}.mha")}, Path("{case}_gt.mha"))
-    summary = summarise(survey(cases, Data(orientation="ARS"), threads=1), ["a"])
+    seen = survey(Sets(cases, []), Data(orientation="ARS"), Cache(Path("cache")), threads=1)
+    summary = summarise(seen, ["a"])
     assert (summary.one_sided, summary.single_pieces) == (one_sided, single_pieces)
     assert summary.spacing_mm == pytest.approx((1.2, 1, 2.5))
     plan = plan_of(**vars(summary))

@@ -90,5 +90,5 @@ def test_no_cut_mask_is_left_under_its_final_name(trained):
     model, scan = trained.parent / "run", trained.parent / "scans/Case00.mhd"
     result = run("infer", "--model", model, scan, "-o", "out", "--format", "nii", before=LIMITED)
     assert result.returncode == 1
-    assert "is the disk full?" in summary_of(result)
+    assert "larger than the system allows" in summary_of(result)
     assert not list(Path("out").iterdir())

@@ -1,0 +1,138 @@
+"""All that checks and planner need to know of a case, from one reading of its files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from scipy import ndimage
+
+from segnet.cases.cache import Cache, fingerprint
+from segnet.cases.case import Case
+from segnet.cases.classes import Classes, Counts, count_values
+from segnet.cases.labels import read_labels
+from segnet.cases.problems import Several
+from segnet.cases.scans import looks_like_labels, stack_channels
+from segnet.config.plan import Triple
+from segnet.config.schema import Data
+from segnet.errors import UserError
+from segnet.volumes.geometry import Geometry, as_triple
+from segnet.volumes.orientation import oriented
+from segnet.volumes.reading import read_image
+from segnet.volumes.remarks import Remark, collecting, warn
+from segnet.volumes.volume import Image, LabelMap, content_checksum, drawn_part
+
+_READING_KEYS = {
+    *("classes", "num_classes", "aliases", "priority", "ignore_label"),
+    *("trust_headers", "orientation"),
+}
+_MOST_STRUCTURES = 2000
+
+
+class Structure(BaseModel):
+    """One class in one case."""
+
+    model_config = ConfigDict(frozen=True)
+
+    value: int  # The first of the class's values.
+    voxels: int
+    largest_piece: int  # In voxels.
+    first: Triple  # The corners of its box, as indices of the scan.
+    last: Triple
+
+
+class Facts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    channels: tuple[int, ...]  # In each of the case's files.
+    geometry: Geometry  # In the orientation of the config.
+    intensities: tuple[tuple[float, float], ...]  # Percentiles 0.5 and 99.5 of each channel.
+    scan_checksum: str
+    label_checksum: str = ""
+    counts: dict[int, int] = {}
+    structures: tuple[Structure, ...] = ()
+    remarks: tuple[Remark, ...] = ()
+
+
+def facts_of(case: Case, data: Data, cache: Cache) -> Facts:
+    if case.problem:
+        raise case.problem
+    try:
+        sources = [fingerprint(path) for path in case.files]
+    except UserError:  # Reading says the same, and what is wrong with the case's other files.
+        return _look_at(case, data)
+    names = [list(case.images), list(case.structures), case.series]
+    return cache.get(
+        ".json",
+        [sources, names, data.model_dump(include=_READING_KEYS)],
+        lambda: _look_at(case, data).model_dump_json().encode(),
+        lambda path: Facts.model_validate_json(path.read_bytes()),
+    )
+
+
+def read_case(case: Case, data: Data) -> tuple[Image, LabelMap | None, tuple[int, ...]]:
+    """Scan and labels in the config's orientation, and the number of channels in each file."""
+    problems: list[UserError] = []
+    parts, scan, labels = {}, None, None
+    for name, path in case.images.items():
+        with _noting(problems):
+            parts[name] = read_image(path, case.series.get(name))
+    channels = {name: len(part.array) for name, part in parts.items()}
+    if not problems:
+        with _noting(problems):
+            scan = stack_channels(parts, channels, case.images)
+    if case.label_files:
+        with _noting(problems):
+            labels = read_labels(case, scan.geometry if scan else None, data)
+    if problems or scan is None:
+        raise Several(problems)
+    labels = oriented(labels, data.orientation) if labels else None
+    return oriented(scan, data.orientation), labels, tuple(channels.values())
+
+
+@contextmanager
+def _noting(problems: list[UserError]) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        problems += error.parts if isinstance(error, Several) else [error]
+
+
+def _look_at(case: Case, data: Data) -> Facts:
+    with collecting() as remarks:
+        scan, labels, channels = read_case(case, data)
+        if looks_like_labels(scan):
+            warn("these scans have so few values that they may be blank, or masks", case.name)
+    some = scan.array.reshape(len(scan.array), -1)[:, :: (scan.array[0].size // 20_000) | 1]
+    counts = count_values(labels) if labels else {}
+    return Facts(
+        channels=channels,
+        geometry=scan.geometry,
+        intensities=np.percentile(some.astype(float), (0.5, 99.5), axis=1).T.tolist(),
+        scan_checksum=content_checksum(scan),
+        label_checksum=content_checksum(labels) if labels else "",
+        counts=counts,
+        structures=tuple(_structures(labels, counts, data)) if labels else (),
+        remarks=tuple(remarks),
+    )
+
+
+def _structures(labels: LabelMap, counts: Counts, data: Data) -> Iterator[Structure]:
+    declared = Classes.declared(data)
+    if len(strays := declared.strays(counts)) > _MOST_STRUCTURES:
+        return
+    classes = Classes({**declared.values, **{f" {v}": (v,) for v in strays}}, declared.ignored)
+    part = drawn_part(labels) if 0 in next(iter(classes.values.values())) else labels
+    corner = np.rint(labels.geometry.to_indices @ part.geometry.affine)[:3, 3]
+    indices = classes.to_indices(part).array
+    boxes = ndimage.find_objects(indices, max_label=len(classes))
+    for index, values in list(enumerate(classes.values.values()))[1:]:
+        if box := boxes[index - 1]:
+            pieces = np.bincount(ndimage.label(indices[box] == index)[0].ravel())[1:]
+            yield Structure(
+                value=values[0],
+                voxels=pieces.sum(),
+                largest_piece=pieces.max(),
+                first=as_triple(corner + [axis.start for axis in box[::-1]]),
+                last=as_triple(corner + [axis.stop - 1 for axis in box[::-1]]),
+            )

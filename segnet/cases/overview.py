@@ -1,0 +1,78 @@
+"""The data in a few lines: sizes, spacings, classes, and the cases that stand out."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from segnet.cases.survey import Survey
+from segnet.errors import counted, crossed, listed
+
+_LEAST_CASES = 4  # With fewer, nothing is usual.
+_FAR = 4.0  # In robust standard deviations of the logarithm.
+
+
+def overview(survey: Survey) -> Iterator[str]:
+    cases, names = survey.cases, [case.name for case in survey.cases]
+    grids = [case.facts.geometry for case in cases]
+    planar = all(grid.size[2] == 1 for grid in grids)
+    sizes, spacings, extents = (
+        np.array([getattr(grid, part) for grid in grids])[:, : 2 if planar else 3]
+        for part in ("size", "spacing_mm", "extent_mm")
+    )
+    rows = {"Size, voxels": _spread(sizes), "Spacing, mm": _spread(spacings)}
+    odd = {"spacing": (np.prod(spacings, axis=1) ** (1 / spacings.shape[1]), "mm", 2.0)}
+    odd["field of view"] = (extents.max(axis=1), "mm", 2.0)
+    channels = [name for name, count in survey.channels.items() for _ in range(count)]
+    for number, name in enumerate(channels[:8]):
+        low, high = np.array([case.facts.intensities[number] for case in cases]).T
+        name += f" {number + 1}" * (channels.count(name) > 1)
+        rows[f"Bright voxels, {name}"] = _spread(high[:, None])
+        odd[f"range of {name}"] = (high - low, "", 10.0)
+    unit, scale = (
+        ("pixels", [1] * len(grids)) if planar else ("ml", [g.voxel_mm3 / 1e3 for g in grids])
+    )
+    drawn = [case.structures(survey.classes) for case in cases]
+    for name in survey.classes.foreground_names:
+        volumes = np.array([own[name].voxels if name in own else np.nan for own in drawn]) * scale
+        present = volumes[volumes > 0]
+        spread = f"{_spread(present[:, None])}, " if present.size else ""
+        rows[f"Class {name}, {unit}"] = f"{spread}in {counted(present.size, 'case')}"
+        odd[f"class {name}"] = (volumes, unit, 2.5)
+    yield from _table({"": "median (least to most)"} | rows)
+    if empty := [name for name, own in zip(names, drawn, strict=True) if not own]:
+        yield f"Nothing is drawn in: {listed(empty, 20)}"
+    if survey.classes.ignored is not None:
+        ignored = sum(case.facts.counts.get(survey.classes.ignored, 0) for case in cases)
+        yield f"Ignored: {ignored / sizes.prod(axis=1).sum():.0%} of the voxels"
+    outliers = [
+        f"  {what}: {found}"
+        for what, (values, unit, factor) in odd.items()
+        if (found := _outliers(dict(zip(names, values, strict=True)), unit, factor))
+    ]
+    yield from ["Outliers, worth a look:", *outliers] if outliers else ["No case stands out."]
+
+
+def _spread(rows: ArrayLike) -> str:
+    least, median, most = (
+        crossed(row) for row in np.percentile(np.array(rows), (0, 50, 100), axis=0)
+    )
+    return median if least == most else f"{median} ({least} to {most})"
+
+
+def _table(rows: Mapping[str, str]) -> Iterator[str]:
+    width = max(map(len, rows))
+    return (f"  {name:{width}}  {text}" for name, text in rows.items())
+
+
+def _outliers(values: Mapping[str, float], unit: str, factor: float) -> str:
+    """Those that are both far out for these data, and a factor or more from the median."""
+    logs = {name: np.log(value) for name, value in values.items() if value > 0}
+    if len(logs) < _LEAST_CASES:
+        return ""
+    median = np.median(list(logs.values()))
+    away = {name: abs(value - median) for name, value in logs.items()}
+    limit = max(_FAR * 1.4826 * np.median(list(away.values())), np.log(factor))
+    far = sorted((name for name in away if away[name] > limit), key=lambda name: -away[name])
+    shown = listed((f"{name} ({values[name]:.3g})" for name in far), 5)
+    return f"{shown}; usually {np.exp(median):.3g} {unit}".strip() if far else ""

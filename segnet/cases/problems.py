@@ -1,0 +1,83 @@
+"""Working through cases side by side, so that the problems of all of them show in one run."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeVar
+
+from segnet.errors import UserError, counted, refuse_together
+
+_MOST_THREADS = 8  # Each holds a whole scan.
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+_Item = TypeVar("_Item", bound=_Named)
+_Result = TypeVar("_Result")
+
+
+class Several(UserError):
+    """The problems of one case."""
+
+    def __init__(self, parts: Sequence[UserError]) -> None:
+        super().__init__("; ".join(part.what for part in parts), remedy=parts[0].remedy)
+        self.parts = parts
+
+
+class Problems:
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._found: list[tuple[str, UserError]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+    def add(self, name: str, error: UserError) -> None:
+        self._found += [(name, e) for e in (error.parts if isinstance(error, Several) else [error])]
+
+    def attempt(
+        self, cases: Sequence[_Item], work: Callable[[_Item], _Result], threads: int
+    ) -> list[_Result]:
+        """The results of the cases that have no problem."""
+
+        def outcome(case: _Item) -> list[_Result]:
+            try:
+                return [work(case)]
+            except UserError as error:
+                self.add(case.name, _without_frames(error))
+                return []
+            except Exception as error:
+                error.add_note(f"This happened while working on {case.name}.")
+                raise
+
+        with ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+            return [result for results in pool.map(outcome, cases) for result in results]
+
+    def refuse(self, notes: Iterable[UserError] = ()) -> None:
+        """Raise one error that lists all the problems, if there are any."""
+        names = {name for name, _ in self._found}
+        width = min(max(map(len, names), default=0), 30)
+        lines = [
+            UserError(f"{name:{width}}  {error.what}", details=error.details, remedy=error.remedy)
+            for name, error in sorted(self._found, key=lambda found: found[0])
+        ]
+        headline = f"{len(names)} of {counted(self._total, 'case')} cannot be used"
+        refuse_together([*lines, *notes] if lines else [], headline)
+
+
+def for_each(
+    cases: Sequence[_Item], work: Callable[[_Item], _Result], threads: int
+) -> list[_Result]:
+    problems = Problems(len(cases))
+    results = problems.attempt(cases, work, threads)
+    problems.refuse()
+    return results
+
+
+def _without_frames(error: UserError) -> UserError:
+    """A traceback would keep each bad case's voxels in memory."""
+    if isinstance(error, Several):
+        return Several([_without_frames(part) for part in error.parts])
+    return UserError(error.what, details=error.details, remedy=error.remedy)
