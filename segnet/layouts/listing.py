@@ -1,0 +1,87 @@
+"""The scans in a folder, and whether each is an image or a label map."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from segnet.cases.classes import count_values
+from segnet.errors import UserError
+from segnet.volumes.dicom_files import files_under, is_dicom
+from segnet.volumes.formats import is_scan
+from segnet.volumes.reading import read_segment_names, read_stored
+from segnet.volumes.remarks import collecting
+from segnet.volumes.values import NotLabels, as_label_map, check_drawn
+
+Role = Literal["image", "label"]
+_LABEL_WORDS = r"labels?|masks?|d?seg|segs|segmentations?|gt|truth|annotations?|rois?"
+_MOST_CLASSES = 200
+_SAMPLES = 3
+
+
+def scans_in(root: Path) -> list[Path]:
+    """Files, and folders with DICOM files directly in them. What segnet wrote is left out."""
+    scans: dict[Path, None] = {}
+    own: dict[Path, bool] = {}
+    for file in files_under(root):
+        if file.parent not in own:
+            own[file.parent] = (file.parent / ".segnet-masks.json").exists()
+        if is_scan(file) and not own[file.parent]:
+            scans[file] = None
+        elif file.parent not in scans and is_dicom(file):
+            scans[file.parent] = None
+    return list(scans)
+
+
+def words(text: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)]
+
+
+def named_like_labels(text: str) -> bool:
+    return any(re.fullmatch(_LABEL_WORDS, word) for word in words(text))
+
+
+def some(files: Sequence[Path], most: int = _SAMPLES) -> Sequence[Path]:
+    """Spread from the first to the last."""
+    count = min(len(files), most)
+    return [files[round(n * (len(files) - 1) / max(count - 1, 1))] for n in range(count)]
+
+
+class Roles:
+    """Judged by the voxels, so that no name is trusted. Each file is read at most once."""
+
+    def __init__(self) -> None:
+        self._known: dict[Path, Role | None] = {}
+        self.errors: list[UserError] = []
+
+    def of(self, files: Iterable[Path]) -> set[Role]:
+        return {role for role in map(self._of, files) if role}
+
+    def _of(self, file: Path) -> Role | None:
+        if file not in self._known:
+            try:
+                with collecting():
+                    self._known[file] = _role(file)
+            except UserError as error:
+                self._known[file] = None
+                self.errors.append(error)
+        return self._known[file]
+
+
+def _role(file: Path) -> Role:
+    if file.is_dir():
+        return "image"
+    if read_segment_names(file) is not None:
+        return "label"
+    try:
+        stored = read_stored(file, as_labels=True)
+    except NotLabels:
+        return "image"
+    try:
+        labels = as_label_map(stored, file)
+        check_drawn(labels, file)
+    except NotLabels:
+        return "image"
+    except UserError:  # A blurred mask, or a smooth image: only the name can tell.
+        return "label" if named_like_labels(f"{file.parent.name} {file.name}") else "image"
+    return "label" if len(count_values(labels)) <= _MOST_CLASSES else "image"

@@ -1,0 +1,150 @@
+"""Recognising a folder's layout from its files."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from segnet.errors import UserError, counted, listed
+from segnet.layouts.described import described_layout
+from segnet.layouts.layout import Layout, Patterns, Setting
+from segnet.layouts.listing import Roles, named_like_labels, words
+from segnet.layouts.naming import ambiguous, patterns_of
+from segnet.layouts.templates import Family, best_family
+from segnet.volumes.dicom_files import refuse_contours
+from segnet.volumes.formats import FORMATS, extension, is_scan, stem
+
+Shapes = Mapping[Path, str]  # Each scan's path under the folder, with .* for its extension.
+_SETS = dict.fromkeys(["train", "training", "tr"], "training")
+_SETS |= dict.fromkeys(["val", "valid", "validation"], "validation")
+_SETS |= dict.fromkeys(["test", "testing", "ts"], "test")
+
+
+def recognise(root: Path, scans: Sequence[Path]) -> Layout:
+    if not scans:
+        raise UserError(
+            f"{root} holds no scan",
+            remedy=f"it must hold DICOM series, or files that end in {', '.join(FORMATS)}.",
+        )
+    if layout := described_layout(root, scans):
+        return layout
+    shapes = {scan: _shape(scan.relative_to(root), scan.is_dir()) for scan in scans}
+    roles = Roles()
+    if any(shape.startswith("sub-") for shape in shapes.values()) and (
+        (root / "dataset_description.json").exists() or (root / "derivatives").is_dir()
+    ):
+        return _bids(root, shapes, roles)
+    found = [
+        (patterns, subset)
+        for subset in ("training", "validation", "test")
+        for patterns in _groups(
+            root, {f: s for f, s in shapes.items() if _set_of(s) == subset}, roles
+        )
+    ]
+    if not found:
+        raise _unpaired(root, shapes, roles)
+    if all(subset != "training" for _, subset in found):
+        found = [(patterns, "training") for patterns, _ in found]
+    if len({_outline(patterns) for patterns, _ in found}) > 1:
+        raise UserError(
+            f"{root} is ambiguous: it holds sets of cases that are laid out differently",
+            details=[f"{listed(own.images.values())} with {own.labels}" for own, _ in found],
+            remedy="run init on the folder of one of them, or list the cases in a CSV file.",
+        )
+    if len(found) == 1 and (test := _unlabelled_test(found[0][0], shapes)):
+        found.append((test, "test"))
+    return Layout("images and label maps that pair by name", found)
+
+
+def _shape(path: Path, dicom: bool) -> str:
+    return path.as_posix() if dicom else f"{(path.parent / stem(path)).as_posix()}.*"
+
+
+def _set_of(shape: str) -> str:
+    said = [_SETS[word] for word in words(shape.rpartition("/")[0]) if word in _SETS]
+    return said[0] if said else "training"
+
+
+def _groups(root: Path, shapes: Shapes, roles: Roles) -> Iterator[Patterns]:
+    while family := _family(shapes, roles):
+        for template, members in (*family.images.items(), *family.labels.items()):
+            twice = [files for files in members.values() if len(files) > 1]
+            if twice and template.endswith(".*"):
+                both = " and ".join(str(file.relative_to(root)) for file in twice[0][:2])
+                raise ambiguous(root, f"{both} could both be the same case's file", family)
+        yield patterns_of(family, root)
+        used = family.files
+        shapes = {file: shape for file, shape in shapes.items() if file not in used}
+
+
+def _family(shapes: Shapes, roles: Roles) -> Family | None:
+    best = best_family(shapes, roles)
+    if best and len(best.files) == len(shapes):
+        return best
+    # Image and label map may also differ in nothing but their format.
+    whole = {f: f"{s[:-2]}{extension(f)}.*" if s.endswith(".*") else s for f, s in shapes.items()}
+    others = (best_family(other, roles) for other in (_loosened(shapes), whole))
+    return max(filter(None, [best, *others]), key=lambda family: family.paired, default=None)
+
+
+def _loosened(shapes: Shapes) -> Shapes:
+    """In a folder for each case, the files may have names of their own, such as 3D Slicer gives."""
+    uses = Counter(Path(shape).name for shape in shapes.values())
+
+    def loose(shape: str) -> str:
+        folder, _, name = shape.rpartition("/")
+        ending = re.search(r"[._-](seg|label|mask|segmentation)\.\*$", name, re.IGNORECASE)
+        if not folder or not name.endswith(".*") or (uses[name] > len(shapes) / 3 and not ending):
+            return shape
+        return f"{folder}/*{ending[0] if ending else '.*'}"
+
+    return {file: loose(shape) for file, shape in shapes.items()}
+
+
+def _outline(patterns: Patterns) -> tuple[object, ...]:
+    """What the groups of one data set share, whichever folders they are in."""
+    return (*patterns.images, "{class}" in str(patterns.labels))
+
+
+def _unlabelled_test(training: Patterns, shapes: Shapes) -> Patterns | None:
+    """Such as test/images beside train/images."""
+    tested = {shape for shape in shapes.values() if _set_of(shape) == "test"}
+    for old, new in (("train", "test"), ("Train", "Test"), ("training", "test"), ("Tr/", "Ts/")):
+        images = {name: text.replace(old, new) for name, text in training.images.items()}
+        starts = [text.partition("{case}")[0] for text in images.values()]
+        if all(_set_of(s) == "test" and any(t.startswith(s) for t in tested) for s in starts):
+            return Patterns(images, None)
+    return None
+
+
+def _bids(root: Path, shapes: Shapes, roles: Roles) -> Layout:
+    """Images are the raw anatomical ones, and labels whatever is named like them."""
+    kept = {
+        file: re.sub(r"(sub|ses)-[^/]+/", r"\1-*/", shape)
+        for file, shape in shapes.items()
+        if is_scan(file)
+        and file.parent.name not in ("func", "dwi", "fmap", "perf")
+        and shape.startswith(("sub-", "derivatives/"))
+        and (shape.startswith("sub-") or named_like_labels(file.name))
+    }
+    family = best_family(kept, roles)
+    if family is None:
+        raise _unpaired(root, shapes, roles)
+    patterns = patterns_of(family, root)
+    patient = Setting("^(sub-[^_]+)", "Keeps a subject's sessions on one side of the split.")
+    return Layout("a BIDS data set", [(patterns, "training")], {"patient": patient})
+
+
+def _unpaired(root: Path, shapes: Shapes, roles: Roles) -> UserError:
+    if any(file.is_dir() for file in shapes):
+        refuse_contours(root)
+    kinds = Counter(re.sub(r"\d+", "#", shape).removesuffix(".*") for shape in shapes.values())
+    return UserError(
+        f"{root}: no two images pair with label maps by their names",
+        details=[
+            *(f"{counted(count, 'scan')} like {kind}" for kind, count in kinds.most_common(8)),
+            *(error.what for error in roles.errors[:5]),
+        ],
+        remedy="give a folder that holds both, with each case's name in both paths; or list the "
+        "cases in a CSV file (see docs/data.md).",
+    )
