@@ -4,7 +4,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from segnet.errors import UserError, counted, crossed
 from segnet.volumes import itk
 from segnet.volumes.dicom_files import refuse_contours, slice_files
 from segnet.volumes.geometry import Floats, Geometry, as_floats
+from segnet.volumes.remarks import warn
 from segnet.volumes.stored import COPY_AGAIN, Stored, check_size, cut_short
 
 # Its complaints about tags that break the standard quote their values.
@@ -33,6 +34,7 @@ class _Slice:
     spacing_mm: Floats  # x, y, and the thickness.
     axes: Floats  # The directions of x and y, one after the other.
     position_mm: Floats | None
+    assumed: tuple[str, ...]  # What the file does not say.
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Series:
 
 def read(folder: Path, wanted: str | None) -> Stored:
     slices, geometry = stacked(folder, _chosen(folder, series_in(folder), wanted))
+    for assumed in slices[0].assumed:
+        warn(f"the DICOM files give no {assumed} is assumed", folder)
     places = defaultdict(list)
     for z, one in enumerate(slices):
         places[one.file].append((z, one.frame))
@@ -74,10 +78,25 @@ def series_in(folder: Path) -> list[Series]:
             raise
         except Exception as error:  # pydicom fails in many ways, and its words may quote tags.
             raise _damaged(file) from error
-    return [
+    found = [
         Series(*key, [one for own in files.values() for one in own])
         for key, files in sorted(slices.items(), key=lambda item: item[0][::-1])
     ]
+    return _joined(folder, found) or found
+
+
+def _joined(folder: Path, found: Sequence[Series]) -> list[Series] | None:
+    """By default, SimpleITK gives each slice that it writes a series of its own."""
+    kinds = {(len(series.slices), series.description) for series in found}
+    if len(found) < 3 or kinds != {(1, found[0].description)}:
+        return None
+    whole = replace(found[0], slices=[series.slices[0] for series in found])
+    try:
+        stacked(folder, whole)
+    except UserError:  # They are no one volume, and are listed as the series that they claim to be.
+        return None
+    warn("each slice has its own series UID; they lie evenly, and are read as one", folder)
+    return [whole]
 
 
 def matching(found: Sequence[Series], wanted: str) -> list[Series]:
@@ -93,17 +112,17 @@ def stacked(folder: Path, series: Series) -> tuple[list[_Slice], Geometry]:
     """The slices from bottom to top, and their grid."""
     first = series.slices[0]
     check_size(folder, (*first.size, len(series.slices)))
+    if len(series.slices) > 1 and any(one.position_mm is None for one in series.slices):
+        raise UserError(
+            f"{folder} has slices with no ImagePositionPatient, so their order is unknown",
+            remedy="export the series again with its geometry, or as one NIfTI file.",
+        )
     for other in series.slices[1:]:
         alike = np.allclose(
             [*other.axes, *other.spacing_mm[:2]], [*first.axes, *first.spacing_mm[:2]], atol=1e-3
         )
-        if (
-            other.size != first.size
-            or not alike
-            or other.position_mm is None
-            or first.position_mm is None
-        ):
-            raise _no_volume(folder, "differ in size or direction, or have no place", first, other)
+        if other.size != first.size or not alike:
+            raise _no_volume(folder, "differ in size, spacing or direction", first, other)
     axes = np.array([first.axes[:3], first.axes[3:], np.cross(first.axes[:3], first.axes[3:])])
     places = np.array(
         [np.zeros(3) if s.position_mm is None else s.position_mm for s in series.slices]
@@ -158,11 +177,11 @@ def _chosen(folder: Path, found: Sequence[Series], wanted: str | None) -> Series
 
 def _slices(file: Path, tags: pydicom.Dataset) -> list[_Slice]:
     """None for an object that is no scan, such as a report, a dose or contours."""
-    kind = UID(tags.get("SOPClassUID") or tags.file_meta.MediaStorageSOPClassUID)
+    kind = UID(tags.get("SOPClassUID") or tags.file_meta.get("MediaStorageSOPClassUID") or "")
     if "Image Storage" not in kind.name and not kind.is_private and kind.keyword:
         return []
     pixels: Any = tags.get_item("PixelData", keep_deferred=True)
-    if pixels is None and kind.is_private and "Modality" in tags and "Rows" not in tags:
+    if pixels is None and kind and kind.is_private and "Modality" in tags and "Rows" not in tags:
         return []
     if pixels is None:
         raise _damaged(file)
@@ -185,6 +204,7 @@ def _slice(file: Path, frame: int, size: tuple[int, int], levels: list[Any]) -> 
     pixel, imager, thickness = _tag(levels, "PixelSpacing", "ImagerPixelSpacing", "SliceThickness")
     axes, position = _tag(levels, "ImageOrientationPatient", "ImagePositionPatient")
     between_rows, between_columns = pixel or imager or (1, 1)
+    said = {"PixelSpacing, so 1 mm": pixel or imager, "ImageOrientationPatient, so axial": axes}
     return _Slice(
         file,
         frame,
@@ -192,6 +212,7 @@ def _slice(file: Path, frame: int, size: tuple[int, int], levels: list[Any]) -> 
         np.array([between_columns, between_rows, thickness or 1], np.float64),
         np.array(axes or (1, 0, 0, 0, 1, 0), np.float64).reshape(6),
         np.array(position, np.float64).reshape(3) if position else None,
+        tuple(assumed for assumed, tag in said.items() if not tag),
     )
 
 

@@ -1,5 +1,6 @@
 """Reading with SimpleITK, and conversion between its images and segnet's."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,18 @@ from segnet.volumes.values import as_image, as_label_map
 from segnet.volumes.volume import Image, LabelMap
 
 
-def read(path: Path, image_io: str) -> Stored:
+def read(path: Path, image_io: str, copy: Path | None = None) -> Stored:
+    """A mended `copy` is read in the file's place."""
     reader = sitk.ImageFileReader()
     reader.SetImageIO(image_io)
-    reader.SetFileName(str(path))
+    reader.SetFileName(str(copy or path))
     try:
         reader.ReadImageInformation()
         check_size(path, reader.GetSize(), reader.GetNumberOfComponents())
         image = reader.Execute()
     except RuntimeError as error:
-        cause = " ".join(str(error).rpartition("ERROR: ")[2].split())
+        # The cause comes last, after the addresses and functions that it has passed through.
+        cause = " ".join(re.split(r"ERROR: |\(0x\w+\): |\[nrrd\] \w+: ", str(error))[-1].split())
         raise UserError(f"{path} cannot be read: {cause}", remedy=COPY_AGAIN) from error
     return _stored(image)
 

@@ -2,9 +2,8 @@
 
 import math
 import os
-import unicodedata
 import zlib
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,11 @@ from segnet.volumes.stored import (
     COPY_AGAIN,
     Stored,
     channels_first,
+    check_spare,
     cut_short,
     data_file_names,
     decompressing,
+    found_data_file,
 )
 
 
@@ -55,22 +56,9 @@ def _data_files(header: Header) -> list[Path]:
     if os.path.isfile(folder / value):  # noqa: PTH113  Even if its name looks like a pattern.
         return [folder / value]
     lines = [line for line in header.following if " = " not in line]
-    return [_found(folder, name) for name in data_file_names(value, lines, header.sizes[-1])]
-
-
-def _found(folder: Path, name: str) -> Path:
-    """Also in another letter case, zipped, or beside a header that still gives its old folder."""
-    written = folder / name.replace("\\", "/")
-    if os.path.isfile(written):  # noqa: PTH113  Unlike Path's, this takes any text.
-        return written
-    wanted = _folded(PureWindowsPath(name).name)
-    place = written.parent if os.path.isdir(written.parent) else folder  # noqa: PTH112
-    alike = [file for file in place.iterdir() if _folded(file.name) in (wanted, f"{wanted}.gz")]
-    return alike[0] if len(alike) == 1 else written
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return [
+        found_data_file(folder, name) for name in data_file_names(value, lines, header.sizes[-1])
+    ]
 
 
 def _checked_place(header: Header, file: Path) -> Path:
@@ -110,11 +98,7 @@ def _values(header: Header, file: Path, count: int) -> NDArray[Any]:
 def _check_length(header: Header, file: Path, found: int, needed: int) -> None:
     if found < needed:
         raise cut_short(file, found, needed)
-    if found - needed >= min(needed, max(math.prod(header.sizes[:-1]), 16)):  # A slice or more.
-        raise UserError(
-            f"{file} holds more than the {needed:,} bytes that {header.path.name} describes",
-            remedy="correct the header's ElementType, DimSize or HeaderSize.",
-        )
+    check_spare(file, found, needed, header.sizes)
     if found > needed:
         warn(
             "bytes after the last voxel are not read; if they come first, set HeaderSize = -1",

@@ -22,6 +22,7 @@ from segnet.volumes.stored import (
     Stored,
     channels_first,
     check_size,
+    check_spare,
     cut_short,
     decompressing,
 )
@@ -50,15 +51,17 @@ def read(path: Path) -> Stored:
         found = stream.seek(0, io.SEEK_END)  # The end of a gzip stream holds its checksum.
     if len(data) < needed:
         raise cut_short(path, found, start + needed)
-    values = np.frombuffer(data, dtype)
+    check_spare(path, found - start, needed, sizes)
+    values, step = np.frombuffer(data, dtype), 0.0
     slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
     intercept = intercept if math.isfinite(intercept) else 0.0
     if dtype.names:  # Red, green and blue.
         values = structured_to_unstructured(values)
     elif slope and math.isfinite(slope) and (slope, intercept) != (1, 0):
         values = values.astype(np.promote_types(dtype, np.float32)) * slope + intercept
+        step = abs(slope) if dtype.kind in "iu" else 0.0
     geometry = _geometry(path, header)
-    return Stored(channels_first(values, geometry, len(dtype.names or "1")), geometry)
+    return Stored(channels_first(values, geometry, len(dtype.names or "1")), geometry, step)
 
 
 def write(labels: LabelMap, path: Path, like: Path | None) -> None:

@@ -5,12 +5,23 @@ import io
 import itertools
 import os
 import re
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from segnet.errors import UserError
 from segnet.volumes import itk
-from segnet.volumes.stored import COPY_AGAIN, Stored, data_file_names, decimal_comma, decompressing
+from segnet.volumes.stored import (
+    COPY_AGAIN,
+    Stored,
+    check_spare,
+    data_file_names,
+    decimal_comma,
+    decompressing,
+    found_data_file,
+)
+
+_DATA_FILE = r"data ?file: *(.+)"
 
 
 @dataclass(frozen=True)
@@ -23,33 +34,30 @@ class Segment:
 def read(path: Path) -> Stored:
     lines, end = _header(path)
     fields = _fields(lines, ": ")
-    for key in ("spacings", "thicknesses", "axis mins"):
-        if "," in fields.get(key, ""):
-            raise decimal_comma(path, f"{key}: {fields[key]}")
+    _check_commas(path, fields)
     if fields.get("encoding") in ("bz2", "bzip2"):
         raise UserError(
             f"{path} is compressed with bzip2, which ITK cannot read", remedy="save it with gzip."
         )
-    for file in data_files(path):
-        if not file.is_file():
-            raise UserError(
-                f"{path} keeps its voxels in {file.name}, which is missing",
-                remedy="put that file beside the header, or correct the header's data file.",
-            )
-        if fields.get("encoding") in ("gz", "gzip"):
-            skipped = fields.get("line skip") or fields.get("lineskip") or ""
-            _check_gzip(
-                file, end if file == path else 0, int(skipped) if skipped.isdecimal() else 0
-            )
-    return itk.read(path, "NrrdImageIO")
+    files = data_files(path)
+    found = sum(_data_bytes(path, file, end if file == path else 0, fields) for file in files)
+    named = [path.parent / name for name in _data_names(lines)]
+    if len(named) == 1 and named != files:  # ITK looks only for the name as it is written.
+        with tempfile.TemporaryDirectory() as folder:
+            copy, own = Path(folder, "copy.nhdr"), f"data file: {files[0].absolute()}"
+            mended = (own if re.fullmatch(_DATA_FILE, line) else line for line in lines)
+            copy.write_bytes(os.fsencode("\n".join([*mended, ""])))
+            stored = itk.read(path, "NrrdImageIO", copy)
+    else:
+        stored = itk.read(path, "NrrdImageIO")
+    skips = any(key.endswith("skip") and value != "0" for key, value in fields.items())
+    if fields.get("encoding") in ("raw", "gz", "gzip") and not skips:
+        check_spare(path, found, stored.array.nbytes, stored.geometry.size)
+    return stored
 
 
 def data_files(path: Path) -> list[Path]:
-    lines, _ = _header(path)
-    for number, line in enumerate(lines):
-        if found := re.fullmatch(r"data ?file: *(.+)", line):
-            return [path.parent / n for n in data_file_names(found[1], lines[number + 1 :], 1)]
-    return [path]
+    return [found_data_file(path.parent, name) for name in _data_names(_header(path)[0])] or [path]
 
 
 def read_segments(path: Path) -> list[Segment] | None:
@@ -83,10 +91,35 @@ def _fields(lines: list[str], separator: str) -> dict[str, str]:
     return {key: value.strip() for key, found, value in parts if found}
 
 
-def _check_gzip(file: Path, start: int, skipped_lines: int) -> None:
-    """ITK stops at the last voxel, and so often does not reach the checksum."""
+def _data_names(lines: list[str]) -> list[str]:
+    for number, line in enumerate(lines):
+        if found := re.fullmatch(_DATA_FILE, line):
+            return data_file_names(found[1], lines[number + 1 :], 1)
+    return []
+
+
+def _check_commas(path: Path, fields: dict[str, str]) -> None:
+    """In a vector, a decimal comma shows as a number too many."""
+    count = fields.get("space dimension", "4" if "time" in fields.get("space", "") else "3")
+    for key in ("spacings", "thicknesses", "axis mins", "space directions", "space origin"):
+        value = fields.get(key, "")
+        allowed = int(count) - 1 if "(" in value and count.isdecimal() else 0
+        if any(part.count(",") > allowed for part in value.split(")")):
+            raise decimal_comma(path, f"{key}: {value}")
+
+
+def _data_bytes(path: Path, file: Path, start: int, fields: dict[str, str]) -> int:
+    if not os.path.isfile(file):  # noqa: PTH113  Unlike Path's, this takes any text.
+        raise UserError(
+            f"{path} keeps its voxels in {file.name}, which is missing",
+            remedy="put that file beside the header, or correct the header's data file.",
+        )
+    if fields.get("encoding") not in ("gz", "gzip"):
+        return file.stat().st_size - start
+    skipped = fields.get("line skip") or fields.get("lineskip") or ""
     with file.open("rb") as stream, decompressing(file):
         stream.seek(start)
-        for _ in itertools.islice(stream, skipped_lines):
+        for _ in itertools.islice(stream, int(skipped) if skipped.isdecimal() else 0):
             pass
-        gzip.GzipFile(fileobj=stream).seek(0, io.SEEK_END)
+        # ITK stops at the last voxel, and so often does not reach the checksum.
+        return gzip.GzipFile(fileobj=stream).seek(0, io.SEEK_END)

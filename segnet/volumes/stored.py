@@ -2,12 +2,14 @@
 
 import gzip
 import math
+import os
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ class Stored:
 
     array: NDArray[Any]  # (channels, z, y, x)
     geometry: Geometry
+    step: float = 0.0  # Between the values that a file of scaled integers can hold.
 
 
 def channels_first(values: NDArray[Any], geometry: Geometry, components: int) -> NDArray[Any]:
@@ -59,6 +62,15 @@ def cut_short(path: Path, found: int, needed: int) -> UserError:
     return UserError(
         f"{path} is cut short: it holds {max(found, 0):,} of {needed:,} bytes", remedy=COPY_AGAIN
     )
+
+
+def check_spare(path: Path, found: int, needed: int, sizes: Sequence[int]) -> None:
+    """Real files have a few bytes to spare. A slice or more means that the header is wrong."""
+    if found - needed >= min(needed, max(math.prod(sizes[:-1]), 16)):
+        raise UserError(
+            f"{path} holds more than the {needed:,} bytes of voxels that its header describes",
+            remedy="correct the header's type or size, such as ElementType, DimSize or HeaderSize.",
+        )
 
 
 def decimal_comma(path: Path, line: str) -> UserError:
@@ -96,3 +108,18 @@ def data_file_names(value: str, following: Sequence[str], slices: int) -> list[s
     return [
         numbered[1] % n for n in range(first, last + (1 if step > 0 else -1), step)[:_MOST_FILES]
     ]
+
+
+def found_data_file(folder: Path, name: str) -> Path:
+    """Also in another letter case, zipped, or beside a header that still gives its old folder."""
+    written = folder / name.replace("\\", "/")
+    if os.path.isfile(written):  # noqa: PTH113  Unlike Path's, this takes any text.
+        return written
+    wanted = _folded(PureWindowsPath(name).name)
+    place = written.parent if os.path.isdir(written.parent) else folder  # noqa: PTH112
+    alike = [file for file in place.iterdir() if _folded(file.name) in (wanted, f"{wanted}.gz")]
+    return alike[0] if len(alike) == 1 else written
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

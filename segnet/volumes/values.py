@@ -11,6 +11,7 @@ from segnet.volumes.stored import Stored
 from segnet.volumes.volume import Image, LabelMap, drawn_part, label_type
 
 _LEAST_RAMP_VALUES = 3  # A true class can be one voxel thin; several at once are not.
+_WHITE = 255
 
 
 class NotLabels(UserError):
@@ -46,11 +47,13 @@ def as_label_map(stored: Stored, name: object) -> LabelMap:
                 remedy="set them to 0, or to the value of data.ignore_label.",
             )
         rounded = np.rint(array.real)
-        # Some writers store 1 as 0.9999999998.
-        if (broken := np.abs(array - rounded) > 1e-3).any():
+        # Some writers store 1 as 0.9999999998, and nibabel as the nearest step of its scale.
+        noise = max(1e-3, min(1e-6 * float(np.abs(rounded).max()), 0.1))
+        noise += stored.step / 2 if stored.step < 0.5 else 0
+        if (broken := np.abs(array - rounded) > noise).any():
             count, example = counted(int(broken.sum()), "voxel"), array[broken][0]
             raise _refusal(
-                array.real, name, f"{count} hold no whole numbers, such as {example:.4g}"
+                array.real, name, f"{count} hold no whole numbers, such as {example:.7g}"
             )
         array = rounded
     if max(-float(array.min()), float(array.max())) >= 2**63:
@@ -76,7 +79,9 @@ def check_drawn(labels: LabelMap, name: object) -> None:
     values, voxels = np.unique(drawn[drawn != 0], return_counts=True)
     totals = dict(zip(values.tolist(), voxels.tolist(), strict=True))
     shares = on_ramps / [totals.get(value, np.inf) for value in ramp_values.tolist()]
-    if (shares > 0.5).sum() >= max(_LEAST_RAMP_VALUES, len(values) / 3):
+    ramps = (shares > 0.5).sum()
+    only_greys = values[-1] == _WHITE and ramps == len(values) - 1 > 1  # Of a black and white mask.
+    if only_greys or ramps >= max(_LEAST_RAMP_VALUES, len(values) / 3):
         raise _refusal(
             labels.array, name, f"it has {len(values) + 1:,} values that fill no regions"
         )

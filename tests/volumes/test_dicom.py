@@ -138,3 +138,27 @@ def test_one_slice_is_not_taken_for_the_scan_and_contours_are_explained():
     for path in (FOLDER, FOLDER / "RS1"):
         with pytest.raises(UserError, match=r"(?s)RTSTRUCT.*dcmrtstruct2nii"):
             read_label_map(path)
+
+
+def edited(edit):
+    for number, file in enumerate(write_series(FOLDER, SCAN)):
+        tags = pydicom.dcmread(file)
+        edit(tags, number)
+        tags.save_as(file)
+
+
+def test_even_slices_with_a_series_uid_each_are_one_volume(caplog):
+    edited(lambda tags, number: setattr(tags, "SeriesInstanceUID", f"1.2.{number}"))
+    assert_is_the_scan(read_image(FOLDER))
+    assert "each slice has its own series UID" in caplog.text
+
+
+def test_an_assumed_spacing_is_said(caplog):
+    edited(lambda tags, _: delattr(tags, "PixelSpacing"))
+    assert read_image(FOLDER).geometry.spacing_mm[:2] == (1, 1)
+    assert "no PixelSpacing, so 1 mm is assumed" in caplog.text
+
+
+def test_slices_with_no_place_are_refused():
+    edited(lambda tags, _: delattr(tags, "ImagePositionPatient"))
+    assert "no ImagePositionPatient" in refusal()

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from segnet import UserError
 from segnet.volumes.reading import read_image, read_label_map, read_stored
+from segnet.volumes.values import check_drawn
 from segnet.volumes.volume import LabelMap
 from segnet.volumes.writing import files_of_mask, write_label_map
 from tests.scans import GRID, assert_same_grid, make_case, on_grid, voxels
@@ -219,3 +220,49 @@ def test_files_from_other_software_give_their_known_values(shared):
         assert grid.origin_mm[:kept] == pytest.approx(known["origin"][:3], abs=1e-4), name
         assert grid.axes[:kept, :kept] == pytest.approx(direction, abs=1e-5), name
         assert total == pytest.approx(known["voxel_sum"], rel=1e-6), name
+
+
+@pytest.mark.parametrize(
+    ("name", "compressed"), [("a.nii", False), ("a.nrrd", False), ("a.nrrd", True)]
+)
+def test_a_type_that_is_too_narrow_for_the_data_is_refused(name, compressed):
+    sitk.WriteImage(on_grid(np.full((3, 4, 5), 300, np.int16)), name, compressed)
+    data = Path(name).read_bytes().replace(b"type: short", b"type: uchar")
+    Path(name).write_bytes(data.replace(struct.pack("2h", 4, 16), struct.pack("2h", 2, 8), 1))
+    with pytest.raises(UserError, match="holds more than the 60 bytes"):
+        read_image(Path(name))
+
+
+def test_the_data_file_of_an_nhdr_is_found_in_another_letter_case():
+    sitk.WriteImage(scan := make_case(0)[0], "a.nhdr")
+    Path("a.raw").rename("A.RAW")
+    np.testing.assert_array_equal(read_image(Path("a.nhdr")).array[0], voxels(scan))
+
+
+def test_a_decimal_comma_in_a_vector_of_nrrd_is_named():
+    sitk.WriteImage(sitk.Image(4, 3, 2, sitk.sitkUInt8), path := Path("a.nrrd"))
+    path.write_bytes(path.read_bytes().replace(b"(0,0,1)", b"(0,0,2,5)"))
+    with pytest.raises(UserError, match="decimal comma"):
+        read_image(path)
+
+
+@pytest.mark.parametrize(
+    ("values", "stored"), [([0, 1, 2], "u1"), ([2, 64, 850], "i2"), ([0, 1, 20000], "f4")]
+)
+def test_labels_that_nibabel_scaled_or_float32_rounded_keep_their_values(values, stored):
+    array = np.resize(values, (3, 4, 5))
+    nibabel.save(nibabel.Nifti1Image(array.T * 0.9999999, np.eye(4), dtype=stored), "a.nii")
+    np.testing.assert_array_equal(read_label_map(Path("a.nii")).array, array)
+
+
+def test_a_blurred_mask_is_refused_when_scaled_too():
+    nibabel.save(nibabel.Nifti1Image(np.resize([0, 0.9, 1], (3, 4, 5)), None, dtype="u1"), "a.nii")
+    with pytest.raises(UserError, match="no whole numbers"):
+        read_label_map(Path("a.nii"))
+
+
+def test_two_greys_round_a_white_mask_are_interpolation():
+    array = np.zeros((3, 14, 14), np.uint8)
+    array[:, 2:12, 2:12], array[:, 3:11, 3:11], array[:, 4:10, 4:10] = 64, 191, 255
+    with pytest.raises(UserError, match="fill no regions"):
+        check_drawn(LabelMap(array, GRID.resized((14, 14, 3))), "a")
