@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,45 +13,70 @@ from segnet.files import read_text
 from segnet.layouts.layout import Layout, Patterns, Setting
 from segnet.volumes.formats import extension, is_scan, stem
 
+_FILE = "dataset.json"
 _SOURCE = "From dataset.json."
 
 
 def described_layout(root: Path, scans: Sequence[Path]) -> Layout | None:
-    path = root / "dataset.json"
-    images = [scan for scan in scans if scan.parent == root / "imagesTr" and is_scan(scan)]
-    if not path.is_file() or not images:
-        return None
+    """The data set may also lie further down, as it does in nnUNet_raw or a fresh download."""
+    homes = {
+        scan.parent.parent for scan in scans if scan.parent.name == "imagesTr" and is_scan(scan)
+    }
+    homes = {home for home in homes if home.is_relative_to(root) and (home / _FILE).is_file()}
+    if len(homes) > 1 and root not in homes:
+        raise UserError(
+            f"{root} is ambiguous: it holds {len(homes)} data sets",
+            details=sorted(str(home.relative_to(root)) for home in homes),
+            remedy="run init on the folder of one of them.",
+        )
+    return _described(root, root if root in homes else homes.pop(), scans) if homes else None
+
+
+def _described(root: Path, home: Path, scans: Sequence[Path]) -> Layout:
+    path = home / _FILE
+    images = [scan for scan in scans if scan.parent == home / "imagesTr" and is_scan(scan)]
     try:
         fields = json.loads(read_text(path))
-        names = fields.get("channel_names") or fields.get("modality") or {"0": "image"}
-        channels = {int(number): str(name) for number, name in names.items()}
+        names = fields.get("channel_names") or fields.get("modality") or {}
+        channels = {
+            int(number): str(name or "").strip() or "image" for number, name in names.items()
+        }
         settings = _label_settings(fields.get("labels", {}))
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise UserError(
             f"{path} cannot be understood: {error}",
             remedy="correct it, or move it away, and the files are paired by their names.",
         ) from error
     ending = Counter(map(extension, images)).most_common(1)[0][0]
     numbered = any(stem(image).endswith("_0000") for image in images) and not any(
-        os.path.lexists(root / "labelsTr" / image.name) for image in images
+        os.path.lexists(home / "labelsTr" / image.name) for image in images
     )
     files = {"image": f"{{case}}{ending}"}
     if numbered:
+        numbers = {int(found[1]) for i in images if (found := re.search(r"_(\d{4})$", stem(i)))}
+        channels = channels or dict.fromkeys(numbers, "image")
         unique = len(set(channels.values())) == len(channels)
         files = {
             name if unique else f"{name}_{number}": f"{{case}}_{number:04}{ending}"
             for number, name in sorted(channels.items())
         }
-    folders = {scan.parent for scan in scans}
+    folders, start = {scan.parent for scan in scans}, home.relative_to(root)
 
     def patterns(part: str) -> Patterns:
-        labelled = part == "Tr" or root / f"labels{part}" in folders
-        labels = f"labels{part}/{{case}}{ending}" if labelled else None
-        return Patterns({name: f"images{part}/{file}" for name, file in files.items()}, labels)
+        labelled = part == "Tr" or home / f"labels{part}" in folders
+        scanned, drawn = ((start / f"{kind}{part}").as_posix() for kind in ("images", "labels"))
+        labels = f"{drawn}/{{case}}{ending}" if labelled else None
+        return Patterns({name: f"{scanned}/{file}" for name, file in files.items()}, labels)
 
     groups = [(patterns("Tr"), "training")]
-    groups += [(patterns("Ts"), "test")] if root / "imagesTs" in folders else []
+    groups += [(patterns("Ts"), "test")] if home / "imagesTs" in folders else []
     return Layout("an nnU-Net data set" if numbered else "a Decathlon data set", groups, settings)
+
+
+def _whole(value: object) -> int:
+    if not re.fullmatch(r"-?\d+(\.0)?", text := str(value).strip()):
+        raise ValueError(f"{json.dumps(value)}, under labels, is no whole number")
+    return int(text.removesuffix(".0"))
 
 
 def _label_settings(labels: Mapping[str, Any]) -> dict[str, Setting]:
@@ -59,7 +85,7 @@ def _label_settings(labels: Mapping[str, Any]) -> dict[str, Setting]:
         uses = Counter(labels.values())
         labels = {name if uses[name] == 1 else f"{name} {v}": v for v, name in labels.items()}
     sets = {
-        name: [int(value) for value in (values if isinstance(values, list) else [values])]
+        name: [_whole(value) for value in (values if isinstance(values, list) else [values])]
         for name, values in labels.items()
     }
     settings = {}

@@ -40,9 +40,21 @@ def settings_for(cases: Sequence[Case]) -> dict[str, Setting]:
             )
             if priority := _priority(cases, list(values)):
                 settings["priority"] = Setting(priority, "Each lies inside a later one, and wins.")
+    if patient := _patient(cases):
+        settings["patient"] = Setting(patient, "Keeps a folder's scans on one side of the split.")
     if all(is_picture(file) for case in cases for file in case.images.values()):
         settings["orientation"] = Setting("file", "Pictures have no left and right of a patient.")
     return settings
+
+
+def _patient(cases: Sequence[Case]) -> str | None:
+    """Such as patient7/patient7_frame1 and patient7/patient7_frame9."""
+    folders = {case.name: next(iter(case.images.values())).parent.name for case in cases}
+    forms = {re.sub(r"\d+", r"\\d+", re.escape(folder)) for folder in folders.values()}
+    shared = 1 < len(set(folders.values())) < len(cases)
+    if shared and len(forms) == 1 and all(name.startswith(f) for name, f in folders.items()):
+        return f"^({forms.pop()})"
+    return None
 
 
 def _series(cases: Sequence[Case]) -> str | None:

@@ -14,7 +14,11 @@ from segnet.volumes.remarks import collecting
 from segnet.volumes.values import NotLabels, as_label_map, check_drawn
 
 Role = Literal["image", "label"]
-_LABEL_WORDS = r"labels?|masks?|d?seg|segs|segmentations?|gt|truth|annotations?|rois?"
+_LABEL_WORDS = (
+    r"label(map)?s?|masks?|msk|d?seg|segs|segmentations?|gt|(ground)?truth|annotations?|rois?"
+    r"|contours?|manual"
+)
+_IMAGE_WORDS = r"images?|imgs?|imaging|scans?|volumes?|ct|mri?|t|flair|adc|dwi"  # t: of T1 and T2.
 _MOST_CLASSES = 200
 _SAMPLES = 3
 
@@ -39,6 +43,10 @@ def words(text: str) -> list[str]:
 
 def named_like_labels(text: str) -> bool:
     return any(re.fullmatch(_LABEL_WORDS, word) for word in words(text))
+
+
+def named_like_images(text: str) -> bool:
+    return any(re.fullmatch(_IMAGE_WORDS, word) for word in words(text))
 
 
 def some(files: Sequence[Path], most: int = _SAMPLES) -> Sequence[Path]:

@@ -46,8 +46,9 @@ def ambiguous(root: Path, reason: str, family: Family) -> UserError:
             for role, side in (("images", family.images), ("labels", family.labels))
             for t in sorted(side)[:10]
         ],
-        remedy="put the patterns that you mean under data.images and data.labels in a config "
-        "(see docs/data.md), or move the other files away and run init again.",
+        remedy="put the patterns that you mean under data.images and data.labels in a config, "
+        "or list the cases in a CSV file (see docs/data.md); or move the other files away "
+        "and run init again.",
     )
 
 

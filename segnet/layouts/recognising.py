@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from segnet.errors import UserError, counted, listed
@@ -11,10 +12,12 @@ from segnet.layouts.layout import Layout, Patterns, Setting
 from segnet.layouts.listing import Roles, named_like_labels, words
 from segnet.layouts.naming import ambiguous, patterns_of
 from segnet.layouts.templates import Family, best_family
-from segnet.volumes.dicom_files import refuse_contours
+from segnet.volumes.dicom_files import files_under, refuse_contours
 from segnet.volumes.formats import FORMATS, extension, is_scan, stem
 
 Shapes = Mapping[Path, str]  # Each scan's path under the folder, with .* for its extension.
+_RAW = ("sub-", "rawdata/sub-")
+_OTHER_FORMATS = (".jpg", ".jpeg", ".gif", ".bmp", ".img", ".mgz", ".npy", ".npz", ".h5", ".mat")
 _SETS = dict.fromkeys(["train", "training", "tr"], "training")
 _SETS |= dict.fromkeys(["val", "valid", "validation"], "validation")
 _SETS |= dict.fromkeys(["test", "testing", "ts"], "test")
@@ -24,13 +27,14 @@ def recognise(root: Path, scans: Sequence[Path]) -> Layout:
     if not scans:
         raise UserError(
             f"{root} holds no scan",
+            details=_unread(root),
             remedy=f"it must hold DICOM series, or files that end in {', '.join(FORMATS)}.",
         )
     if layout := described_layout(root, scans):
         return layout
     shapes = {scan: _shape(scan.relative_to(root), scan.is_dir()) for scan in scans}
     roles = Roles()
-    if any(shape.startswith("sub-") for shape in shapes.values()) and (
+    if any(shape.startswith(_RAW) for shape in shapes.values()) and (
         (root / "dataset_description.json").exists() or (root / "derivatives").is_dir()
     ):
         return _bids(root, shapes, roles)
@@ -51,7 +55,7 @@ def recognise(root: Path, scans: Sequence[Path]) -> Layout:
             details=[f"{listed(own.images.values())} with {own.labels}" for own, _ in found],
             remedy="run init on the folder of one of them, or list the cases in a CSV file.",
         )
-    if len(found) == 1 and (test := _unlabelled_test(found[0][0], shapes)):
+    if len(found) == 1 and (test := _mirrored_test(found[0][0], shapes)):
         found.append((test, "test"))
     return Layout("images and label maps that pair by name", found)
 
@@ -78,13 +82,29 @@ def _groups(root: Path, shapes: Shapes, roles: Roles) -> Iterator[Patterns]:
 
 
 def _family(shapes: Shapes, roles: Roles) -> Family | None:
-    best = best_family(shapes, roles)
+    plain, gathered = best_family(shapes, roles), _gathered(shapes, roles)
+    best = max(filter(None, [plain, gathered]), key=_merit, default=None)
     if best and len(best.files) == len(shapes):
         return best
     # Image and label map may also differ in nothing but their format.
     whole = {f: f"{s[:-2]}{extension(f)}.*" if s.endswith(".*") else s for f, s in shapes.items()}
     others = (best_family(other, roles) for other in (_loosened(shapes), whole))
     return max(filter(None, [best, *others]), key=lambda family: family.paired, default=None)
+
+
+def _merit(family: Family) -> tuple[int, int, int]:
+    return family.paired, len(family.files), -len(family.images) - len(family.labels)
+
+
+def _gathered(shapes: Shapes, roles: Roles) -> Family | None:
+    """Numbered folders may be no cases, but hold some: a patient's scans, or a download's part."""
+    wild = {
+        file: re.sub(r"\d+(?=.*/)", "*", shape) if shape.endswith(".*") else shape
+        for file, shape in shapes.items()
+    }
+    family = best_family(wild, roles) if wild != shapes else None
+    parts = (*family.images.values(), *family.labels.values()) if family else ()
+    return None if any(len(own) > 1 for part in parts for own in part.values()) else family
 
 
 def _loosened(shapes: Shapes) -> Shapes:
@@ -106,30 +126,39 @@ def _outline(patterns: Patterns) -> tuple[object, ...]:
     return (*patterns.images, "{class}" in str(patterns.labels))
 
 
-def _unlabelled_test(training: Patterns, shapes: Shapes) -> Patterns | None:
-    """Such as test/images beside train/images."""
+def _mirrored_test(training: Patterns, shapes: Shapes) -> Patterns | None:
+    """Such as test/images beside train/images, with too few label maps to be found by pairing."""
     tested = {shape for shape in shapes.values() if _set_of(shape) == "test"}
     for old, new in (("train", "test"), ("Train", "Test"), ("training", "test"), ("Tr/", "Ts/")):
         images = {name: text.replace(old, new) for name, text in training.images.items()}
         starts = [text.partition("{case}")[0] for text in images.values()]
         if all(_set_of(s) == "test" and any(t.startswith(s) for t in tested) for s in starts):
-            return Patterns(images, None)
+            labels = str(training.labels).replace(old, new)
+            start = labels.partition("{case}")[0]
+            drawn = start not in starts and any(t.startswith(start) for t in tested if start)
+            return Patterns(images, labels if drawn else None)
     return None
 
 
 def _bids(root: Path, shapes: Shapes, roles: Roles) -> Layout:
-    """Images are the raw anatomical ones, and labels whatever is named like them."""
-    kept = {
+    """Images are raw scans, and never derivatives. The usual places and names are tried first."""
+    every = {
         file: re.sub(r"(sub|ses)-[^/]+/", r"\1-*/", shape)
         for file, shape in shapes.items()
         if is_scan(file)
-        and file.parent.name not in ("func", "dwi", "fmap", "perf")
-        and shape.startswith(("sub-", "derivatives/"))
-        and (shape.startswith("sub-") or named_like_labels(file.name))
+        and file.parent.name not in ("func", "fmap")
+        and shape.startswith((*_RAW, "derivatives/"))
     }
-    family = best_family(kept, roles)
-    if family is None:
+    anatomical = {f: s for f, s in every.items() if f.parent.name not in ("dwi", "perf")}
+    named = {f: s for f, s in anatomical.items() if s.startswith(_RAW) or named_like_labels(f.name)}
+    for kept in (named, anatomical, every):
+        family = best_family(kept, roles)
+        raw = {t: own for t, own in family.images.items() if t.startswith(_RAW)} if family else {}
+        if family and raw:
+            break
+    else:
         raise _unpaired(root, shapes, roles)
+    family = replace(family, images=raw)
     patterns = patterns_of(family, root)
     patient = Setting("^(sub-[^_]+)", "Keeps a subject's sessions on one side of the split.")
     return Layout("a BIDS data set", [(patterns, "training")], {"patient": patient})
@@ -140,11 +169,21 @@ def _unpaired(root: Path, shapes: Shapes, roles: Roles) -> UserError:
         refuse_contours(root)
     kinds = Counter(re.sub(r"\d+", "#", shape).removesuffix(".*") for shape in shapes.values())
     return UserError(
-        f"{root}: no two images pair with label maps by their names",
+        f"{root}: fewer than two images pair with label maps by their names",
         details=[
             *(f"{counted(count, 'scan')} like {kind}" for kind, count in kinds.most_common(8)),
+            *_unread(root),
             *(error.what for error in roles.errors[:5]),
         ],
         remedy="give a folder that holds both, with each case's name in both paths; or list the "
         "cases in a CSV file (see docs/data.md).",
     )
+
+
+def _unread(root: Path) -> list[str]:
+    endings = Counter(file.suffix.lower() for file in files_under(root))
+    return [
+        f"{counted(count, f'{ending} file')}, which segnet does not read: convert to PNG or NIfTI"
+        for ending, count in endings.items()
+        if ending in _OTHER_FORMATS
+    ]

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from segnet.layouts.listing import Roles, named_like_labels, some
+from segnet.layouts.listing import Roles, named_like_images, named_like_labels, some
 
 _MOST_ANCHORS = 40
 _MOST_TOKENS = 12
-_EDGE = r"(?<=[\W_])|(?=[\W_])|(?<=\d)(?=\D)|(?<=\D)(?=\d)"
+_EDGE = r"(?<=[\W_])|(?=[\W_])|(?<=\d)(?=\D)|(?<=\D)(?=\d)|(?<=[a-z])(?=[A-Z][a-z])"
+_NAME = r"(?=[^\W_]|[(\[]).*([^\W_]|[)\]])"  # It starts and ends with no separator.
 
 Members = Mapping[str, Sequence[Path]]  # The files that fit a template, by case name.
 
@@ -64,10 +65,9 @@ def _readings(shape: str) -> Iterator[tuple[str, str]]:
         cuts = sorted({0, len(part), *(edge.start() for edge in re.finditer(_EDGE, part))})
         starts, ends = cuts[:_MOST_TOKENS], cuts[-_MOST_TOKENS:]
         for name in {part[start:end] for start in starts for end in ends if start < end}:
-            if "*" in name or not (name == part or (name[0].isalnum() and name[-1].isalnum())):
+            if "*" in name or not (name == part or re.fullmatch(_NAME, name)):
                 continue
-            before, after = (r"\d" if end.isdigit() else r"[^\W\d_]" for end in (name[0], name[-1]))
-            template = re.sub(f"(?<!{before}){re.escape(name)}(?!{after})", "{case}", text)
+            template = re.sub(f"(?:^|{_EDGE}){re.escape(name)}(?:$|{_EDGE})", "{case}", text)
             if shape == text:  # A DICOM series: the case's whole folder is searched for it.
                 yield re.sub(r"(\{case\}[^/]*)/.*", r"\1", template), name
             else:
@@ -103,7 +103,10 @@ def _family(related: Mapping[str, Members], roles: Roles) -> Family | None:
         return None
     labels = [template for template, kind in kinds.items() if kind == {"label"}]
     if len(labels) in (0, len(kinds)):  # The voxels do not tell them apart.
-        labels = [t for t in kinds if named_like_labels(t) and t.endswith(".*")]
+        named = [t for t in kinds if named_like_labels(t) and t.endswith(".*")]
+        if not 0 < len(named) < len(kinds):  # Nor do their folders' names.
+            named = [t for t in labels if not named_like_images(t.rpartition("/")[2])]
+        labels = named
     images = [template for template in kinds if template not in labels and kinds[template]]
     pictured, drawn = ({name for t in side for name in owned[t]} for side in (images, labels))
     if len(pictured & drawn) < 2:

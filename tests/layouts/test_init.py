@@ -77,6 +77,9 @@ def expected(*names, numbers=NUMBERS):
         (["p#/adc.mha", "p#/flair.mha", "p#/t1.mha", "p#/t1ce.mha", "p#/t2.mha"], "p#/seg.mha"),
         (["adc/p#.mha", "t2/p#.mha"], "gt/p#.mha"),
         (["imagesTr/p#_0000.mha", "imagesTr/p#_0001.mha"], "labelsTr/p#.mha"),
+        (["p#/adc.mha", "p#/p#_t2.mha"], "p#/p#_seg.mha"),
+        (["images/7#/#_9_adc.mha", "images/7#/#_9_t2.mha"], "labels/#_9.mha"),
+        ("p#x.mha", "p#xMask.mha"),
     ],
 )
 def test_layouts_that_pair_by_name(started, images, labels):
@@ -131,7 +134,7 @@ def test_an_nnunet_data_set_keeps_its_channels_regions_and_ignore_label(started,
 
 
 @pytest.mark.parametrize("session", ["", "ses-a"])
-@pytest.mark.parametrize("ending", ["dseg", "T2w_label-gland_mask"])
+@pytest.mark.parametrize("ending", ["dseg", "T2w_label-gland_mask", "T2w_lesion"])
 def test_bids(started, session, ending):
     for own in {session, session.replace("a", "b")}:
         folder, name = Path("sub-0#", own, "anat"), "_".join(filter(None, ["sub-0#", own]))
@@ -234,7 +237,7 @@ def test_cases_in_several_places_get_a_list(started):
     _, data, sets = started()
     assert data.cases.name == "config-cases.csv" and len(files(sets.pool)) == 7
     validation = json.loads(Path("runs", DATA, "split.json").read_text())["validation"]
-    assert validation == ["a7", "validation3_a1"]
+    assert validation == ["a7", "validation2_a1"]
 
 
 @pytest.mark.parametrize(
@@ -273,3 +276,67 @@ def test_the_real_data_sets(shared, name, cases):
     folder = segnet.train(segnet.init(shared / "data" / name), overrides=["training.steps=1"])
     split = json.loads((folder / "split.json").read_text())
     assert len(split["training"] + split["validation"]) == cases
+
+
+def found():
+    data = segnet.load_config(segnet.init(DATA)).data
+    return data, find_sets(data, True)
+
+
+def test_a_patients_folder_may_hold_several_cases():
+    for number, frame in zip(NUMBERS, (7, 7, 8, 9), strict=True):
+        for name in ("p#/p#_frame01", f"p#/p#_frame0{frame}"):
+            make(f"{name}.mha", f"{name}_gt.mha", [number])
+    pool = found()[1].pool
+    assert [case.patient for case in pool] == [case.name.partition("_")[0] for case in pool]
+    assert len(pool) == 8 and all(case.label.name == f"{case.name}_gt.mha" for case in pool)
+
+
+def test_scans_in_the_parts_of_a_download_pair_with_one_folder_of_labels():
+    make("part1/volume-#.mha", "masks/segmentation-#.mha", (1, 2))
+    make("part2/volume-#.mha", "masks/segmentation-#.mha", (3, 4))
+    assert [case.images["image"].parent.name[-1] for case in found()[1].pool] == list("1122")
+
+
+def test_a_name_keeps_its_closing_bracket():
+    make("benign (#).mha", "benign (#)_mask.mha", (1, 2))
+    assert [case.name for case in found()[1].pool] == ["benign (1)", "benign (2)"]
+
+
+def test_a_single_test_case_keeps_its_label_map():
+    make("train/images/a#.mha", "train/labels/a#.mha")
+    make("test/images/a#.mha", "test/labels/a#.mha", [5])
+    assert files(found()[1].test) == {("test/images/a5.mha", "test/labels/a5.mha")}
+
+
+def test_scans_with_no_noise_are_told_from_structures_by_name():
+    for number in (1, 2):
+        drawn = make_case(number)[1]
+        for name, image in {"ct": drawn * 50, "liver": drawn > 0, "lung": drawn == 0}.items():
+            save(image, DATA / f"p{number}/{name}.mha")
+    data, sets = found()
+    assert data.classes == {"liver": (1,), "lung": (2,)}
+    assert sets.pool[0].images["image"].name == "ct.mha"
+
+
+def test_a_dataset_json_further_down_is_read_unless_there_are_two(ambiguity):
+    for home in ("Dataset001", "Dataset002"):
+        make([f"{home}/imagesTr/a#_000{n}.mha" for n in (0, 1)], f"{home}/labelsTr/a#.mha")
+        (DATA / home / "dataset.json").write_text('{"labels": {"background": 0, "liver": 1}}')
+    assert "it holds 2 data sets" in ambiguity()
+    (DATA / "Dataset002/dataset.json").unlink()
+    data, _ = found()
+    assert (data.classes, list(data.images)) == ({"liver": (1,)}, ["image_0", "image_1"])
+
+
+@pytest.mark.parametrize("value", ["1.5", "Infinity", "null"])
+def test_a_label_in_dataset_json_must_be_a_whole_number(ambiguity, value):
+    make("imagesTr/a#.mha", "labelsTr/a#.mha", (1, 2))
+    (DATA / "dataset.json").write_text(f'{{"labels": {{"liver": {value}}}}}')
+    assert f"{value}, under labels, is no whole number" in ambiguity()
+
+
+def test_formats_that_are_not_read_are_named(ambiguity):
+    DATA.mkdir()
+    (DATA / "a.JPG").touch()
+    assert "1 .jpg file, which segnet does not read" in ambiguity()
