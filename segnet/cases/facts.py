@@ -103,6 +103,8 @@ def _look_at(case: Case, data: Data) -> Facts:
         scan, labels, channels = read_case(case, data)
         if looks_like_labels(scan):
             warn("these scans have so few values that they may be blank, or masks", case.name)
+        elif any(looks_like_labels(Image(one[None], scan.geometry)) for one in scan.array):
+            warn("a channel has so few values that it may be blank, or a mask", case.name)
     some = scan.array.reshape(len(scan.array), -1)[:, :: (scan.array[0].size // 20_000) | 1]
     counts = count_values(labels) if labels else {}
     return Facts(

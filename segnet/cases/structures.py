@@ -70,8 +70,8 @@ def warn_of_lacking(cases: Sequence[Case], data: Data) -> None:
         lacking = [case for case, own in drawn.items() if value not in own]
         if 0 < len(lacking) <= len(drawn) / 2:
             log.warning(
-                "%d cases have a structure '%s'; in these it is lacking, and counts as absent: %s",
-                *(len(drawn) - len(lacking), name, listed(lacking, 50)),
+                "in %s there is a structure '%s'; in these it is lacking, and counts as absent: %s",
+                *(counted(len(drawn) - len(lacking), "case"), name, listed(lacking, 50)),
             )
 
 

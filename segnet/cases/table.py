@@ -3,6 +3,8 @@
 import csv
 import io
 import logging
+import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 Row = Mapping[str, str]  # By column.
 _OWN_COLUMNS = ("case", "label", "patient", "series", "set")
 _SYNONYMS = {"cases": "case", "images": "image", "labels": "label"}
+_LABEL_NAMES = ("mask", "masks", "seg", "segmentation")  # Only where no column is called label.
 _SETS = {"train": "training", "training": "training", "test": "test", "testing": "test"}
 _SETS |= dict.fromkeys(["val", "valid", "validation"], "validation")
 _FORM = "the first row names the columns: case, image (or one per channel), and label."
@@ -40,7 +43,15 @@ def read_cases(path: Path) -> list[Case]:
     refuse_together(mistakes, f"{counted(len(mistakes), 'mistake')} in {path}")
     if not cases:
         raise UserError(f"{path} lists no case", remedy=f"add a row for each; {_FORM}")
+    _warn_of_shared_labels(path, cases)
     return sorted(cases, key=lambda case: case.name)
+
+
+def _warn_of_shared_labels(path: Path, cases: Sequence[Case]) -> None:
+    """It may be meant, for registered scans, but is more often a row that was copied."""
+    uses = Counter(case.label for case in cases if case.label)
+    if shared := [case.name for case in cases if case.label and uses[case.label] > 1]:
+        log.warning("%s: these cases share a label map: %s", path, listed(shared))
 
 
 def _table(path: Path) -> tuple[list[str], dict[int, Row]]:
@@ -51,6 +62,8 @@ def _table(path: Path) -> tuple[list[str], dict[int, Row]]:
             words = [cell.lower() for _, cells in _rows(path, [line], delimiter) for cell in cells]
             columns = [_SYNONYMS.get(word, word) for word in words]
             if "case" in columns and len(list(filter(None, columns))) > 1:
+                if "label" not in columns:
+                    columns = ["label" if name in _LABEL_NAMES else name for name in columns]
                 below = _rows(path, lines[number + 1 :], delimiter)
                 return columns, _by_column(path, columns, {number + 1 + n: c for n, c in below})
     raise UserError(f"{path} has no header with a column 'case'", remedy=f"add one: {_FORM}")
@@ -86,7 +99,7 @@ def _channels(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> list[s
 
     def names_scans(column: str) -> bool:
         cells = (Path(row[column].replace("\\", "/")) for row in rows if row[column])
-        return any(is_scan(c) or (c.name and holds_dicom(path.parent / c)) for c in cells)
+        return any(is_scan(c) or (c.name and _is_series(path.parent / c)) for c in cells)
 
     channels = ["image"] if "image" in others else list(filter(names_scans, others))
     if rows and not channels:
@@ -98,6 +111,10 @@ def _channels(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> list[s
     return channels
 
 
+def _is_series(path: Path) -> bool:
+    return os.path.exists(path) and holds_dicom(path)  # noqa: PTH110  A note may be no name at all.
+
+
 def _case(path: Path, row: Row, channels: Sequence[str]) -> Case:
     name, subset = composed(row["case"]), row.get("set", "").lower()
     if not name or set(name) & set("/\\\n") or name.startswith("."):
@@ -106,6 +123,8 @@ def _case(path: Path, row: Row, channels: Sequence[str]) -> Case:
         raise UserError(f"set is '{row['set']}', and must be training, validation, test or empty")
     images = {c: expanded_path(row[c], path.parent) for c in channels if row[c]}
     label = expanded_path(row["label"], path.parent) if row.get("label") else None
+    if label in images.values():
+        raise UserError(f"{row['label']} is both the scan and the label map")
     by_class = label is not None and "{class}" in str(label)
     problem = None
     if missing := [channel for channel in channels if channel not in images]:

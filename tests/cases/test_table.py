@@ -8,7 +8,11 @@ from hypothesis import strategies as st
 
 import segnet
 from segnet import UserError
+from segnet.cases.cache import Cache
+from segnet.cases.case import Case
+from segnet.cases.facts import facts_of
 from segnet.cases.table import read_cases
+from segnet.config.schema import Data
 from tests.exports import save, write_series
 from tests.scans import make_case
 from tests.strategies import seeded
@@ -110,3 +114,27 @@ def test_a_list_gives_sets_series_and_structures():
     assert segnet.infer("c.yaml") == {"003": Path.cwd() / "run/predictions/test/003.nii.gz"}
     with pytest.raises(UserError, match=r"either this list, or data\.images"):
         segnet.load_config("c.yaml", ["data.images=a/{case}.mha"])
+
+
+def listed_cases(text):
+    Path("list.csv").write_text(text)
+    return read_cases(Path("list.csv").absolute())
+
+
+def test_a_column_of_masks_is_the_label_and_a_long_note_is_no_channel():
+    (case,) = listed_cases(f"case,t2,Mask,notes\na,a.mha,m.mha,{'x' * 300}\n")
+    assert (list(case.images), case.label.name) == (["t2"], "m.mha")
+
+
+def test_a_copied_path_is_noticed(caplog):
+    listed_cases("case,image,label\na,a.mha,m.mha\nb,b.mha,m.mha\nc,c.mha,n.mha\n")
+    assert "these cases share a label map: a, b\n" in caplog.text
+    with pytest.raises(UserError, match=r"line 2: a\.mha is both the scan and the label map"):
+        listed_cases("case,image,label\na,a.mha,a.mha\n")
+
+
+def test_a_mask_among_the_channels_gets_a_warning():
+    scan, drawn = make_case(0)
+    case = Case("a", {"t2": save(scan, Path("a.mha")), "old": save(drawn, Path("m.mha"))})
+    (remark,) = facts_of(case, Data(), Cache(Path("cache"))).remarks
+    assert "may be blank, or a mask" in remark.finding
