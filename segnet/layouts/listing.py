@@ -41,8 +41,8 @@ def words(text: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)]
 
 
-def named_like_labels(text: str) -> bool:
-    return any(re.fullmatch(_LABEL_WORDS, word) for word in words(text))
+def label_words(text: str) -> int:
+    return sum(bool(re.fullmatch(_LABEL_WORDS, word)) for word in words(text))
 
 
 def named_like_images(text: str) -> bool:
@@ -91,5 +91,5 @@ def _role(file: Path) -> Role:
     except NotLabels:
         return "image"
     except UserError:  # A blurred mask, or a smooth image: only the name can tell.
-        return "label" if named_like_labels(f"{file.parent.name} {file.name}") else "image"
+        return "label" if label_words(f"{file.parent.name} {file.name}") else "image"
     return "label" if len(count_values(labels)) <= _MOST_CLASSES else "image"

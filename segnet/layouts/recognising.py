@@ -9,7 +9,7 @@ from pathlib import Path
 from segnet.errors import UserError, counted, listed
 from segnet.layouts.described import described_layout
 from segnet.layouts.layout import Layout, Patterns, Setting
-from segnet.layouts.listing import Roles, named_like_labels, words
+from segnet.layouts.listing import Roles, label_words, words
 from segnet.layouts.naming import ambiguous, patterns_of
 from segnet.layouts.templates import Family, best_family
 from segnet.volumes.dicom_files import files_under, refuse_contours
@@ -41,9 +41,7 @@ def recognise(root: Path, scans: Sequence[Path]) -> Layout:
     found = [
         (patterns, subset)
         for subset in ("training", "validation", "test")
-        for patterns in _groups(
-            root, {f: s for f, s in shapes.items() if _set_of(s) == subset}, roles
-        )
+        for patterns in _groups(root, shapes, subset, roles)
     ]
     if not found:
         raise _unpaired(root, shapes, roles)
@@ -69,8 +67,10 @@ def _set_of(shape: str) -> str:
     return said[0] if said else "training"
 
 
-def _groups(root: Path, shapes: Shapes, roles: Roles) -> Iterator[Patterns]:
-    while family := _family(shapes, roles):
+def _groups(root: Path, every: Shapes, subset: str, roles: Roles) -> Iterator[Patterns]:
+    shapes = {file: shape for file, shape in every.items() if _set_of(shape) == subset}
+    apart = [shape for file, shape in every.items() if file not in shapes]
+    while family := _family(shapes, apart, roles):
         for template, members in (*family.images.items(), *family.labels.items()):
             twice = [files for files in members.values() if len(files) > 1]
             if twice and template.endswith(".*"):
@@ -81,8 +81,8 @@ def _groups(root: Path, shapes: Shapes, roles: Roles) -> Iterator[Patterns]:
         shapes = {file: shape for file, shape in shapes.items() if file not in used}
 
 
-def _family(shapes: Shapes, roles: Roles) -> Family | None:
-    plain, gathered = best_family(shapes, roles), _gathered(shapes, roles)
+def _family(shapes: Shapes, apart: Sequence[str], roles: Roles) -> Family | None:
+    plain, gathered = best_family(shapes, roles), _gathered(shapes, apart, roles)
     best = max(filter(None, [plain, gathered]), key=_merit, default=None)
     if best and len(best.files) == len(shapes):
         return best
@@ -96,15 +96,19 @@ def _merit(family: Family) -> tuple[int, int, int]:
     return family.paired, len(family.files), -len(family.images) - len(family.labels)
 
 
-def _gathered(shapes: Shapes, roles: Roles) -> Family | None:
+def _gathered(shapes: Shapes, apart: Sequence[str], roles: Roles) -> Family | None:
     """Numbered folders may be no cases, but hold some: a patient's scans, or a download's part."""
     wild = {
         file: re.sub(r"\d+(?=.*/)", "*", shape) if shape.endswith(".*") else shape
         for file, shape in shapes.items()
     }
     family = best_family(wild, roles) if wild != shapes else None
-    parts = (*family.images.values(), *family.labels.values()) if family else ()
-    return None if any(len(own) > 1 for part in parts for own in part.values()) else family
+    for template, members in (family.images | family.labels).items() if family else ():
+        fitting = re.compile("[^/]*".join(map(re.escape, re.split(r"\*|\{case\}", template))))
+        # A * must take neither two files for one case, nor the scans of another set.
+        if any(len(own) > 1 for own in members.values()) or any(map(fitting.fullmatch, apart)):
+            return None
+    return family
 
 
 def _loosened(shapes: Shapes) -> Shapes:
@@ -150,7 +154,7 @@ def _bids(root: Path, shapes: Shapes, roles: Roles) -> Layout:
         and shape.startswith((*_RAW, "derivatives/"))
     }
     anatomical = {f: s for f, s in every.items() if f.parent.name not in ("dwi", "perf")}
-    named = {f: s for f, s in anatomical.items() if s.startswith(_RAW) or named_like_labels(f.name)}
+    named = {f: s for f, s in anatomical.items() if s.startswith(_RAW) or label_words(f.name)}
     for kept in (named, anatomical, every):
         family = best_family(kept, roles)
         raw = {t: own for t, own in family.images.items() if t.startswith(_RAW)} if family else {}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from segnet.layouts.listing import Roles, named_like_images, named_like_labels, some
+from segnet.layouts.listing import Role, Roles, label_words, named_like_images, some
 
 _MOST_ANCHORS = 40
 _MOST_TOKENS = 12
@@ -61,17 +61,28 @@ def best_family(shapes: Mapping[Path, str], roles: Roles) -> Family | None:
 def _readings(shape: str) -> Iterator[tuple[str, str]]:
     """Each piece of a path that could be a case's name, with the template that it leaves."""
     text = shape.removesuffix(".*")
-    for part in text.split("/"):
-        cuts = sorted({0, len(part), *(edge.start() for edge in re.finditer(_EDGE, part))})
+    edges = {0, len(text), *(edge.start() for edge in re.finditer(_EDGE, text))}
+    for part in re.finditer("[^/]+", text):
+        cuts = sorted(edge for edge in edges if part.start() <= edge <= part.end())
         starts, ends = cuts[:_MOST_TOKENS], cuts[-_MOST_TOKENS:]
-        for name in {part[start:end] for start in starts for end in ends if start < end}:
-            if "*" in name or not (name == part or re.fullmatch(_NAME, name)):
+        for name in {text[start:end] for start in starts for end in ends if start < end}:
+            if "*" in name or not (name == part[0] or re.fullmatch(_NAME, name)):
                 continue
-            template = re.sub(f"(?:^|{_EDGE}){re.escape(name)}(?:$|{_EDGE})", "{case}", text)
+            template = _without(name, text, edges)
             if shape == text:  # A DICOM series: the case's whole folder is searched for it.
                 yield re.sub(r"(\{case\}[^/]*)/.*", r"\1", template), name
             else:
                 yield f"{template}.*", name
+
+
+def _without(name: str, text: str, edges: set[int]) -> str:
+    """{case} stands wherever the name does as whole words."""
+    template, *rest = text.split(name)
+    place = len(template)
+    for piece in rest:
+        template += ("{case}" if {place, place + len(name)} <= edges else name) + piece
+        place += len(name) + len(piece)
+    return template
 
 
 def _length(members: Members) -> float:
@@ -99,14 +110,7 @@ def _family(related: Mapping[str, Members], roles: Roles) -> Family | None:
         shared = [files[0] for name, files in sorted(members.items()) if uses[name] > 1]
         if len(shared) > 1:
             kinds[template] = roles.of(some(shared, 3 if len(owned) < 10 else 2))
-    if any(len(kind) > 1 for kind in kinds.values()):  # These are no cases, but parts of one.
-        return None
-    labels = [template for template, kind in kinds.items() if kind == {"label"}]
-    if len(labels) in (0, len(kinds)):  # The voxels do not tell them apart.
-        named = [t for t in kinds if named_like_labels(t) and t.endswith(".*")]
-        if not 0 < len(named) < len(kinds):  # Nor do their folders' names.
-            named = [t for t in labels if not named_like_images(t.rpartition("/")[2])]
-        labels = named
+    labels = _label_templates(kinds)
     images = [template for template in kinds if template not in labels and kinds[template]]
     pictured, drawn = ({name for t in side for name in owned[t]} for side in (images, labels))
     if len(pictured & drawn) < 2:
@@ -114,3 +118,18 @@ def _family(related: Mapping[str, Members], roles: Roles) -> Family | None:
     return Family(
         {t: owned[t] for t in images}, {t: owned[t] for t in labels}, len(pictured & drawn)
     )
+
+
+def _label_templates(kinds: Mapping[str, set[Role]]) -> list[str]:
+    """The voxels decide, and where they cannot, the names do."""
+    fewest = min(map(label_words, kinds), default=0)
+    named = [t for t in kinds if label_words(t) > fewest and t.endswith(".*")]
+    if mixed := [t for t, kind in kinds.items() if len(kind) > 1]:
+        if not named or len(mixed) == len(kinds):  # These are no cases, but parts of one.
+            return []
+        # One odd file, such as a blank scan, is for `check` to name.
+        return [t for t, kind in kinds.items() if kind == {"label"} or (t in mixed and t in named)]
+    labels = [t for t, kind in kinds.items() if kind == {"label"}]
+    if 0 < len(labels) < len(kinds):
+        return labels
+    return named or [t for t in labels if not named_like_images(t.rpartition("/")[2])]

@@ -340,3 +340,17 @@ def test_formats_that_are_not_read_are_named(ambiguity):
     DATA.mkdir()
     (DATA / "a.JPG").touch()
     assert "1 .jpg file, which segnet does not read" in ambiguity()
+
+
+def test_a_wildcard_for_numbered_folders_never_takes_the_test_folder():
+    for frame in "ab":
+        make(f"#/#_{frame}.mha", f"#/#_{frame}_gt.mha", (1, 2))
+    make("test/#_a.mha", "test/#_a_gt.mha", (3, 4))
+    assert [case.name for case in found()[1].pool] == ["1_a", "1_b", "2_a", "2_b"]
+
+
+@pytest.mark.parametrize(("name", "factor"), [("a2.mha", 0), ("a2_seg.mha", 1)])
+def test_one_odd_file_does_not_hide_the_layout(name, factor):
+    make("seg_study/a#.mha", "seg_study/a#_seg.mha", (1, 2, 3))
+    save(make_case(2)[0] * factor, DATA / "seg_study" / name)
+    assert [case.label.name for case in found()[1].pool] == [f"a{n}_seg.mha" for n in (1, 2, 3)]
