@@ -34,10 +34,11 @@ class Stopped(KeyboardInterrupt):
 
 
 class RankLost(Exception):
-    """Another process of the command has failed, and tells the details itself."""
+    """Another process of the command has failed. Unless it died, it has told the details."""
 
-    def __init__(self, what: str, status: int = 1) -> None:
+    def __init__(self, what: str, status: int = 1, told: bool = True) -> None:
         super().__init__(what)
+        self.told = told
         self.status = status
 
 

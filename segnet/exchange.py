@@ -4,6 +4,7 @@ Plain values go through Gloo on any device, so that deciding together never wait
 """
 
 import atexit
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -96,15 +97,14 @@ def _lost_to(error: Exception, store: Store) -> RankLost | None:
     cut_off = isinstance(error, distributed.DistError) or (
         isinstance(error, RuntimeError) and "gloo" in str(error).lower()
     )
-    status = 2 if isinstance(error, UserError) else 1
-    words = (
-        "1 another process of this run has died, or cannot be reached"
-        if cut_off
-        else f"{status} rank {ranks.rank()} has failed: {first_line(error)}"
-    )
-    first = words
+    own: list[Any] = [2 if isinstance(error, UserError) else 1, ranks.rank(), first_line(error)]
+    first = own
     with suppress(RuntimeError):  # The store goes with the first machine.
-        first = store.compare_set("failure", "", words).decode()
-    if first == words and not cut_off:
-        return None
-    return RankLost(first[2:], status=int(first[0]))
+        if not cut_off or store.check(["failure"]):
+            first = json.loads(store.compare_set("failure", "", json.dumps(own)))
+    if first != own:
+        status, rank, words = first
+        return RankLost(f"{words} (in rank {rank})", status)
+    if cut_off:
+        return RankLost("another process of this run has died, or cannot be reached", told=False)
+    return None

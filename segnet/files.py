@@ -96,10 +96,11 @@ def _sync_names(folder: Path) -> None:
             os.close(handle)
 
 
-def clear_leftovers(folder: Path) -> None:
-    """Remove what killed writers left. Only for a folder that nobody else can be writing into."""
+def clear_leftovers(folder: Path, name: str = "") -> None:
+    """Remove what killed writers left, of one file or of all. The caller holds the lock on that."""
     for leftover in folder.glob(f"{_ASIDE}*"):
-        shutil.rmtree(leftover, ignore_errors=True)
+        if (leftover / name).exists():
+            shutil.rmtree(leftover, ignore_errors=True)
 
 
 def write_bytes(path: Path, data: bytes) -> None:

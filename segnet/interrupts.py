@@ -1,6 +1,7 @@
 """The signals that ask segnet to stop."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,9 +19,10 @@ class _Listener:
 
     def __call__(self, number: int, _frame: object) -> None:
         insists = number == signal.SIGINT and number in self.received
+        # A scheduler and torchrun may both send one, and the second must not cut the tidying up.
+        stopping = bool(self.received) and sys.exception() is not None
         self.received.append(number)
-        if insists or not self.defers:
-            self.defers = True  # A scheduler and torchrun may both send one; the first counts.
+        if insists or not (self.defers or stopping):
             raise Stopped(number, at_once=insists)
 
 

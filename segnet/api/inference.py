@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from segnet import ranks
 from segnet.api.loading import PathLike, as_config, config_for_model
 from segnet.api.model import load_segmenter
 from segnet.api.selection import cases_of_call, cases_to_infer
@@ -13,12 +14,13 @@ from segnet.cases.case import Case
 from segnet.cases.classes import Classes
 from segnet.cases.finding import with_series
 from segnet.cases.labels import read_labels
-from segnet.cases.problems import for_each
+from segnet.cases.problems import Problems
 from segnet.cases.scans import looks_like_labels, read_scan
 from segnet.config.schema import Config, Data
 from segnet.devices import tuned_for
-from segnet.errors import UserError, counted, listed
+from segnet.errors import UserError, counted, listed, stage
 from segnet.evaluation.overlap import Dice, dice_by_class, mean_by_class
+from segnet.exchange import gathered, together, wait_for_all
 from segnet.inference.outputs import PREDICTIONS, MaskFolder
 from segnet.inference.segmenter import Segmenter
 from segnet.niftynet.project import Project
@@ -35,6 +37,8 @@ class Outcome:
     trained_on: list[str] = field(default_factory=list)
 
 
+@together()
+@stage("segmenting", run_started=True)
 def infer(
     config: Config | PathLike | None = None,
     *,
@@ -102,7 +106,7 @@ def infer_config(
         masks = [folder / _mask_name(case, suffix, segmenter) for case in cases]
     target = MaskFolder(folder, overwrite)
     outcome = _segment(segmenter, cases, masks, target, config.data)
-    if project:
+    if project and ranks.is_first():
         project.after_inference(folder, outcome.masks)
     return outcome
 
@@ -115,6 +119,7 @@ def _segment(
     data: Data,
 ) -> Outcome:
     target.check(masks, (file for case in cases for file in case.files))
+    wait_for_all()  # Or a slow rank would find the others' masks in its way.
     outcome = Outcome({case.name: mask for case, mask in zip(cases, masks, strict=True)})
     data = data.model_copy(update={"classes": segmenter.plan.classes})
     classes = Classes(segmenter.plan.classes, data.ignore_label).with_regions(data.regions)
@@ -137,18 +142,39 @@ def _segment(
 
     log.info("Device: %s", segmenter.scorer.device)
     with tuned_for(segmenter.scorer.device):
-        for_each(cases, work, threads=1)
+        _share_out(cases, work, outcome)
+    _report(outcome, target.folder)
+    return outcome
+
+
+def _share_out(cases: Sequence[Case], work: Callable[[Case], None], outcome: Outcome) -> None:
+    """Each rank works on its own cases, and ends up with the scores and problems of all."""
+    own, problems = Problems(len(cases)), Problems(len(cases))
+    with ranks.own_share(cases) as share:
+        own.attempt(share, work, threads=1)
+    dice, trained_on = {}, set()
+    for their_dice, their_names, found in gathered((outcome.dice, outcome.trained_on, own.found)):
+        dice.update(their_dice)
+        trained_on.update(their_names)
+        for name, error in found:
+            problems.add(name, error)
+    problems.refuse()
+    outcome.dice = {name: dice[name] for name in outcome.masks if name in dice}
+    outcome.trained_on = [name for name in outcome.masks if name in trained_on]
+
+
+def _report(outcome: Outcome, folder: Path) -> None:
     if outcome.trained_on:
+        scans = counted(len(outcome.masks), "scan")
         log.warning(
             "the model trained on %d of these %s, so their masks look better than those of new "
             "scans will: %s",
-            *(len(outcome.trained_on), counted(len(cases), "scan"), listed(outcome.trained_on)),
+            *(len(outcome.trained_on), scans, listed(outcome.trained_on)),
         )
     if outcome.dice:
         held_out = counted(len(outcome.dice), "held-out case")
         log.info("Mean Dice on %s: %s", held_out, _spelt(mean_by_class(outcome.dice)))
-    log.info("The masks are in %s", target.folder)
-    return outcome
+    log.info("The masks are in %s", folder)
 
 
 def _dice(case: Case, mask: LabelMap, classes: Classes, data: Data) -> Dice:

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from segnet.config.schema import Config
 from segnet.errors import UserError
-from segnet.files import make_folder, write_text, written_aside
+from segnet.files import clear_leftovers, make_folder, write_text, written_aside
 from segnet.version import __version__
 from segnet.volumes.reading import files_of_scan
 
@@ -53,6 +53,7 @@ class Cache:
                 return found[0]
             if path.exists():
                 log.warning("%s is damaged, and is made anew.", path)
+            clear_leftovers(path.parent, path.name)
             self._write(path, make())
             return load(path)
 

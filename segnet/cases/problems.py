@@ -1,9 +1,11 @@
 """Working through cases side by side, so that the problems of all of them show in one run."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
+from segnet import ranks
 from segnet.errors import UserError, counted, refuse_together
 
 _MOST_THREADS = 8  # Each holds a whole scan.
@@ -29,13 +31,13 @@ class Several(UserError):
 class Problems:
     def __init__(self, total: int) -> None:
         self._total = total
-        self._found: list[tuple[str, UserError]] = []
+        self.found: list[tuple[str, UserError]] = []
 
     def __bool__(self) -> bool:
-        return bool(self._found)
+        return bool(self.found)
 
     def add(self, name: str, error: UserError) -> None:
-        self._found += [(name, e) for e in (error.parts if isinstance(error, Several) else [error])]
+        self.found += [(name, e) for e in (error.parts if isinstance(error, Several) else [error])]
 
     def attempt(
         self, cases: Sequence[_Item], work: Callable[[_Item], _Result], threads: int
@@ -52,16 +54,20 @@ class Problems:
                 error.add_note(f"This happened while working on {case.name}.")
                 raise
 
+        # Ranks that all began with the first case would only queue for the cache's locks.
+        later = len(cases) * ranks.rank() // ranks.count()
         with ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
-            return [result for results in pool.map(outcome, cases) for result in results]
+            done = deque(pool.map(outcome, [*cases[later:], *cases[:later]]))
+        done.rotate(later)
+        return [result for results in done for result in results]
 
     def refuse(self, notes: Iterable[UserError] = ()) -> None:
         """Raise one error that lists all the problems, if there are any."""
-        names = {name for name, _ in self._found}
+        names = {name for name, _ in self.found}
         width = min(max(map(len, names), default=0), 30)
         lines = [
             UserError(f"{name:{width}}  {error.what}", details=error.details, remedy=error.remedy)
-            for name, error in sorted(self._found, key=lambda found: found[0])
+            for name, error in sorted(self.found, key=lambda found: found[0])
         ]
         headline = f"{len(names)} of {counted(self._total, 'case')} cannot be used"
         refuse_together([*lines, *notes] if lines else [], headline)

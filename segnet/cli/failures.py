@@ -50,7 +50,9 @@ def describe(error: BaseException, debug: bool) -> str:
     elif isinstance(error, KeyboardInterrupt):
         lines = [f"{_as_stop(error)}.", *notes_of(error), *_way_on(error)] * ranks.is_first()
     elif isinstance(error, RankLost) and not debug:
-        lines = _summary(error) * (error.status != 2)
+        # The first rank adds what it has saved.
+        speaks = not error.told or (ranks.is_first() and error.status != 2)
+        lines = _summary(error) * speaks
     else:
         lines = [*_library_detail(error, debug), *_own_frames(error), "--- Summary ---"]
         lines += _summary(error)

@@ -4,8 +4,12 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
+import filelock
+
+from segnet import ranks
 from segnet.errors import UserError, counted
 from segnet.files import checksum, make_folder, write_text
 from segnet.volumes.reading import check_name, files_of_scan
@@ -21,8 +25,11 @@ _LEDGER = ".segnet-masks.json"
 class MaskFolder:
     def __init__(self, folder: Path, overwrite: bool) -> None:
         self.folder, self._overwrite = folder, overwrite
-        ledger = folder / _LEDGER
         self._written: dict[str, str] = {}
+        self._read_ledger()
+
+    def _read_ledger(self) -> None:
+        ledger = self.folder / _LEDGER
         try:
             self._written |= json.loads(ledger.read_bytes()) if ledger.exists() else {}
         except (ValueError, TypeError):
@@ -57,8 +64,12 @@ class MaskFolder:
 
     def write(self, mask: LabelMap, path: Path, scan: Path) -> None:
         write_label_map(mask, path, scan)
-        self._written |= {self._key(file): checksum(file) for file in files_of_mask(path)}
-        write_text(self.folder / _LEDGER, json.dumps(self._written, indent=2))
+        with ExitStack() as held:
+            if ranks.count() > 1:  # The others add to the ledger too.
+                held.enter_context(filelock.FileLock(self.folder / f"{_LEDGER}.lock"))
+                self._read_ledger()
+            self._written |= {self._key(file): checksum(file) for file in files_of_mask(path)}
+            write_text(self.folder / _LEDGER, json.dumps(self._written, indent=2))
 
     def _key(self, file: Path) -> str:
         return file.relative_to(self.folder).as_posix()

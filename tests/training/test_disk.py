@@ -26,6 +26,18 @@ def test_death_in_the_middle_of_a_save_leaves_the_last_checkpoint_and_no_litter(
     assert not list(Path("run").rglob(".partial-*"))
 
 
+def test_a_cut_cache_entry_is_cleared_but_another_runs_write_is_not(train):
+    train()
+    entry = next(Path(".segnet-cache").glob("*/*.safetensors"))
+    cut, busy = entry.parent / ".partial-1" / entry.name, entry.parent / ".partial-2/other"
+    for file in (cut, busy):
+        file.parent.mkdir()
+    entry.rename(cut)
+    busy.touch()
+    assert train().exit_code == 0
+    assert entry.exists() and busy.exists() and not cut.parent.exists()
+
+
 @posix_only
 def test_a_disk_that_fills_up_stops_the_run_and_older_checkpoints_stay(train, project):
     result = run("train", "-c", project, *FAULTY, *EVERY_2, FAULT="limit:5:5")
