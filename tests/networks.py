@@ -4,9 +4,13 @@ import ctypes
 import os
 import signal
 import time
+from pathlib import Path
 
 import torch
 from torch import nn
+from torch.nn import functional
+
+from segnet.transforms import caching, preparation
 
 
 class Small(nn.Module):
@@ -46,6 +50,8 @@ class Faulty(Small):
             return scores
         if kinds == "nan":
             return self.layers(image * torch.nan)
+        if kinds == "gradient":  # The root of 0 is 0, and its slope is infinite.
+            return scores + (scores - scores.detach()).sqrt()
         for kind in kinds.split("+"):
             _act(kind)
         return scores
@@ -56,6 +62,8 @@ def _act(kind):
         raise RuntimeError("injected fault")
     if kind == "library":
         nn.BatchNorm1d(1)(torch.zeros(1, 1))
+    elif kind == "memory":
+        torch.empty(2**60, dtype=torch.uint8)
     elif kind == "crash":
         _limit("CORE", 0)
         ctypes.string_at(1, 1)
@@ -110,3 +118,88 @@ class Frozen(Faulty):
 class Shrinking(Small):
     def forward(self, image):
         return self.layers(image)[..., 1:-1]
+
+
+class Halving(nn.Module):
+    """A U-Net of the textbook, whose sides must be multiples of 4."""
+
+    def __init__(self, in_channels, num_classes, inputs=None, outputs=None):
+        super().__init__()
+        self.stem = nn.Conv3d(inputs or in_channels, 4, 3, padding=1)
+        self.body = _Skip(_Skip(nn.Identity(), 4), 8)
+        self.head = nn.Conv3d(12, outputs or num_classes, 1)
+
+    def forward(self, image):
+        return self.head(self.body(self.stem(image)))
+
+
+class _Skip(nn.Module):
+    def __init__(self, inner, inner_width):
+        super().__init__()
+        self.inner, self.up = inner, nn.ConvTranspose3d(inner_width, inner_width, 2, 2)
+
+    def forward(self, features):
+        below = self.inner(functional.max_pool3d(features, 2))
+        return torch.cat([features, self.up(below)], dim=1)
+
+
+class Peeking(Halving):
+    """It looks at values, which `meta` does not have."""
+
+    def forward(self, image):
+        return super().forward(image / max(image.abs().max().item(), 1))
+
+
+class Greedy(Small):
+    """Beyond 3000 voxels in a batch, it asks for more memory than there is."""
+
+    def forward(self, image):
+        if image.numel() > 3000:
+            torch.empty(2**60, dtype=torch.uint8, device=image.device)
+        return super().forward(image + image.min().item())
+
+
+class Deep(Small):
+    def __init__(self, in_channels, num_classes):
+        super().__init__(in_channels, num_classes)
+        self.side = nn.Conv3d(in_channels, num_classes, 2, 2)
+
+    def forward(self, image):
+        scores = super().forward(image)
+        return (scores, self.side(image)) if self.training else scores
+
+
+class Fatal(Small):
+    """In any process but PARENT, it leaves a mark in trials.txt and aborts."""
+
+    def __init__(self, in_channels, num_classes, width=4):
+        super().__init__(in_channels, num_classes, width)
+        if os.getpid() != int(os.environ["PARENT"]):
+            _mark("trials.txt")
+            _limit("CORE", 0)
+            os.abort()
+
+
+def _marked_prepare(*arguments):
+    """A network is built before any case is prepared, so this reaches every real process."""
+    _mark("prepared.txt")
+    return preparation.prepare(*arguments)
+
+
+def _mark(name):
+    with Path(name).open("a") as marks:
+        marks.write("x")
+
+
+class Witness(Faulty):
+    """Each rank notes the windows that it sees, its weights at the time, and what it prepares."""
+
+    def __init__(self, in_channels, num_classes):
+        super().__init__(in_channels, num_classes)
+        caching.prepare = _marked_prepare
+
+    def forward(self, image):
+        if self.training and not image.is_meta:
+            with Path(f"rank{os.environ.get('RANK')}.txt").open("a") as notes:
+                notes.write(f"{image.sum().item()} {self.layers[0].weight.sum().item()}\n")
+        return super().forward(image)

@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 from segnet.api.loading import PathLike, as_config, config_for_model
 from segnet.api.run_setup import examine, new_plan, new_state, prepare
 from segnet.cases.overview import overview
 from segnet.config.schema import Config
-from segnet.devices import choose_device, tuned_for
-from segnet.errors import UserError, counted
+from segnet.devices import Device, tuned_for
+from segnet.errors import UserError, counted, stage
 from segnet.model.folder import load_model
 from segnet.planning.wording import model_in_words, plan_as_yaml
 from segnet.training import resuming
-from segnet.training.checkpoints import newest_checkpoint
+from segnet.training.verdicts import on_working_device
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,9 @@ def check(
     Only the cache is written. For a `model`, return what it takes and gives.
     """
     if config is not None and model is None:
-        return _check_config(as_config(config, overrides))
+        loaded = as_config(config, overrides)
+        with stage("checking"):
+            return on_working_device(loaded.device, loaded.threads, partial(_check_config, loaded))
     if config is not None or model is None:
         raise UserError(
             "check takes either a config or a model",
@@ -43,12 +46,10 @@ def check(
     return text
 
 
-def _check_config(config: Config) -> str:
-    device = choose_device(config.device, config.threads)
+def _check_config(config: Config, device: Device) -> str:
     log.info("Device: %s", device)
-    checkpoint = newest_checkpoint(config.model_dir)
+    checkpoint = resuming.checkpoint_to_resume(config)
     if checkpoint:
-        resuming.check_settings(config, checkpoint.run.settings)
         log.info(
             "%s holds a run at step %d, whose plan stands",
             config.model_dir,

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,12 +12,13 @@ import torch
 from segnet.api.loading import PathLike, config_for_model
 from segnet.cases.scans import stack_channels
 from segnet.config.schema import Config
-from segnet.devices import choose_device
 from segnet.errors import UserError
 from segnet.inference.segmenter import Segmenter
 from segnet.model.folder import load_model, load_weights
 from segnet.model.networks import Scorer, build_network, is_built_in
 from segnet.training.checkpoints import checkpoint_files, step_of
+from segnet.training.trial import try_model
+from segnet.training.verdicts import on_working_device
 from segnet.volumes import itk
 from segnet.volumes.reading import read_image
 from segnet.volumes.volume import Image
@@ -61,8 +63,10 @@ def load_segmenter(config: Config) -> Segmenter:
         )
     with torch.random.fork_rng(devices=[]):  # Building draws weights; the caller's seed stays.
         network = build_network(plan, config.network.folder)
-    load_weights(network, weights, config.model_dir)
-    scorer = Scorer(network.eval(), plan, choose_device(config.device, config.threads))
+        load_weights(network, weights, config.model_dir)
+        tried = partial(try_model, plan, config.network.folder)
+        device = on_working_device(config.device, config.threads, tried)
+    scorer = Scorer(network.eval(), plan, device)
     options = plan.inference.updated(config.inference)
     return Segmenter(plan, scorer, options, frozenset(card.training_checksums))
 

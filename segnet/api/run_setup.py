@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from segnet import ranks
 from segnet.api.selection import cases_to_train
 from segnet.cases.cache import Cache
 from segnet.cases.split import Split, split_cases
@@ -12,14 +13,17 @@ from segnet.cases.survey import Survey, check_split, survey
 from segnet.config.plan import Plan
 from segnet.config.schema import Config
 from segnet.devices import Device
-from segnet.model.networks import build_network, check_shapes
+from segnet.errors import stage
+from segnet.exchange import gathered
+from segnet.model.networks import build_network
 from segnet.niftynet.project import Project
-from segnet.planning.planner import make_plan
+from segnet.planning.planner import budget_seconds, make_plan
 from segnet.planning.summary import summarise
 from segnet.planning.wording import plan_as_yaml
 from segnet.training import resuming
 from segnet.training.checkpoints import Checkpoint, Run
 from segnet.training.state import TrainingState
+from segnet.training.trial import try_plan
 from segnet.transforms.caching import prepare_cases
 from segnet.transforms.preparation import PreparedCase
 
@@ -43,14 +47,20 @@ class Examined:
 def set_up(
     given: Config, device: Device, checkpoint: Checkpoint | None
 ) -> tuple[Run, TrainingState, list[PreparedCase]]:
-    examined = examine(given, device.threads, checkpoint)
-    plan = checkpoint.run.plan if checkpoint else new_plan(examined, device)
+    with stage("checking the cases"):
+        examined = examine(given, device.threads, checkpoint)
+    # Machines can differ, and so would their plans.
+    plan = gathered(checkpoint.run.plan if checkpoint else new_plan(examined, device))[0]
+    budget = (given.training.steps, budget_seconds(given))
+    if checkpoint and checkpoint.counters.finished_budget not in (None, budget):
+        resuming.warn_if_outgrown(plan, _planned(examined, device))
     state = new_state(plan, examined.config, device)
-    prepared, plan = prepare(examined, plan, device.threads)
+    with stage("preparing the cases"):
+        prepared, plan = prepare(examined, plan, device.threads)
     if checkpoint:
         state.restore(checkpoint.tensors, checkpoint.counters, checkpoint.path)
         return checkpoint.run, state, prepared
-    if project := Project.of(given):
+    if (project := Project.of(given)) and ranks.is_first():
         project.after_preparation(plan.model)
     settings = resuming.frozen_settings(given, plan)
     run = Run(plan=plan, split=examined.split, settings=settings, checksums=examined.checksums)
@@ -93,13 +103,17 @@ def examine(given: Config, threads: int, checkpoint: Checkpoint | None) -> Exami
 
 
 def new_plan(examined: Examined, device: Device) -> Plan:
-    plan = make_plan(summarise(examined.survey, examined.split.training), device, examined.config)
+    plan = _planned(examined, device)
     log.info("%s", plan_as_yaml(plan))
     return plan
 
 
+def _planned(examined: Examined, device: Device) -> Plan:
+    return make_plan(summarise(examined.survey, examined.split.training), device, examined.config)
+
+
 def new_state(plan: Plan, config: Config, device: Device) -> TrainingState:
-    check_shapes(plan.model, plan.windows.batch_size)
+    try_plan(plan, device, config.network.folder)
     torch.manual_seed(plan.seed)
     return TrainingState(build_network(plan.model, config.network.folder), plan, device)
 

@@ -14,7 +14,7 @@ from segnet.cases.split import SPLIT_FILE
 from segnet.config.schema import Config
 from segnet.config.values import format_duration
 from segnet.devices import Device, choose_device, tuned_for
-from segnet.errors import UserError, counted, stage
+from segnet.errors import counted, stage
 from segnet.files import locked, make_folder
 from segnet.inference.outputs import PREDICTIONS
 from segnet.model.folder import CARD_FILE, WEIGHTS_FILE, ModelCard, save_model
@@ -23,10 +23,8 @@ from segnet.training import resuming
 from segnet.training.budget import Budget
 from segnet.training.checkpoints import (
     CHECKPOINTS,
-    Checkpoint,
     Run,
     check_room_for_run,
-    newest_checkpoint,
     tidy_checkpoints,
 )
 from segnet.training.driver import Saver, run_training
@@ -72,7 +70,7 @@ def train(
 
 def _train(config: Config, device: Device, budget: Budget, restart: bool) -> None:
     folder, training = config.model_dir, config.training
-    checkpoint = None if restart else _checkpoint_to_resume(config)
+    checkpoint = None if restart else resuming.checkpoint_to_resume(config)
     run, state, cases = set_up(config, device, checkpoint)
     plan, counters = run.plan, state.counters
     finished = checkpoint is not None and budget.finished(counters)
@@ -97,19 +95,6 @@ def _train(config: Config, device: Device, budget: Budget, restart: bool) -> Non
         check_scores(state.scorer, windows)
         _write_model(config, run, state, trained)
         stop_if_asked()  # The caller may have more in mind, such as the next run of a loop.
-
-
-def _checkpoint_to_resume(config: Config) -> Checkpoint | None:
-    checkpoint = newest_checkpoint(config.model_dir)
-    if checkpoint:
-        resuming.check_settings(config, checkpoint.run.settings)
-        resuming.check_network_is_named(config, checkpoint.run.plan)
-    elif (config.model_dir / WEIGHTS_FILE).exists():
-        raise UserError(
-            f"{config.model_dir} holds a model, but no checkpoint to go on from",
-            remedy="pass --restart, which sets that model aside, or choose a new model_dir.",
-        )
-    return checkpoint
 
 
 def _announce(config: Config, budget: Budget, run: Run, state: TrainingState) -> None:

@@ -189,6 +189,7 @@ class NiftyNet(Section):
     save_seg_dir: str = "output"
     output_postfix: str = "_niftynet_out"
     must_resume: bool = False
+    num_gpus: v.Count = 1
 
 
 class Config(Section):

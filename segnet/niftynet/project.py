@@ -72,6 +72,10 @@ class Project:
         return Sets(cases, [case for case in cases if phases.get(case.name) == "inference"])
 
     @property
+    def ranks(self) -> int:
+        return self.settings.num_gpus
+
+    @property
     def mask_folder(self) -> Path:
         return self._in_model_dir(self.settings.save_seg_dir)
 

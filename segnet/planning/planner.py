@@ -6,15 +6,14 @@ A value that the user gave always wins. Every other choice is recorded with its 
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic_core import to_jsonable_python
 
 from segnet.config import plan as p
 from segnet.config.schema import Config, Normalisation, OptimizerName
 from segnet.config.values import AXES
 from segnet.devices import Device
-from segnet.errors import UserError, crossed
-from segnet.model.networks import is_built_in, side_multiple, stride_product
+from segnet.errors import crossed
+from segnet.model.networks import side_multiple
 from segnet.planning import sizing
 from segnet.planning.summary import DataSummary
 from segnet.volumes.geometry import Floats, as_floats
@@ -56,8 +55,6 @@ def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
     multiple = side_multiple(name, config.network.args)
     preparation, window, spacing = _grid(choices, data, config, capacity, multiple)
     levels = sizing.levels_for(window, spacing, capacity)
-    if is_built_in(name):
-        _check_window(name, window, np.full(3, multiple or stride_product(levels)))
     augmentation = _augmentation(choices, data, config, window)
     largest = choices.choose(
         "inference.largest_component",
@@ -167,14 +164,3 @@ def _optimizer(choices: _Choices, config: Config) -> p.OptimizerPlan:
         "training.optimizer.learning_rate", given.learning_rate, _RATES[name], f"usual for {name}"
     )
     return p.OptimizerPlan(name=name, learning_rate=rate, schedule=config.training.schedule)
-
-
-def _check_window(network: str, window: p.Triple, unit: NDArray[np.int_]) -> None:
-    if (window % unit).any():
-        nearest = np.maximum(np.rint(window / unit), 1).astype(int) * unit
-        raise UserError(
-            f"{network} cannot take a window of {crossed(window)} voxels: its sides must be "
-            f"multiples of {crossed(unit)}",
-            remedy=f"set training.window_voxels (in an INI file, spatial_window_size) to "
-            f"{nearest.tolist()}.",
-        )

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -13,7 +13,9 @@ from segnet.config.plan import Plan
 from segnet.config.schema import Config
 from segnet.config.values import as_yaml
 from segnet.errors import UserError, crossed, listed
+from segnet.model.folder import WEIGHTS_FILE
 from segnet.model.networks import is_built_in
+from segnet.training.checkpoints import Checkpoint, newest_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,20 @@ def frozen_settings(config: Config, plan: Plan) -> dict[str, JsonValue]:
     return {key: value for key, value in settings.items() if not key.startswith(_FREE)}
 
 
-def check_settings(config: Config, frozen: Mapping[str, JsonValue]) -> None:
+def checkpoint_to_resume(config: Config) -> Checkpoint | None:
+    checkpoint = newest_checkpoint(config.model_dir)
+    if checkpoint:
+        _check_settings(config, checkpoint.run.settings)
+        _check_network_is_named(config, checkpoint.run.plan)
+    elif (config.model_dir / WEIGHTS_FILE).exists():
+        raise UserError(
+            f"{config.model_dir} holds a model, but no checkpoint to go on from",
+            remedy="pass --restart, which sets that model aside, or choose a new model_dir.",
+        )
+    return checkpoint
+
+
+def _check_settings(config: Config, frozen: Mapping[str, JsonValue]) -> None:
     """Only the keys that the user gives are compared."""
     changes = [
         f"{key} was {_shown(frozen[key])}, and is now {_shown(value)}"
@@ -47,7 +62,7 @@ def check_settings(config: Config, frozen: Mapping[str, JsonValue]) -> None:
         raise UserError(headline, details=changes, remedy=_REMEDY)
 
 
-def check_network_is_named(config: Config, plan: Plan) -> None:
+def _check_network_is_named(config: Config, plan: Plan) -> None:
     """A checkpoint alone must not decide which code runs."""
     name = plan.model.network.name
     if not is_built_in(name) and config.network.name != name:
@@ -56,6 +71,16 @@ def check_network_is_named(config: Config, plan: Plan) -> None:
             "unless you name it",
             remedy=f"if you trust that code, set network.name: {name}; or pass --restart, or "
             "choose a new model_dir.",
+        )
+
+
+def check_ranks_agree(views: Sequence[object], model_dir: Path) -> None:
+    """`views` is the run as each rank finds it."""
+    if others := [rank for rank, view in enumerate(views) if view != views[0]]:
+        raise UserError(
+            f"rank {listed(others)} finds other cases, settings or checkpoints than rank 0",
+            remedy=f"give all machines the same config and scans, and put {model_dir} on a disk "
+            "that they share.",
         )
 
 

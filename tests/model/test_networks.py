@@ -32,11 +32,6 @@ def test_dense_vnet_has_as_many_parameters_as_niftynets():
     assert sum(weight.numel() for weight in DenseVNet(1, 2).parameters()) == 866_978
 
 
-def test_a_window_that_cannot_fit_names_one_that_does():
-    with pytest.raises(UserError, match=r"multiples of 16 x 16 x 16\n.*\[32, 16, 16\]"):
-        plan_of("network.name=monai_vnet", "training.window_voxels=[30, 20, 6]")
-
-
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -71,9 +66,3 @@ def test_a_users_class_is_found_beside_the_config_but_imported_only_when_named(
 def test_the_planned_window_follows_the_users_strides(project):
     textbook = "network.args={channels: [2, 2, 2, 2], strides: [2, 2, 2]}"
     assert segnet.train(project, overrides=["network.name=monai_unet", textbook]).is_dir()
-
-
-def test_a_window_too_small_for_batch_norm_shows_before_training(project):
-    small = ["training.window_voxels=[8, 8, 8]", "training.batch_size=1"]
-    with pytest.raises(UserError, match="cannot take 1 window of 8 x 8 x 8 voxels"):
-        segnet.train(project, overrides=["network.name=niftynet_dense_vnet", *small])

@@ -90,6 +90,19 @@ def test_time_already_spent_counts_after_a_failure(project, clock, monkeypatch):
     assert train(project, "training.time=70s") == 20
 
 
+@pytest.mark.parametrize(("raised", "warns"), [("51s", False), ("30m", True)])
+def test_a_raised_budget_keeps_its_plan_and_warns_of_a_better_one(
+    project, clock, caplog, raised, warns
+):
+    fine = "data.spacing_mm=[0.5, 0.5, 0.5]"  # So that no small budget's window holds a scan.
+    clock.step = 1000
+    train(project, "training.time=50s", fine)
+    before = json.loads(Path("run/model.json").read_text())["model"]
+    train(project, f"training.time={raised}", fine)
+    assert ("a fresh run of this budget would get a better plan" in caplog.text) == warns
+    assert json.loads(Path("run/model.json").read_text())["model"] == before
+
+
 def test_checkpoints_follow_the_clock_and_only_the_last_are_kept(project, clock):
     train(project, "training.time=50s", "training.save_every=12s")
     names = {file.stem for file in Path("run/checkpoints").iterdir()}
