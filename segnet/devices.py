@@ -6,13 +6,19 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import joblib
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from segnet.errors import UserError, counted
 
 log = logging.getLogger(__name__)
+
+_LARGE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -35,10 +41,32 @@ class Device:
             return nullcontext()
         return torch.autocast(self.where.type, self.precision)
 
-    def send(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Copy to the device. From pinned memory, the copy to a CUDA card does not block."""
-        pinned = self.where.type == "cuda"
-        return (tensor.pin_memory() if pinned else tensor).to(self.where, non_blocking=pinned)
+    @property
+    def is_cuda(self) -> bool:
+        return self.where.type == "cuda"
+
+    def send(self, array: NDArray[Any]) -> torch.Tensor:
+        """A copy on the device. The array may be a view, read-only or mapped from a file."""
+        if not self.is_cuda:
+            return torch.from_numpy(np.array(array, order="C")).to(self.where)
+        kind = torch.from_numpy(np.empty(0, array.dtype)).dtype
+        if array.nbytes < _LARGE_BYTES:
+            return _pinned(array, kind).to(self.where, non_blocking=True)
+        # A large copy runs beside the card's work, and only the sending thread waits for it.
+        stream = _copy_stream(self.where)
+        with torch.cuda.stream(stream):
+            sent = _pinned(array, kind).to(self.where, non_blocking=True)
+        stream.synchronize()
+        sent.record_stream(torch.cuda.current_stream(self.where))
+        return sent
+
+    def seed(self, seed: int) -> None:
+        """`torch.manual_seed` visits every backend, which takes as long as a small step."""
+        torch.default_generator.manual_seed(seed)
+        if self.is_cuda:
+            torch.cuda.default_generators[self.where.index].manual_seed(seed)
+        elif self.where.type == "mps":
+            torch.mps.manual_seed(seed)
 
 
 def choose_device(wanted: str, threads: int | None = None) -> Device:
@@ -61,13 +89,26 @@ def tuned_for(device: Device) -> Iterator[None]:
     threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
     torch.set_num_threads(device.threads)
     torch.backends.cudnn.benchmark = True  # All windows of a run have one size.
-    cuda = [device.where] if device.where.type == "cuda" else []
+    cuda = [device.where] if device.is_cuda else []
+    current = torch.cuda.device(device.where) if device.is_cuda else nullcontext()
     try:
-        with torch.random.fork_rng(devices=cuda):
+        with current, torch.random.fork_rng(devices=cuda):
             yield
     finally:
         torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = benchmark
+
+
+def _pinned(array: NDArray[Any], kind: torch.dtype) -> torch.Tensor:
+    pinned = torch.empty(array.shape, dtype=kind, pin_memory=True)
+    np.copyto(pinned.numpy(), array)
+    return pinned
+
+
+@cache
+def _copy_stream(where: torch.device) -> torch.cuda.Stream:
+    # torch hands out streams from a ring per priority. This one must never be one that records.
+    return torch.cuda.Stream(where, priority=-1)
 
 
 def _best_available() -> str:
@@ -91,7 +132,7 @@ def _mps_can_augment() -> bool:
     voxels = torch.zeros(1, 1, 1, 1, 3, device="mps")
     try:
         torch.nn.functional.grid_sample(voxels, voxels, align_corners=False)
-    except (NotImplementedError, RuntimeError):
+    except RuntimeError:
         return False
     return True
 

@@ -1,6 +1,7 @@
 import os
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -55,3 +56,11 @@ def test_a_card_that_torch_cannot_use_gets_a_warning(machine, tmp_path, caplog, 
     program.chmod(0o755)
     assert choose_device("auto").where.type == "cpu"
     assert ("nvidia-smi finds NVIDIA A100, but torch" in caplog.text) == warns
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_read_only_view_is_sent_as_a_copy():
+    array = np.arange(24, dtype=np.int16).reshape(2, 3, 4)[:, ::-1, 1:]
+    array.flags.writeable = False
+    sent = choose_device("cpu").send(array)
+    assert sent.is_contiguous() and sent.tolist() == array.tolist()

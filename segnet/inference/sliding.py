@@ -11,9 +11,11 @@ from torch.nn import functional
 
 from segnet.config.plan import Triple
 from segnet.config.values import AXES, Axis
+from segnet.devices import Device
 from segnet.model.networks import Scorer
 
-_BATCH_VOXELS = 2**18
+_BATCH_VOXELS, _BATCH_VOXELS_ON_CUDA = 2**18, 2**20
+_SHARE_OF_FREE_MEMORY = 0.25  # For the scan and its sums; the network needs the rest.
 
 
 def window_starts(size: int, window: int, overlap: float) -> list[int]:
@@ -35,28 +37,41 @@ def probabilities(
         for side, size in zip(shape, image.shape[1:], strict=True)
     ]
     boxes = [(slice(None), *box) for box in itertools.product(*spans)]
-    weight = _gaussian(shape)
-    total = torch.zeros(scorer.classes, *image.shape[1:])
-    batches = max(len(boxes) // max(_BATCH_VOXELS // math.prod(shape), 2), 1)
+    image = image.to(_where_to_sum(image, scorer.classes, scorer.device))
+    weight = _gaussian(shape).to(image.device)
+    total = image.new_zeros(scorer.classes, *image.shape[1:])
+    voxels = _BATCH_VOXELS_ON_CUDA if scorer.device.is_cuda else _BATCH_VOXELS
+    batches = max(len(boxes) // max(voxels // math.prod(shape), 2), 1)
     for number in range(batches):
         own = boxes[number::batches]
         windows = torch.stack([image[box] for box in own])
-        for box, found in zip(own, _window_probabilities(windows, scorer, mirror), strict=True):
-            total[box].addcmul_(found, weight)
+        found = _window_probabilities(windows, scorer, mirror).to(total.device)
+        for box, one in zip(own, found, strict=True):
+            total[box].addcmul_(one, weight)
     total = total[:, *kept]
     # Each window's probabilities add up to 1, so the sum over classes is the sum of weights.
-    return total / total.sum(dim=0)
+    return total.div_(total.sum(dim=0)).contiguous().cpu()
+
+
+def _where_to_sum(image: Tensor, classes: int, device: Device) -> torch.device:
+    """On a CUDA card if there is room, so that no window travels; else on the host."""
+    if not device.is_cuda:
+        return image.device
+    needed = (len(image) + classes + 1) * image[0].nbytes
+    cached = torch.cuda.memory_reserved(device.where) - torch.cuda.memory_allocated(device.where)
+    free = torch.cuda.mem_get_info(device.where)[0] + cached
+    return device.where if needed <= _SHARE_OF_FREE_MEMORY * free else image.device
 
 
 def _window_probabilities(windows: Tensor, scorer: Scorer, mirror: Sequence[Axis]) -> Tensor:
     count = len(windows)
-    windows = scorer.device.send(windows)
+    windows = windows.to(scorer.device.where)
     if count == 1 and windows.is_cpu:  # torch convolves one window several times slower than two.
         windows = torch.cat([windows, windows])
     dimensions = [-1 - AXES.index(axis) for axis in mirror]
     flips = [f for n in range(len(mirror) + 1) for f in itertools.combinations(dimensions, n)]
     views = [scorer(windows.flip(flip)).softmax(dim=1).flip(flip) for flip in flips]
-    return torch.stack(views).mean(dim=0)[:count].cpu()
+    return torch.stack(views).mean(dim=0)[:count]
 
 
 def _gaussian(shape: Triple) -> Tensor:

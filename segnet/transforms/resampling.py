@@ -1,6 +1,6 @@
 """All resampling. Labels are only ever looked up, so no arithmetic touches their values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from segnet.config.plan import Triple
+from segnet.devices import Device
 from segnet.volumes.geometry import Floats, affine_map, apply_map, box_corners
 from segnet.volumes.volume import Image, LabelMap, cropped
 
 _SLAB_VALUES = 2**24
+_HOST = Device(torch.device("cpu"), threads=1)
 
 
 @dataclass(frozen=True)
@@ -22,27 +24,26 @@ class Cut:
     voxels: Tensor  # Floats from an image, integers from a label map.
     index_map: Tensor  # 3 x 4, in x, y, z.
 
-    def sent(self, send: Callable[[Tensor], Tensor]) -> "Cut":
-        return Cut(send(self.voxels), send(self.index_map))
 
-
-def cut(volume: Image | LabelMap, window_affine: Floats, window: Triple) -> Cut:
+def cut(
+    volume: Image | LabelMap, window_affine: Floats, window: Triple, device: Device = _HOST
+) -> Cut:
     """`window_affine` maps the window's x, y, z indices to millimetres in the patient."""
     reach = apply_map(np.linalg.inv(volume.geometry.affine) @ window_affine, box_corners(window))
     start, stop = np.floor(reach.min(axis=0)), np.ceil(reach.max(axis=0)) + 1
     if isinstance(volume, LabelMap):
         labels = cropped(volume, start, stop)
         # A rim of background, which every place outside is clamped to.
-        voxels, grid = torch.from_numpy(np.pad(labels.array, 1)), labels.geometry
+        voxels, grid = device.send(np.pad(labels.array, 1)), labels.geometry
         last_step = affine_map(np.eye(3), 1)
     else:
         image = cropped(volume, start, stop)
-        voxels, grid = torch.from_numpy(image.array.copy()), image.geometry
+        voxels, grid = device.send(image.array), image.geometry
         # grid_sample counts from -1 to 1, edge to edge.
         size = np.array(grid.size)
         last_step = affine_map(np.diag(2 / size), 1 / size - 1)
     index_map = last_step @ np.linalg.inv(grid.affine) @ window_affine
-    return Cut(voxels, torch.from_numpy(index_map[:3].astype(np.float32)))
+    return Cut(voxels, device.send(index_map[:3].astype(np.float32)))
 
 
 def sample(part: Cut, window: Triple) -> Tensor:

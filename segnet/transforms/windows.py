@@ -1,5 +1,6 @@
 """Batches of training windows. What step n draws depends only on the seed and on n."""
 
+import math
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,8 @@ from segnet.transforms.placement import place_window
 from segnet.transforms.preparation import PreparedCase
 from segnet.transforms.resampling import Cut, cut, sample
 
-_STEPS_AHEAD = 3
+_SPARE_STEPS = 2  # Fetched ahead, beyond one for each thread.
+_VOXELS_PER_THREAD, _MOST_THREADS = 2**19, 4  # More threads on less only fight for the GIL.
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,12 @@ class Windows:
         return self._resample(self._fetch(step))
 
     def stream(self, first_step: int) -> Generator[Batch, None, None]:
-        """The batches from a step on. A thread cuts them and sends them to the device ahead."""
-        with ThreadPoolExecutor(1, "segnet-windows") as pool:
-            ahead = deque(pool.submit(self._fetch, first_step + n) for n in range(_STEPS_AHEAD))
-            for step in count(first_step + _STEPS_AHEAD):
+        """The batches from a step on. Threads cut them and send them to the device ahead."""
+        threads = self._threads()
+        first = range(first_step, first_step + threads + _SPARE_STEPS)
+        with ThreadPoolExecutor(threads, "segnet-windows") as pool:
+            ahead = deque(pool.submit(self._fetch, step) for step in first)
+            for step in count(first.stop):
                 fetched = ahead.popleft().result()
                 ahead.append(pool.submit(self._fetch, step))
                 yield self._resample(fetched)
@@ -64,8 +68,13 @@ class Windows:
             chosen.append(self.cases[order[place]])
         return chosen
 
+    def _threads(self) -> int:
+        """One thread cannot cut large windows as fast as a card takes them."""
+        wanted = self.plan.batch_size * math.prod(self.plan.voxels) // _VOXELS_PER_THREAD
+        return max(1, min(wanted, _MOST_THREADS, self.device.threads)) if self.device.is_cuda else 1
+
     def _fetch(self, step: int) -> list[_Fetched]:
-        random, send = np.random.default_rng([self.seed, 1, step]), self.device.send
+        random = np.random.default_rng([self.seed, 1, step])
         fetched = []
         for case in self.cases_of(step):
             distortion = draw_distortion(self.augmentation, random)
@@ -73,9 +82,9 @@ class Windows:
             intensity = draw_intensity(self.augmentation, len(case.image.array), random)
             fetched.append(
                 _Fetched(
-                    cut(case.image, where, self.plan.voxels).sent(send),
-                    cut(case.labels, where, self.plan.voxels).sent(send),
-                    send(torch.from_numpy(intensity)),
+                    cut(case.image, where, self.plan.voxels, self.device),
+                    cut(case.labels, where, self.plan.voxels, self.device),
+                    self.device.send(intensity),
                     case.ignored,
                 )
             )
