@@ -3,13 +3,19 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 import segnet
 from segnet.config.values import NETWORKS
 from segnet.devices import choose_device
+from segnet.inference import sliding
+from segnet.training import driver, warm_up
+from segnet.training.replay import REHEARSALS, Replay
+from segnet.training.state import objective
 from segnet.training.step import apply_gradients, compute_gradients
+from segnet.transforms.windows import Batch
 from tests.plans import plan_of, state_of, windows_of
 from tests.scans import dice, make_case
 
@@ -34,14 +40,102 @@ def test_the_step_never_waits_for_the_card(name):
     plan, device = plan_of(f"network.name={name}"), choose_device("cuda")
     state, windows = state_of(plan, device), windows_of(plan, device)
     try:
-        for step in range(2):
-            torch.cuda.set_sync_debug_mode("error" if step else "default")  # The first one sets up.
+        for step in range(REHEARSALS + 2):
+            sets_up = step in (0, REHEARSALS)
+            torch.cuda.set_sync_debug_mode("default" if sets_up else "error")
             loss = compute_gradients(state, windows.draw(step))
             apply_gradients(state, 0.01)
-            state.scaler.update()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert math.isfinite(loss.item()) or device.precision == torch.float16
+
+
+def test_a_large_view_arrives_whole():
+    array = np.random.default_rng(0).random((90, 100, 110), np.float32)[::-1, 3:, ::2]
+    array.flags.writeable = False
+    assert np.array_equal(choose_device("cuda").send(array).cpu(), array)
+
+
+def losses_of(state, batches):
+    return [driver._take_step(state, b, 1 / (1 + n), seed=0) for n, b in enumerate(batches)]
+
+
+def snapshot(state):
+    return {name: tensor.clone() for name, tensor in state.tensors().items()}
+
+
+@pytest.fixture
+def exact_card(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    return replace(choose_device("cuda"), precision=torch.float32)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(f"training.optimizer.name={name}" for name in ("muon", "adamw", "sgd")),
+        "network.name=monai_vnet",  # It has dropout.
+    ],
+)
+def test_replayed_steps_follow_new_windows_weights_rates_and_seeds(exact_card, setting):
+    plan = plan_of(setting)
+    drawn = map(windows_of(plan, exact_card).draw, range(8))
+    batches = [Batch(b.image, b.target, (b.image[:, 0] > -0.5).float()) for b in drawn]
+    replayed, plain = state_of(plan, exact_card), state_of(plan, exact_card)
+    plain.replay_gradients, plain.replay_update = Replay(False), Replay(False)
+    warm_up.warm_up(replayed, batches[0], compiles=False)
+    assert losses_of(replayed, batches) == pytest.approx(losses_of(plain, batches), rel=1e-4)
+    torch.testing.assert_close(replayed.tensors(), plain.tensors(), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["unet", "monai_dynunet"])
+def test_the_card_learns_as_the_cpu_does(exact_card, name):
+    plan = plan_of(f"network.name={name}")
+    batches = list(map(windows_of(plan).draw, range(5)))
+    sent = [Batch(batch.image.cuda(), batch.target.cuda()) for batch in batches]
+    expected = losses_of(state_of(plan), batches)
+    assert losses_of(state_of(plan, exact_card), sent) == pytest.approx(expected, rel=0.01)
+
+
+def test_a_replayed_step_that_is_not_finite_changes_nothing():
+    plan, device = plan_of(), choose_device("cuda")
+    state, batch = state_of(plan, device), windows_of(plan, device).draw(0)
+    losses_of(state, [batch] * 5)
+    before = snapshot(state)
+    assert math.isnan(losses_of(state, [Batch(batch.image * torch.nan, batch.target)])[0])
+    before.pop("scaler/scale", None)
+    assert all(torch.equal(state.tensors()[name], tensor) for name, tensor in before.items())
+    assert math.isfinite(losses_of(state, [batch])[0])
+
+
+@pytest.mark.parametrize("name", ["unet", "monai_dynunet"])
+def test_compiled_steps_agree_with_plain_ones(exact_card, name):
+    plan = plan_of(f"network.name={name}", "training.window_voxels=[12, 8, 4]")
+    batches = list(map(windows_of(plan, exact_card).draw, range(5)))
+    compiled, plain = state_of(plan, exact_card), state_of(plan, exact_card)
+    warm_up.warm_up(compiled, batches[0], compiles=True)
+    assert compiled.objective is not objective
+    assert losses_of(compiled, batches) == pytest.approx(losses_of(plain, batches), rel=0.01)
+
+
+def test_a_users_network_that_fails_on_the_card_is_saved_and_resumes(cli, project, monkeypatch):
+    settings = ("device=cuda", "network.name=tests.networks.Faulty", "training.steps=12")
+    command = ("train", "-c", project, *(f"--set={setting}" for setting in settings))
+    with monkeypatch.context() as patch:
+        patch.setenv("FAULT", "raise:9:9")
+        assert "step-8.safetensors" in cli(*command).stderr
+    result = cli(*command)
+    assert result.exit_code == 0 and "Resuming from step 8" in result.stdout
+
+
+def test_sums_on_the_card_equal_sums_on_the_host(exact_card, monkeypatch):
+    scorer, image = state_of(plan_of(), exact_card).scorer, torch.randn(1, 7, 30, 41)
+    scorer.network.eval().requires_grad_(False)
+    on_card = sliding.probabilities(image, scorer, (16, 12, 8), 0.5, ["x"])
+    monkeypatch.setattr(sliding, "_SHARE_OF_FREE_MEMORY", 0)
+    on_host = sliding.probabilities(image, scorer, (16, 12, 8), 0.5, ["x"])
+    torch.testing.assert_close(on_card, on_host)
 
 
 @pytest.mark.parametrize("float16", [False, True])

@@ -9,7 +9,6 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from segnet.errors import listed
 from segnet.training.budget import Budget
@@ -20,6 +19,7 @@ from segnet.training.signals import deferred_signals
 from segnet.training.state import Counters, TrainingState
 from segnet.training.step import apply_gradients, compute_gradients
 from segnet.training.validation import BATCHES, DIVERGED, validation_is_due, window_dice
+from segnet.training.warm_up import compiling_pays, warm_up
 from segnet.transforms.windows import Batch, Windows
 
 log = logging.getLogger(__name__)
@@ -56,6 +56,10 @@ def run_training(
         _saving_on_failure(state, windows, saver),
         closing(windows.stream(counters.step)) as batches,
     ):
+        if state.replays:
+            compiles = compiling_pays(plan.windows, budget, counters)
+            warm_up(state, windows.draw(counters.step), compiles)
+            budget.charge_preparation(counters)  # Or it would use up the rate's own warm-up.
         while not done:
             stop_if_asked()
             share = rate_share(plan.optimizer.schedule, budget.progress(counters))
@@ -63,7 +67,7 @@ def run_training(
             budget.charge_step(counters)
             done = budget.spent(counters)
             _stop_if_diverged(counters, done)
-            due = done or validation_is_due(counters.step)
+            due = done or validation_is_due(counters.step, windows.device)
             validates = due and budget.has_time_for(counters, BATCHES)
             dice = window_dice(state.scorer, held_out) if held_out and validates else None
             record.add(counters, loss, dice, done)
@@ -76,7 +80,7 @@ def run_training(
 def _take_step(state: TrainingState, batch: Batch, share: float, seed: int) -> float:
     """A step that is not finite is counted, and changes nothing else."""
     counters = state.counters
-    torch.manual_seed(int(np.random.default_rng([seed, 2, counters.step]).integers(2**63)))
+    state.scorer.device.seed(int(np.random.default_rng([seed, 2, counters.step]).integers(2**63)))
     with state.stepping() as undo:
         loss = compute_gradients(state, batch).item()  # The one wait for the device.
         state.whole = False
@@ -87,8 +91,6 @@ def _take_step(state: TrainingState, batch: Batch, share: float, seed: int) -> f
             undo()
             counters.skipped += 1
             counters.skipped_in_a_row += 1
-        if state.optimizers:
-            state.scaler.update()
         counters.step += 1
         state.whole = True
     return loss

@@ -1,5 +1,6 @@
 """Optimisers, and the schedule of their learning rates."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -26,31 +27,57 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         for group in self.param_groups:
-            for kernel in (kernel for kernel in group["params"] if kernel.grad is not None):
-                state = self.state[kernel]
-                if not state:
-                    state["momentum"] = torch.zeros_like(kernel)
-                state["momentum"].lerp_(kernel.grad, 1 - group["momentum"])
-                # The order of the columns is immaterial, and this one is channels-last's own.
-                ahead = kernel.grad.lerp(state["momentum"], group["momentum"]).movedim(1, -1)
-                update = orthogonalised(ahead.flatten(1))
-                rate = group["lr"] * max(1, update.shape[0] / update.shape[1]) ** 0.5
-                kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                kernel.sub_(update.reshape(ahead.shape).movedim(-1, 1), alpha=rate)
+            for kernels in _batches([k for k in group["params"] if k.grad is not None]):
+                aheads = [self._look_ahead(kernel, group["momentum"]) for kernel in kernels]
+                updates = orthogonalised([ahead.flatten(1) for ahead in aheads])
+                kept = 1 - group["lr"] * group["weight_decay"]
+                for kernel, ahead, update in zip(kernels, aheads, updates, strict=True):
+                    gain = max(1, update.shape[0] / update.shape[1]) ** 0.5
+                    change = update.reshape(ahead.shape).movedim(-1, 1)
+                    kernel.mul_(kept)
+                    if isinstance(group["lr"], Tensor):
+                        kernel.addcmul_(change, group["lr"], value=-gain)
+                    else:
+                        kernel.sub_(change, alpha=group["lr"] * gain)
+
+    def _look_ahead(self, kernel: Any, momentum: float) -> Tensor:
+        state = self.state[kernel]
+        if not state:
+            state["momentum"] = torch.zeros_like(kernel)
+        state["momentum"].lerp_(kernel.grad, 1 - momentum)
+        # The order of the columns is immaterial, and this one is channels-last's own.
+        ahead: Tensor = kernel.grad.lerp(state["momentum"], momentum).movedim(1, -1)
+        return ahead
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """Four Newton-Schulz steps, taken on the small Gram matrix and applied to the wide one once."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    matrix = matrix / (torch.linalg.vector_norm(matrix) + 1e-12)
-    gram = matrix @ matrix.T
-    total = identity = torch.eye(len(gram), device=gram.device)
+def _batches(kernels: Sequence[Tensor]) -> Iterable[list[Tensor]]:
+    """Kernels whose Gram matrices have one size. A CPU does best on one at a time, in its cache."""
+    batches = defaultdict(list)
+    for number, kernel in enumerate(kernels):
+        size = min(len(kernel), kernel.numel() // len(kernel))
+        batches[number if kernel.is_cpu else size].append(kernel)
+    return batches.values()
+
+
+def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Four Newton-Schulz steps, taken on the small Gram matrices and applied to the wide ones once.
+
+    The shorter side must be the same in all.
+    """
+    wide = [matrix.T if matrix.shape[0] > matrix.shape[1] else matrix for matrix in matrices]
+    wide = [matrix / (torch.linalg.vector_norm(matrix) + 1e-12) for matrix in wide]
+    gram = torch.stack([matrix @ matrix.T for matrix in wide]).squeeze(0)
+    add_product = torch.addmm if len(wide) == 1 else torch.baddbmm
+    total = identity = torch.eye(gram.shape[-1], device=gram.device).expand_as(gram)
     a, b, c = _QUINTIC
     for _ in range(4):
-        factor = torch.addmm(a * identity + b * gram, gram, gram, alpha=c)
+        factor = add_product(a * identity + b * gram, gram, gram, alpha=c)
         total, gram = factor @ total, factor @ gram @ factor
-    return total @ matrix
+    totals = total.view(len(wide), *total.shape[-2:])
+    done = [left @ matrix for left, matrix in zip(totals, wide, strict=True)]
+    return [
+        new if new.shape == old.shape else new.T for new, old in zip(done, matrices, strict=True)
+    ]
 
 
 def make_optimizers(network: nn.Module, plan: OptimizerPlan) -> list[Optimizer]:
@@ -58,18 +85,32 @@ def make_optimizers(network: nn.Module, plan: OptimizerPlan) -> list[Optimizer]:
     rate = plan.learning_rate
     if not weights:
         return []
+    on_cuda = weights[0].is_cuda
+    fused: dict[str, Any] = {"fused": True} if on_cuda else {}
     optimizers: list[Optimizer]
     if plan.name == "muon":
         # Not the first and last kernels, whose inputs or outputs each have a meaning of their own.
         inner = [weight for weight in weights if weight.ndim > 1][1:-1]
         rest = [weight for weight in weights if not any(weight is kernel for kernel in inner)]
-        optimizers = [AdamW(rest, rate / 3, betas=(0.9, 0.99), weight_decay=0.01)]
+        optimizers = [AdamW(rest, rate / 3, betas=(0.9, 0.99), weight_decay=0.01, **fused)]
         optimizers += [Muon(inner, rate)] if inner else []
     elif plan.name == "sgd":
-        optimizers = [SGD(weights, rate, momentum=0.9, nesterov=True)]
+        optimizers = [SGD(weights, rate, momentum=0.9, nesterov=True, **fused)]
     else:
-        optimizers = [(AdamW if plan.name == "adamw" else Adam)(weights, rate)]
+        optimizers = [(AdamW if plan.name == "adamw" else Adam)(weights, rate, **fused)]
+    if on_cuda:  # A replayed update sees a new rate only if that is in the card's memory.
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = weights[0].new_zeros((), dtype=torch.float32)
+        set_rates(optimizers, 1)
     return optimizers
+
+
+def step_optimizers(optimizers: Sequence[Optimizer]) -> None:
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            if group.get("fused"):  # torch needs the flag in a recording, and warns of it outside.
+                group["capturable"] = torch.cuda.is_current_stream_capturing()
+        optimizer.step()
 
 
 def rate_share(schedule: Schedule, progress: float) -> float:
@@ -82,4 +123,5 @@ def rate_share(schedule: Schedule, progress: float) -> float:
 def set_rates(optimizers: Sequence[Optimizer], share: float) -> None:
     for optimizer in optimizers:
         for group in optimizer.param_groups:
-            group["lr"] = share * optimizer.defaults["lr"]
+            rate = share * optimizer.defaults["lr"]
+            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate

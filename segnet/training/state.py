@@ -1,7 +1,7 @@
 """Everything that changes in training, and how it becomes plain tensors and back."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from segnet.config.plan import Plan
 from segnet.devices import Device
 from segnet.model.folder import load_weights
-from segnet.model.losses import LOSSES
-from segnet.model.networks import Scorer
+from segnet.model.losses import LOSSES, LossFunction
+from segnet.model.networks import Scorer, is_built_in
 from segnet.training.optimizers import make_optimizers
+from segnet.training.replay import Replay
 
 
 class Counters(BaseModel):
@@ -26,6 +27,13 @@ class Counters(BaseModel):
     finished_budget: tuple[int | None, float | None] | None = None  # Steps and seconds.
 
 
+def objective(
+    scorer: Scorer, loss: LossFunction, image: Tensor, target: Tensor, weight: Tensor | None
+) -> Tensor:
+    """Network and loss as one function, so that they can be compiled together."""
+    return loss(scorer(image), target, weight)
+
+
 class TrainingState:
     def __init__(self, network: nn.Module, plan: Plan, device: Device) -> None:
         self.scorer = Scorer(network.train(), plan.model, device)
@@ -35,11 +43,24 @@ class TrainingState:
         self.scaler = torch.GradScaler(device.where.type, enabled=device.precision == torch.float16)
         self.counters = Counters()
         self.whole = True  # False while weights and optimisers may belong to different steps.
+        self.objective = objective
+        # A user's network may do something else in each call, which a replay would miss.
+        self.replays = device.is_cuda and is_built_in(plan.model.network.name)
+        self.replay_gradients: Replay[Tensor] = Replay(self.replays)
+        self.replay_update: Replay[None] = Replay(self.replays)
+        self._replay_copies: Replay[list[tuple[Tensor, Tensor]]] = Replay(
+            self.replays and bool(list(self.network.buffers()))
+        )
 
     @contextmanager
-    def stepping(self) -> Iterator["_Undo"]:
+    def stepping(self) -> Iterator[Callable[[], None]]:
         """A forward pass changes batch norm's statistics. A failure puts them back."""
-        undo = _Undo(self.network)
+        copies = self._replay_copies(lambda: [(b, b.clone()) for b in self.network.buffers()])
+
+        def undo() -> None:
+            for buffer, before in copies:
+                buffer.copy_(before)
+
         try:
             yield undo
         except BaseException:
@@ -77,12 +98,3 @@ class TrainingState:
             scale = {"scale": parts["scaler"]["scale"].item()}
             self.scaler.load_state_dict(self.scaler.state_dict() | scale)
         self.counters = counters
-
-
-class _Undo:
-    def __init__(self, network: nn.Module) -> None:
-        self._before = [(buffer, buffer.clone()) for buffer in network.buffers()]
-
-    def __call__(self) -> None:
-        for buffer, before in self._before:
-            buffer.copy_(before)

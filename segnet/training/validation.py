@@ -5,17 +5,19 @@ from contextlib import contextmanager
 
 import torch
 
+from segnet.devices import Device
 from segnet.model.losses import one_hot, weighted
 from segnet.model.networks import Scorer
 from segnet.transforms.windows import Windows
 
 # Eight forward passes in a hundred steps cost about 3% of the time.
 BATCHES, _EVERY, _FIRST = 8, 100, 20
+_EVERY_ON_CUDA = 500  # There, steps are replayed and fed ahead, and these passes are not.
 DIVERGED = "Lower the learning rate, and train again with --restart."
 
 
-def validation_is_due(step: int) -> bool:
-    return step == _FIRST or step % _EVERY == 0
+def validation_is_due(step: int, device: Device) -> bool:
+    return step == _FIRST or step % (_EVERY_ON_CUDA if device.is_cuda else _EVERY) == 0
 
 
 def check_scores(scorer: Scorer, windows: Windows) -> None:

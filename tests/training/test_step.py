@@ -1,11 +1,16 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 
+from segnet.config.plan import WindowPlan
 from segnet.config.values import NETWORKS
-from segnet.training.optimizers import Muon, make_optimizers, orthogonalised, rate_share
+from segnet.training.budget import Budget
+from segnet.training.optimizers import Muon, make_optimizers, orthogonalised, rate_share, set_rates
+from segnet.training.state import Counters
 from segnet.training.step import apply_gradients, compute_gradients
+from segnet.training.warm_up import compiling_pays, warm_up
 from tests.plans import CPU, plan_of, state_of, windows_of
 
 META = replace(CPU, where=torch.device("meta"))
@@ -17,7 +22,6 @@ def learn(state, windows, steps):
         losses.append(compute_gradients(state, windows.draw(step)).item())
         if losses[-1] == losses[-1]:
             apply_gradients(state, 1.0)
-        state.scaler.update()
     return losses
 
 
@@ -67,7 +71,7 @@ def test_the_gram_form_equals_plain_newton_schulz(shape):
     for _ in range(4):
         values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
     torch.testing.assert_close(
-        orthogonalised(matrix).double(), left * values @ right, atol=2e-3, rtol=0
+        orthogonalised([matrix])[0].double(), left * values @ right, atol=2e-3, rtol=0
     )
 
 
@@ -97,3 +101,52 @@ def test_the_rate_warms_up_holds_and_falls_to_zero():
     shares = [rate_share("trapezoid", progress) for progress in (0, 0.03, 0.3, 0.65, 1)]
     assert shares == pytest.approx([0.1, 1, 1, 0.5, 0])
     assert rate_share("constant", 1) == 1
+
+
+def test_matrices_that_are_orthogonalised_together_come_out_as_they_do_alone():
+    torch.manual_seed(0)
+    matrices = [torch.randn(shape) for shape in ((8, 50), (30, 8), (8, 8))]
+    alone = [orthogonalised([matrix])[0] for matrix in matrices]
+    torch.testing.assert_close(orthogonalised(matrices), alone, atol=1e-4, rtol=0)
+
+
+def test_muon_takes_its_rate_from_a_tensor_as_from_a_number():
+    torch.manual_seed(0)
+    start, gradient = torch.randn(2, 16, 2, 3, 1, 1)
+    kernels = [start.clone(), start.clone()]
+    for kernel, rate in zip(kernels, (0.0, torch.zeros(())), strict=True):
+        kernel.grad, muon = gradient, Muon([kernel], 0.1)
+        muon.param_groups[0]["lr"] = rate
+        set_rates([muon], 0.5)
+        muon.step()
+    torch.testing.assert_close(*kernels)
+    assert not torch.equal(kernels[0], start)
+
+
+def test_warming_up_changes_nothing_and_outlives_a_broken_compiler(monkeypatch, caplog):
+    def broken(graph, inputs):
+        raise RuntimeError("no C compiler")
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
+    plan = plan_of()
+    state = state_of(plan)
+    warm_up(state, windows_of(plan).draw(0), compiles=True)
+    assert "torch.compile failed, so training goes on without it" in caplog.text
+    torch.testing.assert_close(state.tensors(), state_of(plan).tensors(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("side", "steps", "seconds", "done", "pays"),
+    [
+        (128, None, 3600, Counters(), True),
+        (128, 100_000, None, Counters(), True),
+        (32, None, 3600, Counters(), False),
+        (128, None, 60, Counters(), False),
+        (128, 100, 3600, Counters(), False),
+        (128, None, 3600, Counters(seconds=3550), False),
+        (128, 100_000, None, Counters(step=99_900), False),
+    ],
+)
+def test_only_large_windows_and_a_long_rest_of_the_budget_compile(side, steps, seconds, done, pays):
+    windows = WindowPlan(voxels=(side, side, side), batch_size=2, sampling="foreground")
+    assert compiling_pays(windows, Budget(steps, seconds, 0, lambda: 0), done) == pays
