@@ -13,7 +13,6 @@ from segnet.devices import choose_device
 from segnet.inference import sliding
 from segnet.training import driver, warm_up
 from segnet.training.replay import REHEARSALS, Replay
-from segnet.training.state import objective
 from segnet.training.step import apply_gradients, compute_gradients
 from segnet.transforms.windows import Batch
 from tests.plans import plan_of, state_of, windows_of
@@ -84,7 +83,7 @@ def test_replayed_steps_follow_new_windows_weights_rates_and_seeds(exact_card, s
     batches = [Batch(b.image, b.target, (b.image[:, 0] > -0.5).float()) for b in drawn]
     replayed, plain = state_of(plan, exact_card), state_of(plan, exact_card)
     plain.replay_gradients, plain.replay_update = Replay(False), Replay(False)
-    warm_up.warm_up(replayed, batches[0], compiles=False)
+    warm_up.warm_up(replayed, batches[0])
     assert losses_of(replayed, batches) == pytest.approx(losses_of(plain, batches), rel=1e-4)
     torch.testing.assert_close(replayed.tensors(), plain.tensors(), atol=1e-4, rtol=1e-3)
 
@@ -107,16 +106,6 @@ def test_a_replayed_step_that_is_not_finite_changes_nothing():
     before.pop("scaler/scale", None)
     assert all(torch.equal(state.tensors()[name], tensor) for name, tensor in before.items())
     assert math.isfinite(losses_of(state, [batch])[0])
-
-
-@pytest.mark.parametrize("name", ["unet", "monai_dynunet"])
-def test_compiled_steps_agree_with_plain_ones(exact_card, name):
-    plan = plan_of(f"network.name={name}", "training.window_voxels=[12, 8, 4]")
-    batches = list(map(windows_of(plan, exact_card).draw, range(5)))
-    compiled, plain = state_of(plan, exact_card), state_of(plan, exact_card)
-    warm_up.warm_up(compiled, batches[0], compiles=True)
-    assert compiled.objective is not objective
-    assert losses_of(compiled, batches) == pytest.approx(losses_of(plain, batches), rel=0.01)
 
 
 def test_a_users_network_that_fails_on_the_card_is_saved_and_resumes(cli, project, monkeypatch):

@@ -19,7 +19,7 @@ from segnet.training.signals import deferred_signals
 from segnet.training.state import Counters, TrainingState
 from segnet.training.step import apply_gradients, compute_gradients
 from segnet.training.validation import BATCHES, DIVERGED, validation_is_due, window_dice
-from segnet.training.warm_up import compiling_pays, warm_up
+from segnet.training.warm_up import warm_up
 from segnet.transforms.windows import Batch, Windows
 
 log = logging.getLogger(__name__)
@@ -57,8 +57,7 @@ def run_training(
         closing(windows.stream(counters.step)) as batches,
     ):
         if state.replays:
-            compiles = compiling_pays(plan.windows, budget, counters)
-            warm_up(state, windows.draw(counters.step), compiles)
+            warm_up(state, windows.draw(counters.step))
             budget.charge_preparation(counters)  # Or it would use up the rate's own warm-up.
         while not done:
             stop_if_asked()

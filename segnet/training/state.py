@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from segnet.config.plan import Plan
 from segnet.devices import Device
 from segnet.model.folder import load_weights
-from segnet.model.losses import LOSSES, LossFunction
+from segnet.model.losses import LOSSES
 from segnet.model.networks import Scorer, is_built_in
 from segnet.training.optimizers import make_optimizers
 from segnet.training.replay import Replay
@@ -27,13 +27,6 @@ class Counters(BaseModel):
     finished_budget: tuple[int | None, float | None] | None = None  # Steps and seconds.
 
 
-def objective(
-    scorer: Scorer, loss: LossFunction, image: Tensor, target: Tensor, weight: Tensor | None
-) -> Tensor:
-    """Network and loss as one function, so that they can be compiled together."""
-    return loss(scorer(image), target, weight)
-
-
 class TrainingState:
     def __init__(self, network: nn.Module, plan: Plan, device: Device) -> None:
         self.scorer = Scorer(network.train(), plan.model, device)
@@ -43,7 +36,6 @@ class TrainingState:
         self.scaler = torch.GradScaler(device.where.type, enabled=device.precision == torch.float16)
         self.counters = Counters()
         self.whole = True  # False while weights and optimisers may belong to different steps.
-        self.objective = objective
         # A user's network may do something else in each call, which a replay would miss.
         self.replays = device.is_cuda and is_built_in(plan.model.network.name)
         self.replay_gradients: Replay[Tensor] = Replay(self.replays)

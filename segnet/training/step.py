@@ -25,7 +25,7 @@ def _gradients(
     state: TrainingState, image: Tensor, target: Tensor, weight: Tensor | None
 ) -> Tensor:
     state.network.zero_grad()
-    loss = state.objective(state.scorer, state.loss, image, target, weight)
+    loss = state.loss(state.scorer(image), target, weight)
     if loss.requires_grad:
         state.scaler.scale(loss).backward()
     for optimizer in state.optimizers:

@@ -1,16 +1,12 @@
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 
-from segnet.config.plan import WindowPlan
 from segnet.config.values import NETWORKS
-from segnet.training.budget import Budget
 from segnet.training.optimizers import Muon, make_optimizers, orthogonalised, rate_share, set_rates
-from segnet.training.state import Counters
 from segnet.training.step import apply_gradients, compute_gradients
-from segnet.training.warm_up import compiling_pays, warm_up
+from segnet.training.warm_up import warm_up
 from tests.plans import CPU, plan_of, state_of, windows_of
 
 META = replace(CPU, where=torch.device("meta"))
@@ -123,30 +119,8 @@ def test_muon_takes_its_rate_from_a_tensor_as_from_a_number():
     assert not torch.equal(kernels[0], start)
 
 
-def test_warming_up_changes_nothing_and_outlives_a_broken_compiler(monkeypatch, caplog):
-    def broken(graph, inputs):
-        raise RuntimeError("no C compiler")
-
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
+def test_warming_up_changes_nothing():
     plan = plan_of()
     state = state_of(plan)
-    warm_up(state, windows_of(plan).draw(0), compiles=True)
-    assert "torch.compile failed, so training goes on without it" in caplog.text
+    warm_up(state, windows_of(plan).draw(0))
     torch.testing.assert_close(state.tensors(), state_of(plan).tensors(), atol=0, rtol=0)
-
-
-@pytest.mark.parametrize(
-    ("side", "steps", "seconds", "done", "pays"),
-    [
-        (128, None, 3600, Counters(), True),
-        (128, 100_000, None, Counters(), True),
-        (32, None, 3600, Counters(), False),
-        (128, None, 60, Counters(), False),
-        (128, 100, 3600, Counters(), False),
-        (128, None, 3600, Counters(seconds=3550), False),
-        (128, 100_000, None, Counters(step=99_900), False),
-    ],
-)
-def test_only_large_windows_and_a_long_rest_of_the_budget_compile(side, steps, seconds, done, pays):
-    windows = WindowPlan(voxels=(side, side, side), batch_size=2, sampling="foreground")
-    assert compiling_pays(windows, Budget(steps, seconds, 0, lambda: 0), done) == pays
