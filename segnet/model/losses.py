@@ -5,7 +5,7 @@ They work in float32, since a float16 sum overflows on a window of 41 voxels a s
 written out because importing MONAI's costs three seconds of the budget; tests compare the two.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -39,6 +39,28 @@ LOSSES: dict[Loss, LossFunction] = {
     "dice_ce": dice_ce,
     "niftynet_dice": niftynet_dice,
 }
+
+
+def deeply_supervised(
+    loss: LossFunction, outputs: Sequence[Tensor], target: Tensor, weight: Tensor | None
+) -> Tensor:
+    """Each auxiliary output counts half as much as the one before, as in nnU-Net."""
+    if len(outputs) == 1:
+        return loss(outputs[0], target, weight)
+    shares = [0.5**depth for depth in range(len(outputs))]
+    parts = [
+        share * loss(out, _thinned(target, out), None if weight is None else _thinned(weight, out))
+        for share, out in zip(shares, outputs, strict=True)
+    ]
+    return torch.stack(parts).sum() / sum(shares)
+
+
+def _thinned(voxels: Tensor, scores: Tensor) -> Tensor:
+    """Looked up at the centres of the scores' voxels, since labels are never interpolated."""
+    for axis, size in enumerate(scores.shape[2:], start=1):
+        centres = 2 * torch.arange(size, device=voxels.device) + 1
+        voxels = voxels.index_select(axis, centres * voxels.shape[axis] // (2 * size))
+    return voxels
 
 
 def one_hot(indices: Tensor, classes: int) -> Tensor:

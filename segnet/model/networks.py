@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from segnet.config.plan import Level, ModelPlan, Triple
 from segnet.devices import Device
-from segnet.errors import UserError, counted, crossed, did_you_mean
+from segnet.errors import UserError, did_you_mean
 from segnet.model.dense_vnet import DenseVNet
 from segnet.model.unet import LeanUNet
 from segnet.volumes.geometry import as_triple
@@ -80,24 +80,6 @@ def side_multiple(name: str, args: Mapping[str, Any]) -> int | None:
     return 1 if strides else _KINDS[name].multiple  # `check_shapes` judges strides per axis.
 
 
-def check_shapes(plan: ModelPlan, batch_size: int) -> None:
-    """Pass a batch through a built-in network on `meta`, which takes no memory and no time."""
-    if not is_built_in(plan.network.name):
-        return
-    with torch.device("meta"):
-        network = build_network(plan)
-        try:
-            network(torch.empty(batch_size, sum(plan.channels.values()), *plan.window_voxels[::-1]))
-        except (RuntimeError, ValueError) as error:
-            raise UserError(
-                f"{plan.network.name} cannot take {counted(batch_size, 'window')} of "
-                f"{crossed(plan.window_voxels)} voxels",
-                details=[str(error)],
-                remedy="choose larger training.window_voxels, with sides that the network's "
-                "strides divide, or correct network.args.",
-            ) from error
-
-
 def stride_product(levels: Levels) -> Triple:
     return as_triple([math.prod(level.stride[axis] for level in levels) for axis in range(3)])
 
@@ -141,17 +123,30 @@ class Scorer:
             self.network.to(memory_format=self._layout)  # type: ignore[call-overload]
 
     def __call__(self, image: Tensor) -> Tensor:
+        return self.outputs(image)[0]
+
+    def outputs(self, image: Tensor) -> list[Tensor]:
+        """The scores, and then any auxiliary ones, which may be coarser."""
         with self.device.autocast():
-            scores = self.network(image.to(memory_format=self._layout))
-        expected = (len(image), self.classes, *image.shape[2:])
+            result = self.network(image.to(memory_format=self._layout))
+        if isinstance(result, Tensor) and result.ndim == 6:  # As MONAI's DynUNet stacks them.
+            result = result.unbind(1)
+        outputs = list(result) if isinstance(result, list | tuple) and result else [result]
+        for depth, scores in enumerate(outputs):
+            self._check(scores, image, auxiliary=depth > 0)
+        return [out.to(torch.float32, memory_format=torch.contiguous_format) for out in outputs]
+
+    def _check(self, scores: object, image: Tensor, auxiliary: bool) -> None:
+        like = scores if auxiliary and isinstance(scores, Tensor) and scores.ndim == 5 else image
+        expected = (len(image), self.classes, *like.shape[2:])
         if not isinstance(scores, Tensor) or scores.shape != expected:
             given = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
             raise UserError(
-                f"for windows shaped {tuple(image.shape)}, the network {self._name} returns "
-                f"{given}, and not a tensor shaped {expected}",
-                remedy="make it return one score per class and voxel: (windows, classes, z, y, x).",
+                f"the network returns {given}{' as auxiliary scores' * auxiliary}, where a tensor "
+                f"shaped {expected} is expected",
+                remedy=f"make {self._name} return one score per class and voxel; segnet passes it "
+                "the number of classes as out_channels or num_classes.",
             )
-        return scores.to(torch.float32, memory_format=torch.contiguous_format)
 
 
 def _imported(path: str, folders: Sequence[str]) -> Callable[..., object]:
