@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from segnet.errors import UserError, counted
+from segnet import ranks
+from segnet.errors import UserError, counted, first_line
 
 log = logging.getLogger(__name__)
 
@@ -70,15 +71,16 @@ class Device:
 
 
 def choose_device(wanted: str, threads: int | None = None) -> Device:
-    # torch counts physical cores and heeds OMP_NUM_THREADS; joblib heeds affinity and quotas.
-    threads = threads or min(torch.get_num_threads(), joblib.cpu_count())
+    threads = threads or _default_threads()
     if wanted == "auto":
         wanted = _best_available()
     if wanted.startswith("cuda"):
-        return _cuda(int(wanted.partition(":")[2] or 0), threads)
+        return _cuda(_card_index(wanted.partition(":")[2]), threads)
     if wanted == "mps":
-        if not torch.backends.mps.is_available() or not _mps_can_augment():
-            raise _unavailable("mps", "finds no Apple GPU on which it can resample in 3D")
+        if ranks.launched() or not torch.backends.mps.is_available():
+            raise _unavailable(
+                "mps", "cannot share it among ranks" if ranks.launched() else "finds no Apple GPU"
+            )
         return Device(torch.device("mps"), threads, "Apple GPU", layout=torch.contiguous_format)
     return Device(torch.device("cpu"), threads)
 
@@ -121,20 +123,28 @@ def _best_available() -> str:
             card,
             torch.__version__,
         )
-    if torch.backends.mps.is_available():
-        if _mps_can_augment():
-            return "mps"
-        log.warning("torch %s cannot resample in 3D on MPS; a newer one can.", torch.__version__)
-    return "cpu"
+    return "mps" if torch.backends.mps.is_available() and not ranks.launched() else "cpu"
 
 
-def _mps_can_augment() -> bool:
-    voxels = torch.zeros(1, 1, 1, 1, 3, device="mps")
-    try:
-        torch.nn.functional.grid_sample(voxels, voxels, align_corners=False)
-    except RuntimeError:
-        return False
-    return True
+def _default_threads() -> int:
+    # torch counts physical cores and heeds OMP_NUM_THREADS; joblib heeds affinity and quotas.
+    if ranks.local_count() == 1:
+        return min(torch.get_num_threads(), int(joblib.cpu_count()))
+    share = max(int(joblib.cpu_count(only_physical_cores=True)) // ranks.local_count(), 1)
+    # torchrun sets OMP_NUM_THREADS to 1 where the user has not, which would idle most cores.
+    return share if torch.get_num_threads() == 1 else min(torch.get_num_threads(), share)
+
+
+def _card_index(named: str) -> int:
+    cards, here = torch.cuda.device_count(), ranks.local_count()
+    if here > 1 and torch.cuda.is_available() and (named or here > cards):
+        raise UserError(
+            f"{here} ranks on this machine need a card each, and have "
+            + (f"only cuda:{named}" if named else counted(cards, "card")),
+            remedy="set device: cuda, choose cards with CUDA_VISIBLE_DEVICES, and start one rank "
+            "for each (--nproc-per-node, or num_gpus in an INI file).",
+        )
+    return int(named) if named else ranks.local_rank()
 
 
 def _card_seen_by_driver() -> str:
@@ -154,7 +164,10 @@ def _cuda(index: int, threads: int) -> Device:
     found = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if index >= found:
         raise _unavailable(f"cuda:{index}", f"can use {counted(found, 'CUDA card')}")
-    card = torch.cuda.get_device_properties(index)
+    try:
+        card = torch.cuda.get_device_properties(index)
+    except RuntimeError as error:
+        raise _unavailable(f"cuda:{index}", f"cannot start it: {first_line(error)}") from error
     return Device(
         torch.device("cuda", index),
         threads,

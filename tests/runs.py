@@ -1,5 +1,6 @@
 """Short runs of a network that fails on request; see `Faulty` in networks.py."""
 
+import re
 from pathlib import Path
 
 from segnet.training import checkpoints
@@ -18,6 +19,11 @@ def saved_steps():
 
 def summary_of(result):
     return result.stderr.partition("--- Summary ---\n")[2]
+
+
+def advised(message):
+    window, batch = re.search(r"window_voxels: (\[.*?\]) and \S+_size: (\d+)", message).groups()
+    return f"--set=training.window_voxels={window}", f"--set=training.batch_size={batch}"
 
 
 def assert_resumes_exactly(train, step, *more):

@@ -5,18 +5,18 @@ import numpy as np
 import pytest
 import torch
 
+from segnet import UserError
 from segnet.devices import choose_device
 
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    def have(cuda_major=None, mps=False, can_augment=True):
+    def have(cuda_major=None, mps=False):
         card = SimpleNamespace(name="Card", major=cuda_major, total_memory=2**34)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda_major is not None)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-        monkeypatch.setattr("segnet.devices._mps_can_augment", lambda: can_augment)
 
     monkeypatch.setenv("PATH", str(tmp_path))
     return have
@@ -41,10 +41,30 @@ def test_auto_takes_cuda_then_mps_then_the_cpu(
     assert not caplog.text
 
 
-def test_an_apple_gpu_that_torch_cannot_resample_on_gives_way_to_the_cpu(machine, caplog):
-    machine(mps=True, can_augment=False)
+def test_a_card_that_cannot_start_is_an_error_that_offers_the_cpu(machine, monkeypatch):
+    def broken(_index):
+        raise RuntimeError("CUDA driver initialization failed")
+
+    machine(cuda_major=9)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", broken)
+    with pytest.raises(UserError, match=r"initialization failed\nNext: set device: cpu"):
+        choose_device("auto")
+
+
+def test_each_rank_takes_its_own_card_and_its_share_of_the_cores(machine, monkeypatch):
+    machine(cuda_major=9)
+    place = {"RANK": 3, "WORLD_SIZE": 4, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2}
+    for name, value in (place | {"MASTER_ADDR": "localhost"}).items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr("joblib.cpu_count", lambda **_: 12)
+    with pytest.raises(UserError, match="2 ranks on this machine need a card each, and have 1 c"):
+        choose_device("auto")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert (str(choose_device("auto").where), choose_device("auto").threads) == ("cuda:1", 6)
+    with pytest.raises(UserError, match="have only cuda:0"):
+        choose_device("cuda:0")
+    machine(mps=True)
     assert choose_device("auto").where.type == "cpu"
-    assert "cannot resample in 3D on MPS" in caplog.text
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in for nvidia-smi is a shell script")

@@ -1,7 +1,10 @@
 """What only a real CUDA card can show. `scripts/check-gpu` runs these."""
 
+import gc
+import json
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +19,8 @@ from segnet.training.replay import REHEARSALS, Replay
 from segnet.training.step import apply_gradients, compute_gradients
 from segnet.transforms.windows import Batch
 from tests.plans import plan_of, state_of, windows_of
+from tests.processes import run
+from tests.runs import advised, saved_steps, summary_of
 from tests.scans import dice, make_case
 
 pytestmark = [
@@ -131,10 +136,63 @@ def test_sums_on_the_card_equal_sums_on_the_host(exact_card, monkeypatch):
 def test_a_run_resumes_on_the_card_and_its_model_serves_on_the_cpu(project, monkeypatch, float16):
     if float16:
         older_card = replace(choose_device("cuda"), precision=torch.float16)
-        monkeypatch.setattr("segnet.api.training.choose_device", lambda *_: older_card)
+        monkeypatch.setattr("segnet.training.verdicts.choose_device", lambda *_: older_card)
     for steps in (40, 100):
         folder = segnet.train(project, overrides=["device=cuda", f"training.steps={steps}"])
     scan, labels = make_case(99)
     masks = [segnet.Model.load(folder, [f"device={d}"]).predict(scan) for d in ("cuda", "cpu")]
     assert dice(masks[0], labels) > 0.9
     assert dice(*masks) > 0.98
+
+
+@pytest.fixture
+def crowd():
+    """Takes all of the card's memory but 4 GiB, as another program might."""
+    held = []
+
+    def take():
+        gc.collect()
+        torch.cuda.empty_cache()
+        free = torch.cuda.mem_get_info()[0]
+        held.append(torch.empty(max(free - 4 * 2**30, 0), dtype=torch.uint8, device="cuda"))
+
+    yield take
+    held.clear()
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize("tried_before", [False, True])
+def test_a_card_that_is_out_of_memory_names_sizes_that_fit(cli, project, crowd, tried_before):
+    large = ("device=cuda", "training.window_voxels=[192, 192, 96]", "training.batch_size=4")
+    command = ("train", "-c", project, *(f"--set={setting}" for setting in large))
+    if tried_before:  # The pass is remembered, so it is the run itself that meets the lack.
+        assert cli(*command, "--set=training.steps=2").exit_code == 0
+    crowd()
+    result = cli(*command)
+    if tried_before:
+        assert "there is not enough memory" in summary_of(result), result.output
+        assert saved_steps() == [2]
+    else:
+        assert result.exit_code == 2 and "not enough free memory" in result.stderr, result.output
+    result = cli(*command, "--restart", *advised(result.stderr))
+    assert result.exit_code == 0, result.output
+
+
+def test_a_run_moves_from_the_cpu_to_nccl_and_back(cli, project):
+    command = ("train", "-c", project, "--set=network.name=tests.networks.Faulty")
+    assert cli(*command).exit_code == 0
+    on_card = (*command, "--set=device=cuda", "--set=training.steps=12")
+    result = run(*on_card, ranks=1, FAULT="raise:5:5")
+    assert "on cuda:0 in a separate process" in result.stdout and "in 1 rank" in result.stdout
+    assert "step-8.safetensors" in summary_of(result), result.stderr
+    result = run(*on_card, ranks=1)
+    assert result.returncode == 0 and "separate process" not in result.stdout, result.stderr
+    assert "Resuming from step 12" in cli(*command, "--set=training.steps=14").stdout
+    assert json.loads(Path("run/model.json").read_text())["steps"] == 14
+
+
+def test_a_built_in_network_learns_through_nccl(project):
+    result = run("train", "-c", project, "--set=device=cuda", "--set=training.steps=100", ranks=1)
+    assert result.returncode == 0 and "Warning" not in result.stderr, result.stderr
+    scan, labels = make_case(99)
+    assert dice(segnet.Model.load("run", ["device=cpu"]).predict(scan), labels) > 0.9

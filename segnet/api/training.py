@@ -3,21 +3,27 @@
 import json
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from segnet import ranks
+from segnet.api.launch import train_in_ranks
 from segnet.api.loading import PathLike, as_config
 from segnet.api.run_setup import set_up
 from segnet.cases.split import SPLIT_FILE
 from segnet.config.schema import Config
 from segnet.config.values import format_duration
-from segnet.devices import Device, choose_device, tuned_for
-from segnet.errors import counted, stage
+from segnet.devices import Device, tuned_for
+from segnet.errors import counted, is_out_of_memory, stage
+from segnet.exchange import gathered, gathered_numbers, together, wait_for_all
 from segnet.files import locked, make_folder
 from segnet.inference.outputs import PREDICTIONS
 from segnet.model.folder import CARD_FILE, WEIGHTS_FILE, ModelCard, save_model
+from segnet.niftynet.project import Project
 from segnet.planning.planner import budget_seconds
 from segnet.training import resuming
 from segnet.training.budget import Budget
@@ -27,12 +33,15 @@ from segnet.training.checkpoints import (
     check_room_for_run,
     tidy_checkpoints,
 )
-from segnet.training.driver import Saver, run_training
+from segnet.training.driver import run_training
 from segnet.training.log_file import logging_to
 from segnet.training.record import METRICS_FILE
+from segnet.training.saver import Saver
 from segnet.training.signals import deferred_signals
 from segnet.training.state import TrainingState
+from segnet.training.trial import advice_on_memory
 from segnet.training.validation import check_scores
+from segnet.training.verdicts import on_working_device
 from segnet.transforms.augmentation import NO_AUGMENTATION
 from segnet.transforms.preparation import PreparedCase
 from segnet.transforms.windows import Windows
@@ -57,44 +66,91 @@ def train(
     """
     started = time.monotonic() if started is None else started
     config = as_config(config, overrides)
-    budget = Budget(config.training.steps, budget_seconds(config), started, time.monotonic)
-    folder = config.model_dir
-    make_folder(folder)
-    with locked(folder), logging_to(folder), stage("setting up the run"):
-        device = choose_device(config.device, config.threads)
-        log.info("Device: %s", device)
-        with tuned_for(device):
-            _train(config, device, budget, restart)
-    return folder
+    project = Project.of(config)
+    if project and project.ranks > 1 and not ranks.launched():
+        with stage("training", run_started=True):
+            train_in_ranks(config, project.ranks, restart, started)
+        return config.model_dir
+    with together(), _holding(config.model_dir), stage("setting up the run"):
+        # All ranks read the first one's clock, and so decide alike whatever depends on the time.
+        budget = Budget(
+            config.training.steps,
+            budget_seconds(config),
+            gathered_numbers(started)[0],
+            lambda: gathered_numbers(time.monotonic())[0],
+        )
+        on_working_device(config.device, config.threads, partial(_train, config, budget, restart))
+    return config.model_dir
 
 
-def _train(config: Config, device: Device, budget: Budget, restart: bool) -> None:
-    folder, training = config.model_dir, config.training
-    checkpoint = None if restart else resuming.checkpoint_to_resume(config)
-    run, state, cases = set_up(config, device, checkpoint)
-    plan, counters = run.plan, state.counters
-    finished = checkpoint is not None and budget.finished(counters)
-    if restart:  # Only now, so that a mistake in the new config leaves the old model in place.
-        resuming.set_aside(folder, (folder / name for name in _RUN_FILES))
-    tidy_checkpoints(folder, counters.step)
-    if not finished:
-        check_room_for_run(folder, state, training.keep_checkpoints)
-    run.split.save(folder)
-    trained = [case for case in cases if case.name in run.split.training]
-    held_out = [case for case in cases if case.name in run.split.validation]
-    windows = Windows(trained, plan.windows, plan.augmentation, plan.seed, device)
-    with stage("training", run_started=True), deferred_signals() as stop_if_asked:
+@contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    with ExitStack() as held:
+        if ranks.is_first():
+            make_folder(folder)
+            held.enter_context(locked(folder))
+            held.enter_context(logging_to(folder))
+        wait_for_all()
+        yield
+
+
+def _train(config: Config, budget: Budget, restart: bool, device: Device) -> None:
+    log.info("Device: %s%s", device, f", in {counted(ranks.count(), 'rank')}" * ranks.launched())
+    with tuned_for(device):
+        checkpoint = None if restart else resuming.checkpoint_to_resume(config)
+        run, state, cases = set_up(config, device, checkpoint)
+        resuming.check_ranks_agree(gathered((state.counters.step, run)), config.model_dir)
+        finished = checkpoint is not None and budget.finished(state.counters)
+        del checkpoint  # It is several times as large as the network.
         if finished:
             log.info("This run is finished. To go on, raise its budget of %s.", budget)
-        else:
-            _announce(config, budget, run, state)
-            plain = replace(windows, cases=held_out, augmentation=NO_AUGMENTATION)
-            keep = training.keep_checkpoints
-            saver = Saver(folder, run, training.save_every, keep, counters.seconds)
-            run_training(state, windows, plain if held_out else None, budget, saver)
+        if ranks.is_first():
+            _ready_folder(config, run, state, restart, finished)
+        wait_for_all()
+        try:
+            with stage("training", run_started=True), deferred_signals() as stop_if_asked:
+                _train_and_write(config, run, state, cases, None if finished else budget)
+                stop_if_asked()  # The caller may have more in mind, such as the next of many runs.
+        except Exception as error:
+            if is_out_of_memory(error):
+                del state
+                advice = advice_on_memory(error, run.plan, device, config.network.folder)
+                error.add_note(f"If no other program took the memory, {advice}, and add --restart.")
+            raise
+
+
+def _ready_folder(
+    config: Config, run: Run, state: TrainingState, restart: bool, finished: bool
+) -> None:
+    folder = config.model_dir
+    if restart:  # Only now, so that a mistake in the new config leaves the old model in place.
+        resuming.set_aside(folder, (folder / name for name in _RUN_FILES))
+    tidy_checkpoints(folder, state.counters.step)
+    if not finished:
+        check_room_for_run(folder, state, config.training.keep_checkpoints)
+    run.split.save(folder)
+
+
+def _train_and_write(
+    config: Config,
+    run: Run,
+    state: TrainingState,
+    cases: Sequence[PreparedCase],
+    budget: Budget | None,
+) -> None:
+    plan, training = run.plan, config.training
+    trained = [case for case in cases if case.name in run.split.training]
+    held_out = [case for case in cases if case.name in run.split.validation and ranks.is_first()]
+    windows = Windows(trained, plan.windows, plan.augmentation, plan.seed, state.scorer.device)
+    if budget:
+        _announce(config, budget, run, state)
+        plain = replace(windows, cases=held_out, augmentation=NO_AUGMENTATION)
+        keep, seconds = training.keep_checkpoints, state.counters.seconds
+        saver = Saver(config.model_dir, run, training.save_every, keep, seconds)
+        run_training(state, windows, plain if held_out else None, budget, saver)
+    if ranks.is_first():
         check_scores(state.scorer, windows)
         _write_model(config, run, state, trained)
-        stop_if_asked()  # The caller may have more in mind, such as the next run of a loop.
 
 
 def _announce(config: Config, budget: Budget, run: Run, state: TrainingState) -> None:
@@ -107,6 +163,9 @@ def _announce(config: Config, budget: Budget, run: Run, state: TrainingState) ->
         )
     if state.counters.step:
         log.info("Resuming from step %d", state.counters.step)
+        if state.counters.ranks != ranks.count():
+            before = counted(state.counters.ranks, "rank")
+            log.info("It had %s, so from here on a step sees another number of windows.", before)
     if state.counters.finished_budget:
         log.info("%s", budget.describe_raise(state.counters, run.plan.optimizer.schedule))
     chosen = config.training.time or config.training.steps
@@ -124,6 +183,7 @@ def _write_model(
         model=model.model_copy(update={"inference": model.inference.updated(config.inference)}),
         training_checksums=tuple(sorted(case.checksum for case in trained)),
         steps=counters.step,
+        world_size=counters.ranks,
         record={
             "plan": json.loads(run.plan.model_dump_json(exclude={"model"})),
             "versions": {

@@ -92,7 +92,7 @@ def _system(work: _Translation) -> None:
     work.copy("model_dir", "SYSTEM", "model_dir", lambda text: located(text or beside), beside)
     gpus = ini.get("SYSTEM", "num_gpus", v.integer, 1)
     if gpus > 1:
-        ini.refuse("SYSTEM", "num_gpus", "segnet trains on one device")
+        work.put("niftynet.num_gpus", gpus, "SYSTEM", "num_gpus")
     work.put("device", "auto" if gpus else "cpu", "SYSTEM", "num_gpus")
     for section, key in (
         ("SYSTEM", "dataset_split_file"),

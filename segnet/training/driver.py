@@ -4,19 +4,19 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from datetime import timedelta
-from pathlib import Path
 
 import numpy as np
 
-from segnet.errors import listed
+from segnet import ranks
+from segnet.errors import counted, listed, stage
+from segnet.exchange import gathered_numbers
 from segnet.training.budget import Budget
-from segnet.training.checkpoints import Run, checkpoint_files, save_checkpoint
 from segnet.training.optimizers import rate_share
 from segnet.training.record import Record
+from segnet.training.saver import Saver
+from segnet.training.sharing import shared, windows_of_rank
 from segnet.training.signals import deferred_signals
-from segnet.training.state import Counters, TrainingState
+from segnet.training.state import TrainingState
 from segnet.training.step import apply_gradients, compute_gradients
 from segnet.training.validation import BATCHES, DIVERGED, validation_is_due, window_dice
 from segnet.training.warm_up import warm_up
@@ -25,24 +25,7 @@ from segnet.transforms.windows import Batch, Windows
 log = logging.getLogger(__name__)
 
 _MOST_SKIPS_IN_A_ROW = 20  # More than the halvings that float16's loss scale can need at first.
-
-
-@dataclass
-class Saver:
-    model_dir: Path
-    run: Run
-    every: int | timedelta  # 0 for never.
-    keep: int
-    saved_at_seconds: float
-
-    def is_due(self, counters: Counters) -> bool:
-        if isinstance(self.every, timedelta):
-            return counters.seconds - self.saved_at_seconds >= self.every.total_seconds()
-        return self.every > 0 and counters.step % self.every == 0
-
-    def save(self, state: TrainingState) -> Path:
-        self.saved_at_seconds = state.counters.seconds
-        return save_checkpoint(self.model_dir, self.run, state, self.keep)
+_SKIPS_NAMED = 3
 
 
 def run_training(
@@ -50,11 +33,12 @@ def run_training(
 ) -> None:
     counters, plan = state.counters, saver.run.plan
     record = Record(saver.model_dir, budget, counters.step)
-    done = False
+    own, done = windows_of_rank(windows, ranks.rank()), False
+    state.trainee = shared(state.scorer)
     with (
         deferred_signals() as stop_if_asked,
         _saving_on_failure(state, windows, saver),
-        closing(windows.stream(counters.step)) as batches,
+        closing(own.stream(counters.step)) as batches,
     ):
         if state.replays:
             warm_up(state, windows.draw(counters.step))
@@ -62,14 +46,16 @@ def run_training(
         while not done:
             stop_if_asked()
             share = rate_share(plan.optimizer.schedule, budget.progress(counters))
-            loss = _take_step(state, next(batches), share, plan.seed)
+            loss = _take_step(state, next(batches), share, own.seed)
             budget.charge_step(counters)
             done = budget.spent(counters)
-            _stop_if_diverged(counters, done)
+            _watch_skips(state, windows, done)
             due = done or validation_is_due(counters.step, windows.device)
             validates = due and budget.has_time_for(counters, BATCHES)
-            dice = window_dice(state.scorer, held_out) if held_out and validates else None
+            with stage("validation", run_started=True):
+                dice = window_dice(state.scorer, held_out) if held_out and validates else None
             record.add(counters, loss, dice, done)
+            counters.ranks = ranks.count()
             counters.finished_budget = (budget.steps, budget.seconds) if done else None
             if done or saver.is_due(counters):
                 saver.save(state)
@@ -81,7 +67,8 @@ def _take_step(state: TrainingState, batch: Batch, share: float, seed: int) -> f
     counters = state.counters
     state.scorer.device.seed(int(np.random.default_rng([seed, 2, counters.step]).integers(2**63)))
     with state.stepping() as undo:
-        loss = compute_gradients(state, batch).item()  # The one wait for the device.
+        losses = gathered_numbers(compute_gradients(state, batch).item())  # The one wait.
+        loss = sum(losses) / len(losses)  # So if one rank must skip the step, all do.
         state.whole = False
         if math.isfinite(loss):
             apply_gradients(state, share)
@@ -95,12 +82,29 @@ def _take_step(state: TrainingState, batch: Batch, share: float, seed: int) -> f
     return loss
 
 
-def _stop_if_diverged(counters: Counters, done: bool) -> None:
-    skips = counters.skipped_in_a_row
-    if skips >= _MOST_SKIPS_IN_A_ROW or (done and skips == counters.step):
-        raise FloatingPointError(
-            f"loss or gradients were not finite in {skips} steps in a row. {DIVERGED}"
+def _watch_skips(state: TrainingState, windows: Windows, done: bool) -> None:
+    counters = state.counters
+    skips, step = counters.skipped_in_a_row, counters.step
+    # With loss scaling, a skip now and then is how the scale is found.
+    if skips and counters.skipped <= _SKIPS_NAMED and not state.scaler.is_enabled():
+        names = _cases(windows, step)
+        log.warning("step %d is skipped: its loss or gradients are not finite (%s).", step, names)
+    if skips >= _MOST_SKIPS_IN_A_ROW or (done and skips == step):
+        first = step - skips + 1
+        error = FloatingPointError(
+            f"loss or gradients were not finite in {counted(skips, 'step')} in a row, from step "
+            f"{first} to {step}. The weights are still those of step {first - 1}."
         )
+        for skipped in range(first, step + 1)[:_SKIPS_NAMED]:
+            error.add_note(f"  step {skipped}: {_cases(windows, skipped)}")
+        error.add_note(f"Look at these cases. If they are sound: {DIVERGED}")
+        raise error
+
+
+def _cases(windows: Windows, step: int) -> str:
+    """Of all ranks. Steps count from 1 here, as users see them."""
+    each = (windows_of_rank(windows, rank) for rank in range(ranks.count()))
+    return listed(dict.fromkeys(case.name for own in each for case in own.cases_of(step - 1)))
 
 
 @contextmanager
@@ -110,21 +114,7 @@ def _saving_on_failure(state: TrainingState, windows: Windows, saver: Saver) -> 
         yield
     except BaseException as error:
         step = state.counters.step
-        names = listed(case.name for case in windows.cases_of(step))
+        names = _cases(windows, step + 1)
         error.add_note(f"Training ended after step {step}; the next step's cases are {names}.")
-        error.add_note(_rescue(state, saver))
+        error.add_note(saver.rescue(state, error))
         raise
-
-
-def _rescue(state: TrainingState, saver: Saver) -> str:
-    if state.counters.step == state.counters.skipped:
-        return "Nothing was learnt yet, so no checkpoint was saved."
-    reason = "the failure came in the middle of an update"
-    if state.whole:
-        try:
-            return f"Saved {saver.save(state)}. The same command resumes from it."
-        except Exception as error:  # noqa: BLE001  It must not hide the first failure.
-            reason = f"saving failed too ({error})"
-    if files := checkpoint_files(saver.model_dir):
-        return f"Nothing new was saved, since {reason}. The same command resumes from {files[0]}."
-    return f"No checkpoint was saved, since {reason}."

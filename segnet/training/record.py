@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from segnet import ranks
 from segnet.config.values import format_duration
 from segnet.files import write_text
 from segnet.training.budget import Budget
@@ -43,8 +44,13 @@ class Record:
         self._losses: deque[float] = deque(maxlen=_STEPS_PER_ROW)
         self._dice: float | None = None
         self._next_line = 0.0
+        if ranks.is_first():
+            self._start_table(first_step)
+
+    def _start_table(self, first_step: int) -> None:
         # Rows after the checkpoint belong to steps that are about to be taken again.
-        rows = self._path.read_text("utf-8").splitlines(True) if self._path.exists() else []
+        text = self._path.read_text("utf-8", "replace") if self._path.exists() else ""
+        rows = text.splitlines(True)
         steps = ((row, row.partition(",")[0]) for row in rows if row.endswith("\n"))
         kept = [row for row, step in steps if step.isdecimal() and int(step) <= first_step]
         write_text(self._path, "".join([_HEADER, *kept]))
@@ -54,7 +60,7 @@ class Record:
             self._losses.append(loss)
         mean = fmean(self._losses) if self._losses else math.nan
         self._dice = self._dice if dice is None else dice
-        if last or counters.step % _STEPS_PER_ROW == 0:
+        if ranks.is_first() and (last or counters.step % _STEPS_PER_ROW == 0):
             row = [counters.step, f"{counters.seconds:.1f}", f"{mean:.5f}"]
             with self._path.open("a", encoding="utf-8", newline="") as file:
                 table = csv.writer(file, lineterminator="\n")

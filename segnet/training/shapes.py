@@ -12,7 +12,7 @@ from segnet.config.plan import Plan, Triple
 from segnet.devices import Device
 from segnet.errors import UserError, counted, crossed, is_out_of_memory, listed
 from segnet.model.layers import LayerWatch, Misfit
-from segnet.model.losses import LOSSES
+from segnet.model.losses import LOSSES, deeply_supervised
 from segnet.model.networks import Scorer, build_network
 from segnet.volumes.geometry import as_triple
 
@@ -59,7 +59,7 @@ def _loss(scorer: Scorer, plan: Plan, window: Triple) -> Tensor:
     count, where = plan.windows.batch_size, scorer.device.where
     image = torch.randn(count, sum(plan.model.channels.values()), *window[::-1], device=where)
     target = torch.zeros(count, *window[::-1], dtype=torch.long, device=where)
-    return LOSSES[plan.loss](scorer(image), target, None)
+    return deeply_supervised(LOSSES[plan.loss], scorer.outputs(image), target, None)
 
 
 def _needs_values(error: Exception) -> bool:

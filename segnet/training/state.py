@@ -9,6 +9,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from segnet import ranks
 from segnet.config.plan import Plan
 from segnet.devices import Device
 from segnet.model.folder import load_weights
@@ -24,6 +25,7 @@ class Counters(BaseModel):
     skipped_in_a_row: int = 0
     seconds: float = 0.0  # Of all commands of this run, preparation included.
     training_seconds: float = 0.0
+    ranks: int = 1  # That took the latest step.
     finished_budget: tuple[int | None, float | None] | None = None  # Steps and seconds.
 
 
@@ -31,13 +33,17 @@ class TrainingState:
     def __init__(self, network: nn.Module, plan: Plan, device: Device) -> None:
         self.scorer = Scorer(network.train(), plan.model, device)
         self.network = self.scorer.network
+        self.trainee = self.scorer  # What the step calls: with ranks, one that averages gradients.
         self.loss = LOSSES[plan.loss]
         self.optimizers = make_optimizers(self.network, plan.optimizer)
         self.scaler = torch.GradScaler(device.where.type, enabled=device.precision == torch.float16)
         self.counters = Counters()
         self.whole = True  # False while weights and optimisers may belong to different steps.
-        # A user's network may do something else in each call, which a replay would miss.
-        self.replays = device.is_cuda and is_built_in(plan.model.network.name)
+        # A user's network may do something else in each call, which a replay would miss. So does
+        # DistributedDataParallel.
+        self.replays = (
+            device.is_cuda and is_built_in(plan.model.network.name) and not ranks.launched()
+        )
         self.replay_gradients: Replay[Tensor] = Replay(self.replays)
         self.replay_update: Replay[None] = Replay(self.replays)
         self._replay_copies: Replay[list[tuple[Tensor, Tensor]]] = Replay(

@@ -12,6 +12,7 @@ from segnet.devices import Device, tuned_for
 from segnet.errors import UserError, counted, crossed, is_out_of_memory, stage
 from segnet.model.networks import Scorer, build_network
 from segnet.training import memory
+from segnet.training.replay import REHEARSALS
 from segnet.training.shapes import check_shapes
 from segnet.training.state import TrainingState
 from segnet.training.step import apply_gradients, compute_gradients
@@ -74,11 +75,11 @@ def _try_steps(plan: Plan, device: Device, folder: Path | None, shapes_fit: bool
 def _take_steps(plan: Plan, device: Device, folder: Path | None) -> None:
     state = TrainingState(build_network(plan.model, folder), plan, device)
     windows = Windows([_made_up_case(plan.model)], plan.windows, plan.augmentation, 0, device)
-    # Optimisers take up their memory only after the first step.
-    for step in range(2):
+    # Optimisers and replays take up their memory only after the first step.
+    for step in range(REHEARSALS + 1 if state.replays else 2):
         compute_gradients(state, windows.draw(step)).item()
         apply_gradients(state, 0.0)
-    window_dice(state.scorer, windows)
+    window_dice(state.scorer, windows, batches=1)
 
 
 def _try_scores(plan: ModelPlan, device: Device, folder: Path | None) -> None:

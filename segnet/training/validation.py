@@ -27,11 +27,11 @@ def check_scores(scorer: Scorer, windows: Windows) -> None:
             raise FloatingPointError(f"the trained network's scores are not finite. {DIVERGED}")
 
 
-def window_dice(scorer: Scorer, windows: Windows) -> float | None:
+def window_dice(scorer: Scorer, windows: Windows, batches: int = BATCHES) -> float | None:
     """Pooled over the windows, then averaged over the classes that are drawn or predicted."""
     sums = torch.zeros(2, scorer.classes, device=scorer.device.where)
     with _evaluating(scorer):
-        for batch in map(windows.draw, range(BATCHES)):
+        for batch in map(windows.draw, range(batches)):
             predicted = one_hot(scorer(batch.image).max(dim=1).indices, scorer.classes)
             drawn = one_hot(batch.target, scorer.classes)
             parts = (2 * predicted * drawn, predicted + drawn)

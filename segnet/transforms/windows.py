@@ -77,18 +77,23 @@ class Windows:
         random = np.random.default_rng([self.seed, 1, step])
         fetched = []
         for case in self.cases_of(step):
-            distortion = draw_distortion(self.augmentation, random)
-            where = place_window(case, self.plan, distortion, random)
-            intensity = draw_intensity(self.augmentation, len(case.image.array), random)
-            fetched.append(
-                _Fetched(
-                    cut(case.image, where, self.plan.voxels, self.device),
-                    cut(case.labels, where, self.plan.voxels, self.device),
-                    self.device.send(intensity),
-                    case.ignored,
-                )
-            )
+            try:
+                fetched.append(self._fetch_window(case, random))
+            except Exception as error:
+                error.add_note(f"This happened while loading a window of {case.name}.")
+                raise
         return fetched
+
+    def _fetch_window(self, case: PreparedCase, random: np.random.Generator) -> _Fetched:
+        distortion = draw_distortion(self.augmentation, random)
+        where = place_window(case, self.plan, distortion, random)
+        intensity = draw_intensity(self.augmentation, len(case.image.array), random)
+        return _Fetched(
+            cut(case.image, where, self.plan.voxels, self.device),
+            cut(case.labels, where, self.plan.voxels, self.device),
+            self.device.send(intensity),
+            case.ignored,
+        )
 
     def _resample(self, fetched: Sequence[_Fetched]) -> Batch:
         voxels = self.plan.voxels

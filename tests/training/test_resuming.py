@@ -1,6 +1,9 @@
+import errno
 import json
+import re
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -29,17 +32,23 @@ def test_a_failure_at_step_n_is_saved_and_the_same_command_continues(train, monk
     assert_resumes_exactly(train, 5, *setting)
 
 
-def test_a_failure_in_the_loading_thread_is_saved_too(train, monkeypatch):
-    lean = ("--set", "network.name=unet")
-    place, calls = windows.place_window, iter(range(7))
+def test_a_failure_in_the_loading_thread_names_its_case_and_is_saved(train, monkeypatch):
+    place, seen = windows.place_window, []
+
+    def fail_in_step_4(case, *more):
+        seen.append(case.name)
+        if len(seen) == 7:
+            raise OSError(errno.EIO, "Input/output error")
+        return place(case, *more)
+
     with monkeypatch.context() as patch:
-        patch.setattr(
-            windows, "place_window", lambda *a: [place(*a)][0 if next(calls, 9) < 9 else 1]
-        )
-        result = train(*lean)
+        patch.setattr(windows, "place_window", fail_in_step_4)
+        result = train()
     assert result.exit_code == 1
-    assert "IndexError" in result.stderr
-    assert_resumes_exactly(train, 3, *lean)
+    assert summary_of(result).startswith("Error: training failed: Input/output error\n")
+    assert f"while loading a window of {seen[6]}." in summary_of(result)
+    assert not [thread for thread in threading.enumerate() if "segnet" in thread.name]
+    assert_resumes_exactly(train, 3)
 
 
 @posix_only
@@ -63,6 +72,25 @@ def test_a_signal_before_training_stops_at_once(train, monkeypatch):
     result = train()
     assert result.exit_code == 128 + signal.SIGUSR1
     assert result.stderr.startswith("Stopped by SIGUSR1.")
+
+
+def test_a_second_ctrl_c_stops_at_once_and_damages_nothing(train, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("FAULT", f"{signal.SIGINT}+{signal.SIGINT}+raise:4:4")
+        result = train(*EVERY_2)
+    assert result.exit_code == 130
+    assert "since you asked to stop at once" in result.stderr
+    assert_resumes_exactly(train, 2, *EVERY_2)
+
+
+@posix_only
+def test_a_run_that_is_stopped_at_every_step_ends_like_an_unbroken_one(train, monkeypatch):
+    faults = ["raise:2:2", f"{signal.SIGTERM}:1:1", "library:2:2", f"{signal.SIGINT}:1:1"] * 2
+    for step, fault in enumerate(faults[:7], start=1):
+        with monkeypatch.context() as patch:
+            patch.setenv("FAULT", fault)
+            assert f"step-{step}.safetensors" in train().stderr
+    assert_resumes_exactly(train, 7)
 
 
 def test_a_signal_in_the_last_step_leaves_a_finished_model(train, monkeypatch):
@@ -106,16 +134,26 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted(train, monkeypatch):
     monkeypatch.setenv("FAULT", "nan:3:4")
     result = train()
     assert result.exit_code == 0
+    assert re.search(r"Warning: step 3 is skipped.*\(Case0\d, Case0\d\)", result.stderr)
     assert "Warning: 2 steps skipped" in result.stderr
+
+
+def test_a_finite_loss_with_gradients_that_are_not_is_skipped_too(train, monkeypatch):
+    monkeypatch.setenv("FAULT", "gradient:3:3")
+    result = train()
+    assert result.exit_code == 0
+    assert "Warning: 1 step skipped" in result.stderr
 
 
 def test_a_loss_that_stays_not_finite_stops_the_run(train, monkeypatch):
     monkeypatch.setenv("FAULT", "nan:3:99")
     result = train("--set", "training.steps=50")
     assert result.exit_code == 1
-    assert "not finite in 20 steps in a row" in result.stderr
+    assert "not finite in 20 steps in a row, from step 3 to 22" in summary_of(result)
+    assert re.search(r"  step 3: Case0\d, Case0\d\n  step 4: Case", summary_of(result))
     kept = checkpoints.newest_checkpoint(Path("run")).tensors
     assert kept["network/layers.1.num_batches_tracked"] == 2
+    assert all(tensor.isfinite().all() for tensor in kept.values())
 
 
 @pytest.mark.parametrize("steps", [5, 30])
@@ -219,3 +257,13 @@ def test_a_model_without_checkpoints_is_not_written_over(train):
     result = train("--set", "seed=1")
     assert result.exit_code == 2
     assert "holds a model, but no checkpoint" in result.stderr
+
+
+def test_five_folds_that_start_at_once_all_run_and_prepare_each_case_once(train, project):
+    witness = ("--set", "network.name=tests.networks.Witness", "--set", "data.spacing_mm=[1, 1, 2]")
+    folds = [(f"--set=model_dir=fold{n}", f"--set=data.validation=[Case0{n}]") for n in range(5)]
+    started = [start("train", "-c", project, *FAULTY, *witness, *fold) for fold in folds]
+    assert [(ended.returncode, ended.stderr) for ended in map(finish, started)] == [(0, "")] * 5
+    assert Path("prepared.txt").read_text() == "x" * 5
+    train(*witness[2:], folds[3][1], "--set", "cache_dir=own")
+    assert weights("fold3") == weights() != weights("fold4")

@@ -1,0 +1,23 @@
+"""One of the processes that `segnet.api.launch` starts."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import typer
+
+import segnet
+from segnet.cli.console import reporting
+
+
+def _train(job: Path) -> None:
+    config, restart, started = pickle.loads(job.read_bytes())
+    with reporting(debug=False):
+        segnet.train(config, restart=restart, started=started)
+
+
+if __name__ == "__main__":
+    try:
+        _train(Path(sys.argv.pop()))
+    except typer.Exit as ending:
+        sys.exit(ending.exit_code)

@@ -1,0 +1,48 @@
+"""One network trained by several ranks: each draws its own windows, and gradients are averaged."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from segnet import ranks
+from segnet.model.networks import Scorer
+from segnet.transforms.windows import Windows
+
+
+def windows_of_rank(windows: Windows, rank: int) -> Windows:
+    """Those of the first rank are those of a run on its own."""
+    if rank == 0:
+        return windows
+    random = np.random.default_rng([windows.seed, 3, rank])
+    return replace(windows, seed=int(random.integers(2**32)))
+
+
+class _WithSpare(nn.Module):
+    """One parameter is never used, or native code would tell each user to stop looking for such."""
+
+    def __init__(self, network: nn.Module, where: torch.device) -> None:
+        super().__init__()
+        self.network, self.spare = network, nn.Parameter(torch.zeros(1, device=where))
+
+    def forward(self, image: Tensor) -> object:
+        return self.network(image)
+
+
+def shared(scorer: Scorer) -> Scorer:
+    """The same weights, with a backward pass that averages gradients over the ranks."""
+    if not ranks.launched() or not any(w.requires_grad for w in scorer.network.parameters()):
+        return scorer
+    device, joined = scorer.device, copy.copy(scorer)
+    joined.network = DistributedDataParallel(
+        _WithSpare(scorer.network, device.where),
+        device_ids=[device.where] if device.is_cuda else None,
+        process_group=distributed.new_group(backend="nccl" if device.is_cuda else "gloo"),
+        # A user's network may have some. And without this, DDP regroups the gradients after a
+        # process's first step, so that a resumed run would add them up in another order.
+        find_unused_parameters=True,
+    )
+    return joined
