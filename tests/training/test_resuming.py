@@ -51,9 +51,24 @@ def test_a_failure_in_the_loading_thread_names_its_case_and_is_saved(train, monk
     assert_resumes_exactly(train, 3)
 
 
+@pytest.fixture
+def hang_up():
+    """The tests themselves may run under nohup."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@posix_only
+def test_under_nohup_a_hang_up_stops_nothing(train, monkeypatch, hang_up):
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    monkeypatch.setenv("FAULT", f"{signal.SIGHUP}:3:3")
+    assert train().exit_code == 0
+
+
 @posix_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])
-def test_a_signal_lets_the_step_end_and_saves_it(train, monkeypatch, name):
+def test_a_signal_lets_the_step_end_and_saves_it(train, monkeypatch, hang_up, name):
     number = getattr(signal, name)
     before = signal.getsignal(number)
     with monkeypatch.context() as patch:
