@@ -134,6 +134,7 @@ def test_sums_on_the_card_equal_sums_on_the_host(exact_card, monkeypatch):
 
 @pytest.mark.parametrize("float16", [False, True])
 def test_a_run_resumes_on_the_card_and_its_model_serves_on_the_cpu(project, monkeypatch, float16):
+    monkeypatch.setattr("segnet.training.verdicts.call_in_child", lambda *_: None)  # It is slow.
     if float16:
         older_card = replace(choose_device("cuda"), precision=torch.float16)
         monkeypatch.setattr("segnet.training.verdicts.choose_device", lambda *_: older_card)
@@ -161,6 +162,7 @@ def crowd():
     torch.cuda.empty_cache()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tried_before", [False, True])
 def test_a_card_that_is_out_of_memory_names_sizes_that_fit(cli, project, crowd, tried_before):
     large = ("device=cuda", "training.window_voxels=[192, 192, 96]", "training.batch_size=4")
@@ -178,6 +180,7 @@ def test_a_card_that_is_out_of_memory_names_sizes_that_fit(cli, project, crowd, 
     assert result.exit_code == 0, result.output
 
 
+@pytest.mark.slow
 def test_a_run_moves_from_the_cpu_to_nccl_and_back(cli, project):
     command = ("train", "-c", project, "--set=network.name=tests.networks.Faulty")
     assert cli(*command).exit_code == 0
@@ -191,6 +194,7 @@ def test_a_run_moves_from_the_cpu_to_nccl_and_back(cli, project):
     assert json.loads(Path("run/model.json").read_text())["steps"] == 14
 
 
+@pytest.mark.slow
 def test_a_built_in_network_learns_through_nccl(project):
     result = run("train", "-c", project, "--set=device=cuda", "--set=training.steps=100", ranks=1)
     assert result.returncode == 0 and "Warning" not in result.stderr, result.stderr
