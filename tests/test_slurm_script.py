@@ -37,5 +37,6 @@ def test_the_warning_signal_saves_the_run_and_then_requeues_it(tmp_path):
     job = subprocess.Popen(["bash", "job.sh"], env=os.environ | slurm, **pipes)
     read_until(job, "step 1 ")
     job.send_signal(signal.SIGUSR1)
-    assert "Stopped by SIGTERM" in finish(job).stderr
+    said = finish(job).stderr
+    assert "Stopped by SIGTERM" in said and "UserWarning" not in said
     assert f"step-{saved_steps()[0]}.safetensors" in Path("requeue-7").read_text()

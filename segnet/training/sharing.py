@@ -1,6 +1,7 @@
 """One network trained by several ranks: each draws its own windows, and gradients are averaged."""
 
 import copy
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +37,8 @@ def shared(scorer: Scorer) -> Scorer:
     """The same weights, with a backward pass that averages gradients over the ranks."""
     if not ranks.launched() or not any(w.requires_grad for w in scorer.network.parameters()):
         return scorer
+    # Channels-last kernels with a side of 1 differ only in strides that are never used.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
     device, joined = scorer.device, copy.copy(scorer)
     joined.network = DistributedDataParallel(
         _WithSpare(scorer.network, device.where),
