@@ -159,6 +159,7 @@ class Training(Section):
     loss: Loss = "dice_ce"
     save_every: v.Interval = timedelta(minutes=1)
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
+    tensorboard: bool = False
 
 
 class Inference(Section):
@@ -168,6 +169,12 @@ class Inference(Section):
 
     def updated(self, given: "Inference") -> "Inference":
         return self.model_copy(update=given.model_dump(exclude_unset=True))
+
+
+class Evaluation(Section):
+    tolerance_mm: Annotated[float, Field(ge=0)] = 2.0
+    lesions: bool = False
+    promise12: bool = False
 
 
 class Search(Section):
@@ -203,4 +210,5 @@ class Config(Section):
     network: Network = Network()
     training: Training = Training()
     inference: Inference = Inference()
+    evaluation: Evaluation = Evaluation()
     niftynet: NiftyNet | None = None

@@ -9,6 +9,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -84,7 +85,8 @@ def _path(value: object, info: ValidationInfo) -> Path:
 
 def expanded_path(written: str, base: Path) -> Path:
     text = os.path.expandvars(written.strip())
-    if unset := re.search(r"\$\{?([A-Za-z_]\w*)", text):
+    unset = re.search(r"\$\{?([A-Za-z_]\w*)[^/\\]*", text)
+    if unset and not os.path.lexists(base / text[: unset.end()]):  # A name may hold a $.
         raise ValueError(f"the environment variable {unset[1]} is not set")
     try:
         expanded = Path(text.replace("\\", "/")).expanduser()
@@ -172,7 +174,33 @@ def _spacing(value: Any) -> object:
         raise ValueError("expected three lengths above zero, [x, y, z], or 'file'") from None
 
 
-def _validation(value: Any) -> float | tuple[str, ...]:
+@dataclass(frozen=True)
+class Folds:
+    folds: int | Path  # How many, or nnU-Net's file of them.
+    fold: int | None = None  # None for all.
+
+
+def _folds(value: Mapping[str, Any], info: ValidationInfo) -> Folds:
+    count, number = (str(value.get(key)) for key in ("folds", "fold"))
+    in_file = count.lower().endswith(".json")
+    if (
+        value.keys() - {"folds", "fold"}
+        or not (in_file or (count.isdecimal() and 2 <= int(count) <= 1000))
+        or not (number.isdecimal() or value.get("fold") is None)
+    ):
+        raise ValueError(
+            "expected {folds: 5}, with at least 2, or {folds: splits_final.json}; add fold: 0 for "
+            "one of them"
+        )
+    fold = int(number) if number.isdecimal() else None
+    return Folds(_path(value["folds"], info) if in_file else int(count), fold)
+
+
+def _validation(value: Any, info: ValidationInfo) -> float | tuple[str, ...] | Folds:
+    if isinstance(value, str) and value.lower().endswith(".json"):
+        value = {"folds": value}
+    if isinstance(value, Mapping):
+        return _folds(value, info)
     if isinstance(value, list | tuple):
         return tuple(composed(str(name)) for name in value)
     try:
@@ -180,7 +208,7 @@ def _validation(value: Any) -> float | tuple[str, ...]:
     except (TypeError, ValueError):
         fraction = math.nan
     if not 0 <= fraction < 1:
-        raise ValueError("expected a fraction from 0 to under 1, or a list of cases")
+        raise ValueError("expected a fraction from 0 to under 1, a list of cases, or {folds: 5}")
     return fraction
 
 
@@ -248,7 +276,7 @@ FactorsPerAxis = Annotated[dict[Axis, Factors], BeforeValidator(_per_axis)]
 Voxels = Annotated[tuple[Count, Count, Count], BeforeValidator(_triple)]
 Millimetres = Annotated[tuple[Positive, Positive, Positive], BeforeValidator(_triple)]
 Spacing = Annotated[Millimetres | Literal["file"], BeforeValidator(_spacing)]
-Validation = Annotated[float | tuple[str, ...], BeforeValidator(_validation)]
+Validation = Annotated[float | tuple[str, ...] | Folds, BeforeValidator(_validation)]
 Orientation = Annotated[str, AfterValidator(_orientation)]
 DeviceName = Annotated[str, AfterValidator(_device)]
 NetworkName = Annotated[str, AfterValidator(_network)]

@@ -1,1 +1,1 @@
-"""Metrics."""
+"""Metrics, their statistics, and the tables that hold them."""

@@ -52,15 +52,25 @@ def content_checksum(volume: Image | LabelMap) -> str:
     return hashlib.sha256(np.ascontiguousarray(volume.array).data).hexdigest()[:32]
 
 
-def drawn_part(labels: LabelMap, margin: int = 0) -> LabelMap:
-    """A view of the box outside which all is 0."""
-    rows = np.asarray(labels.array.any(axis=2))
+def box_of(array: NDArray[Any]) -> tuple[slice, ...] | None:
+    """The z, y and x outside which all is 0; None if all is."""
+    rows = np.asarray(array.any(axis=2))
     y, z = np.flatnonzero(rows.any(axis=0)), np.flatnonzero(rows.any(axis=1))
     if not z.size:
-        return cropped(labels, (0, 0, 0), (1, 1, 1))
-    x = np.flatnonzero(labels.array[z[0] : z[-1] + 1, y[0] : y[-1] + 1].any(axis=(0, 1)))
-    first, last = (np.array([x[end], y[end], z[end]]) for end in (0, -1))
-    return cropped(labels, first - margin, last + 1 + margin)
+        return None
+    x = np.flatnonzero(array[z[0] : z[-1] + 1, y[0] : y[-1] + 1].any(axis=(0, 1)))
+    return tuple(slice(int(along[0]), int(along[-1]) + 1) for along in (z, y, x))
+
+
+def drawn_part(labels: LabelMap, margin: int = 0) -> LabelMap:
+    """A view of the box outside which all is 0."""
+    return in_box(labels, box_of(labels.array) or (slice(0, 1),) * 3, margin)
+
+
+def in_box(volume: Volume, box: tuple[slice, ...], margin: int = 0) -> Volume:
+    z, y, x = box
+    start, stop = np.array([[x.start, y.start, z.start], [x.stop, y.stop, z.stop]])
+    return cropped(volume, start - margin, stop + margin)
 
 
 def cropped(volume: Volume, start: ArrayLike, stop: ArrayLike) -> Volume:

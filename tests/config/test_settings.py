@@ -187,3 +187,10 @@ def test_the_docs_list_exactly_the_keys_of_the_schema():
     documented = set(re.findall(r"^\| `([\w.]+)` \|", (ROOT / "docs/config.md").read_text(), re.M))
     keys = {".".join(key) for key, is_section in schema_keys() if not is_section}
     assert documented == {key for key in keys if not key.startswith("niftynet.")}
+
+
+def test_a_dollar_in_the_name_of_an_existing_folder_is_no_variable():
+    Path("a$b c").mkdir()
+    assert config_of("data.images=a$b c/{case}.mha").data.images["image"].parent.name == "a$b c"
+    with pytest.raises(UserError, match="variable b is not set"):
+        config_of("data.images=a$b/{case}.mha")

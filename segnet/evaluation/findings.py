@@ -1,0 +1,107 @@
+"""What the scores say, in words: the headline, and what needs attention."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from segnet.errors import counted, listed
+from segnet.evaluation.scoring import Results, Row
+from segnet.evaluation.statistics import ClassSummary, Spread
+
+_LEAST_CASES = 5  # For the quartiles to mean something.
+_LEAST_DROP = 0.05  # Of Dice, below the median.
+_KINDS = {"held_out": "held-out case", "training": "training case", "unknown": "case"}
+
+
+def cases_of(summary: ClassSummary) -> str:
+    return counted(summary.statuses.total(), _KINDS[summary.seen])
+
+
+def with_interval(spread: Spread | None, digits: int, sign: str = "") -> str:
+    if spread is None:
+        return ""
+    mean, low, high = (
+        f"{n or 0:{sign}.{digits}f}" for n in (spread.mean, spread.ci_low, spread.ci_high)
+    )
+    return mean if spread.ci_low is None else f"{mean} ({low} to {high})"
+
+
+def headline(summaries: Sequence[ClassSummary]) -> Iterator[str]:
+    width, heading = max((len(summary.name) for summary in summaries), default=0), ""
+    for summary in summaries:
+        if heading != (heading := f"Means on {cases_of(summary)}, with 95% intervals:"):
+            yield heading
+        found, start = summary.metrics, f"  {summary.name:{width}}  "
+        if not found:
+            yield f"{start}neither drawn nor predicted"
+            continue
+        parts = {"Dice": ("dice", 3), "HD95 mm": ("hd95_mm", 1), "ASSD mm": ("assd_mm", 2)}
+        yield start + "  ".join(
+            f"{n} {with_interval(found.get(m), d)}" for n, (m, d) in parts.items()
+        )
+        if dice := summary.differences.get("dice"):
+            yield f"{start}Dice, less that of the compared masks: {with_interval(dice, 3, '+')}"
+        if "lesions_found" in found:
+            totals = (f"{lesions(summary, kind)} {kind}" for kind in ("found", "missed", "false"))
+            yield f"{start}Lesions: {listed(totals)}"
+        if score := found.get("promise12_score"):
+            parts_of = (p for p in ("whole", "base", "apex") if f"promise12_{p}" in found)
+            each = listed(f"{part} {found[f'promise12_{part}'].mean:.1f}" for part in parts_of)
+            yield f"{start}PROMISE12-style score {with_interval(score, 1)}: {each}"
+            yield f"{start}A second human reader gets 85. This is not the official scorer."
+
+
+def lesions(summary: ClassSummary, kind: str) -> int:
+    spread = summary.metrics.get(f"lesions_{kind}")
+    return round(spread.mean * spread.cases) if spread else 0
+
+
+def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[str]:
+    if trained := list(dict.fromkeys(row.case for row in results.rows if row.seen == "training")):
+        yield (
+            f"the model trained on {counted(len(trained), 'case')} here, whose scores flatter it "
+            f"and are kept apart: {listed(trained)}"
+        )
+    by_class = defaultdict(list)
+    for row in results.rows:
+        by_class[row.name].append(row)
+    for name, rows in by_class.items():
+        yield from _absences(name, rows)
+    for summary in summaries:
+        dice = summary.metrics.get("dice")
+        if dice and dice.cases >= _LEAST_CASES:
+            fence = min(dice.q1 - 1.5 * (dice.q3 - dice.q1), dice.median - _LEAST_DROP)
+            own = (
+                r
+                for r in by_class[summary.name]
+                if r.seen == summary.seen and r.scores.status == "ok"
+            )
+            if low := sorted((d, r.case) for r in own if (d := r.scores.values["dice"]) < fence):
+                shown = listed((f"{case} ({value:.2f})" for value, case in low), 5)
+                yield f"class {summary.name} is far below its median Dice in {shown}"
+    scored = [row.scores.values["dice"] for row in results.rows if row.scores.values]
+    if scored and min(scored) == 1 and results.rows[0].seen == "unknown":
+        yield "every prediction equals its label map. Are they copies?"
+
+
+def _absences(name: str, rows: Sequence[Row]) -> Iterator[str]:
+    cases = {
+        s: [r.case for r in rows if r.scores.status == s] for s in ("ok", "missed", "false_alarm")
+    }
+    if cases["missed"] and not cases["ok"] and not cases["false_alarm"]:
+        yield f"class {name} is never predicted, but is drawn in {listed(cases['missed'])}"
+    elif cases["missed"]:
+        yield f"class {name} is missed altogether in {listed(cases['missed'])}"
+    if cases["false_alarm"] and not cases["ok"] and not cases["missed"]:
+        yield f"class {name} is predicted, and is in no label map. Do the two use the same values?"
+    elif cases["false_alarm"]:
+        yield f"class {name} is predicted, and not drawn, in {listed(cases['false_alarm'])}"
+
+
+def ranked_cases(results: Results) -> list[tuple[str, float]]:
+    """By mean Dice over the classes, from the worst. Training cases only if there are no others."""
+    rows = [r for r in results.rows if r.scores.values and r.name not in results.classes.regions]
+    dice = defaultdict(list)
+    for row in [row for row in rows if row.seen != "training"] or rows:
+        dice[row.case].append(row.scores.values["dice"])
+    return sorted(((case, fmean(own)) for case, own in dice.items()), key=lambda item: item[1])

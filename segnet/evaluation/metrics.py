@@ -1,0 +1,124 @@
+"""The metrics of one class in one case. docs/evaluation.md defines them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from scipy import ndimage
+
+from segnet.cases.classes import Classes
+from segnet.config.schema import Evaluation
+from segnet.evaluation.surfaces import Mask, diagonal_mm, distances, surface
+from segnet.volumes.geometry import Geometry
+from segnet.volumes.volume import LabelMap, box_of, in_box
+
+Status = Literal["ok", "missed", "false_alarm", "both_empty"]
+OVERLAPS = ("dice", "jaccard", "sensitivity", "precision")
+DISTANCES = ("hd_mm", "hd95_mm", "assd_mm")
+VOLUMES = ("label_ml", "predicted_ml", "volume_difference_percent", "abs_volume_difference_percent")
+METRICS = (*OVERLAPS, *DISTANCES, "surface_dice", *VOLUMES)
+LESIONS = ("lesions_found", "lesions_missed", "lesions_false")
+
+
+@dataclass(frozen=True)
+class Scores:
+    status: Status
+    values: dict[str, float] = field(default_factory=dict)  # Empty, if both masks are empty.
+
+
+@dataclass(frozen=True, eq=False)
+class Masks:
+    """One class, in a box of the grid that holds it in both maps. Ignored voxels are in neither."""
+
+    predicted: Mask
+    drawn: Mask
+    ignored: Mask | None
+    grid: Geometry
+
+    def __bool__(self) -> bool:
+        return bool(self.predicted.any() or self.drawn.any())
+
+    @property
+    def counts(self) -> list[int]:
+        """Of the voxels that are predicted, drawn, and both."""
+        both = self.predicted & self.drawn
+        return [int(np.count_nonzero(mask)) for mask in (self.predicted, self.drawn, both)]
+
+    @property
+    def dice(self) -> float:
+        predicted, drawn, shared = self.counts
+        return 2 * shared / (predicted + drawn)
+
+
+def masks_by_class(
+    mask: LabelMap, labels: LabelMap, classes: Classes
+) -> Iterator[tuple[str, Masks]]:
+    """Both maps are on one grid. Regions count as classes."""
+    box = tuple(slice(0, side) for side in labels.geometry.shape)
+    if 0 in next(iter(classes.values.values())):  # Most of a scan is then of no interest.
+        box = _union([box_of(mask.array), box_of(labels.array)])
+    predicted, drawn = (classes.to_indices(in_box(v, box)).array for v in (mask, labels))
+    boxes = [ndimage.find_objects(indices, len(classes)) for indices in (predicted, drawn)]
+    for name, members in classes.scored.items():
+        own = _union([found[index - 1] for found in boxes for index in members if index])
+        ignored = None if classes.ignored is None else drawn[own] == classes.ignored_index
+        one, other = (np.isin(indices[own], members, kind="sort") for indices in (predicted, drawn))
+        yield (
+            name,
+            Masks(one if ignored is None else one & ~ignored, other, ignored, labels.geometry),
+        )
+
+
+def scores_of(masks: Masks, options: Evaluation) -> Scores:
+    if not masks:
+        return Scores("both_empty")
+    predicted, drawn, shared = masks.counts
+    millilitres = masks.grid.voxel_mm3 / 1000
+    difference = 100 * (predicted - drawn) / (drawn or predicted)
+    overlaps = (
+        masks.dice,
+        shared / (predicted + drawn - shared),
+        shared / (drawn or 1),
+        shared / (predicted or 1),
+    )
+    volumes = (drawn * millilitres, predicted * millilitres, difference, abs(difference))
+    values = dict(zip((*OVERLAPS, *VOLUMES), (*overlaps, *volumes), strict=True))
+    values |= _by_surface(masks, options.tolerance_mm)
+    values |= _by_lesion(masks) if options.lesions else {}
+    return Scores("missed" if not predicted else "false_alarm" if not drawn else "ok", values)
+
+
+def _by_surface(masks: Masks, tolerance_mm: float) -> dict[str, float]:
+    one, other = (surface(m, masks.grid, masks.ignored) for m in (masks.predicted, masks.drawn))
+    if masks.predicted.any() and masks.drawn.any() and not (one.any() and other.any()):
+        return {}  # Ignored voxels hide a whole surface.
+    if not one.any() or not other.any():
+        return dict.fromkeys(DISTANCES, diagonal_mm(masks.grid)) | {"surface_dice": 0.0}
+    apart = distances(one, other, masks.grid)
+    pooled = apart.pooled
+    return {
+        "hd_mm": float(pooled.max()),
+        "hd95_mm": apart.hd95,
+        "assd_mm": float(pooled.mean()),
+        # A header's rounding noise must not decide about a distance of exactly the tolerance.
+        "surface_dice": float((pooled <= tolerance_mm + 1e-4).mean()),
+    }
+
+
+def _by_lesion(masks: Masks) -> dict[str, float]:
+    (drawn, true), (predicted, claimed) = (
+        ndimage.label(mask, np.ones((3, 3, 3))) for mask in (masks.drawn, masks.predicted)
+    )
+    shared = masks.drawn & masks.predicted
+    found, confirmed = (len(np.unique(pieces[shared])) for pieces in (drawn, predicted))
+    return dict(zip(LESIONS, (found, true - found, claimed - confirmed), strict=True))
+
+
+def _union(boxes: list[tuple[slice, ...] | None]) -> tuple[slice, ...]:
+    """With a voxel to spare, so that a surface voxel's neighbours are in it."""
+    found = [box for box in boxes if box] or [(slice(0, 1),) * 3]
+    return tuple(
+        slice(max(min(span.start for span in spans) - 1, 0), max(span.stop for span in spans) + 1)
+        for spans in zip(*found, strict=True)
+    )

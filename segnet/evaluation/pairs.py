@@ -1,0 +1,78 @@
+"""A case's label map and a prediction for it, checked and on one grid."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from segnet.cases.case import Case
+from segnet.cases.labels import read_labels
+from segnet.config.schema import Data
+from segnet.errors import UserError
+from segnet.volumes.alignment import aligned_labels
+from segnet.volumes.formats import is_picture
+from segnet.volumes.geometry import Geometry, apply_map, box_corners
+from segnet.volumes.orientation import oriented_like
+from segnet.volumes.reading import read_segment_names
+from segnet.volumes.remarks import collecting, notice
+from segnet.volumes.volume import LabelMap
+
+Seen = Literal["held_out", "training", "unknown"]  # Whether the model trained on a case's scan.
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A case to score."""
+
+    case: Case  # Its labels, and its images if there are any.
+    prediction: Path
+    compared: Path | None = None
+    own: bool = False  # The masks are segnet's, and so lie on the scan's grid.
+    seen: Seen = "unknown"
+
+    @property
+    def name(self) -> str:
+        return self.case.name
+
+
+def read_pair(entry: Entry, prediction: Path, data: Data) -> tuple[LabelMap, LabelMap]:
+    """The prediction and the labels."""
+    case = replace(entry.case, images={"prediction": prediction})
+    if any(file.resolve() == prediction.resolve() for file in case.label_files):
+        raise scored_against_itself(prediction)
+    mask = read_labels(Case(case.name, case.images, prediction), None, data)
+    boxed = case.label is not None and read_segment_names(case.label) is not None
+    unplaced = not data.trust_headers or any(map(is_picture, [prediction, *case.label_files]))
+    if boxed or unplaced:  # Slicer's files span only what is drawn, and so have no grid to keep.
+        return mask, read_labels(case, mask.geometry, data)
+    labels = read_labels(case, None, data)
+    turned = oriented_like(mask, labels.geometry)
+    if labels.geometry.matches(turned.geometry):
+        return LabelMap(turned.array, labels.geometry), labels
+    if not entry.own:
+        raise UserError(
+            f"the prediction is on another grid than the label map  {prediction}",
+            details=[f"prediction: {mask.geometry}", f"label map:  {labels.geometry}"],
+            remedy="write each prediction on its label map's grid; if only a header is wrong, add "
+            "--set data.trust_headers=false to pair the two voxel by voxel.",
+        )
+    with collecting():
+        on_scan = read_labels(case, mask.geometry, data)  # It refuses what training would.
+        if not _covers(labels.geometry, mask.geometry):
+            return mask, on_scan
+        resampled = aligned_labels(mask, labels.geometry, prediction, boxed=True)
+    notice("Masks are scored on their label maps' grids, by nearest neighbour", case.name)
+    return resampled, labels
+
+
+def scored_against_itself(path: Path) -> UserError:
+    return UserError(
+        f"{path} is both the prediction and the label map, and would score perfectly",
+        remedy="point --predictions at the model's masks, and --labels at the drawn ones.",
+    )
+
+
+def _covers(outer: Geometry, inner: Geometry) -> bool:
+    corners = apply_map(outer.to_indices @ inner.affine, box_corners(inner.size))
+    return bool(((corners >= -1) & (corners <= np.array(outer.size))).all())

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from segnet.cases.classes import Classes
+from segnet.config.schema import Evaluation
+from segnet.evaluation.findings import attention
+from segnet.evaluation.metrics import Scores
+from segnet.evaluation.scoring import Results, Row
+from segnet.evaluation.statistics import summarise
+
+DICE = np.random.default_rng(0).beta(30, 4, 40).tolist()
+
+
+def results_of(dice, compared=None, patients=None, seed=0):
+    def scores(value):
+        return Scores("both_empty") if value is None else Scores("ok", {"dice": value})
+
+    rows = [
+        Row(
+            f"c{n}",
+            "a",
+            scores(own),
+            compared and scores(compared[n]),
+            "held_out",
+            f"p{n % (patients or 999)}",
+        )
+        for n, own in enumerate(dice)
+    ]
+    return Results(rows, Classes({"background": (0,), "a": (1,)}), Evaluation(), seed)
+
+
+def summary_of(*arguments, **keywords):
+    return summarise(results_of(*arguments, **keywords))[0]
+
+
+def test_the_summary_agrees_with_scipy_repeats_and_counts_empty_cases_apart():
+    found = summary_of([*DICE, None, None])
+    dice = found.metrics["dice"]
+    interval = stats.bootstrap([DICE], np.mean, method="percentile", rng=1).confidence_interval
+    assert (dice.cases, found.statuses["both_empty"]) == (40, 2)
+    assert (dice.mean, dice.median, dice.sd) == pytest.approx(
+        (np.mean(DICE), np.median(DICE), stats.tstd(DICE))
+    )
+    assert (dice.ci_low, dice.ci_high) == pytest.approx(tuple(interval), abs=0.001)
+    assert dice == summary_of(DICE).metrics["dice"] != summary_of(DICE, seed=1).metrics["dice"]
+
+
+def test_more_scans_of_the_same_patients_do_not_narrow_the_interval():
+    once, thrice = (summary_of(DICE * n, patients=40).metrics["dice"] for n in (1, 3))
+    assert (thrice.ci_low, thrice.ci_high) == pytest.approx((once.ci_low, once.ci_high))
+    assert summary_of(DICE, patients=1).metrics["dice"].ci_low is None
+
+
+def test_the_difference_is_paired_and_a_false_alarm_stays_in_it():
+    difference = summary_of(DICE, [value - 0.01 for value in DICE]).differences["dice"]
+    assert (difference.ci_low, difference.mean, difference.ci_high) == pytest.approx([0.01] * 3)
+    difference = summary_of([0.8, 0.0, None], [0.8, None, None]).differences["dice"]
+    assert (difference.cases, difference.mean) == (2, -0.5)
+
+
+def test_an_outlier_needs_attention():
+    results = results_of([0.9, 0.91, 0.92, 0.89, 0.9, 0.4])
+    assert list(attention(results, summarise(results))) == [
+        "class a is far below its median Dice in c5 (0.40)"
+    ]
