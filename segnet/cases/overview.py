@@ -1,6 +1,7 @@
 """The data in a few lines: sizes, spacings, classes, and the cases that stand out."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,17 @@ _LEAST_CASES = 4  # With fewer, nothing is usual.
 _FAR = 4.0  # In robust standard deviations of the logarithm.
 
 
-def overview(survey: Survey) -> Iterator[str]:
+@dataclass(frozen=True)
+class Overview:
+    lines: list[str]
+    outliers: list[str]
+
+    def __str__(self) -> str:
+        heading = "Outliers, worth a look:" if self.outliers else "No case stands out."
+        return "\n".join([*self.lines, heading, *(f"  {line}" for line in self.outliers)])
+
+
+def overview(survey: Survey) -> Overview:
     cases, names = survey.cases, [case.name for case in survey.cases]
     grids = [case.facts.geometry for case in cases]
     planar = all(grid.size[2] == 1 for grid in grids)
@@ -38,19 +49,19 @@ def overview(survey: Survey) -> Iterator[str]:
         present = volumes[volumes > 0]
         spread = f"{_spread(present[:, None])}, " if present.size else ""
         rows[f"Class {name}, {unit}"] = f"{spread}in {counted(present.size, 'case')}"
-        odd[f"class {name}"] = (volumes, unit, 2.5)
-    yield from _table({"": "median (least to most)"} | rows)
+        odd[f"volume of class {name}"] = (volumes, unit, 2.5)
+    lines = list(_table({"": "median (least to most)"} | rows))
     if empty := [name for name, own in zip(names, drawn, strict=True) if not own]:
-        yield f"Nothing is drawn in: {listed(empty, 20)}"
+        lines.append(f"Nothing is drawn in: {listed(empty, 20)}")
     if survey.classes.ignored is not None:
         ignored = sum(case.facts.counts.get(survey.classes.ignored, 0) for case in cases)
-        yield f"Ignored: {ignored / sizes.prod(axis=1).sum():.0%} of the voxels"
+        lines.append(f"Ignored: {ignored / sizes.prod(axis=1).sum():.0%} of the voxels")
     outliers = [
-        f"  {what}: {found}"
+        f"{what}: {found}"
         for what, (values, unit, factor) in odd.items()
         if (found := _outliers(dict(zip(names, values, strict=True)), unit, factor))
     ]
-    yield from ["Outliers, worth a look:", *outliers] if outliers else ["No case stands out."]
+    return Overview(lines, outliers)
 
 
 def _spread(rows: ArrayLike) -> str:

@@ -1,0 +1,77 @@
+"""Slices of a scan as small pictures, and the outlines of masks as SVG paths."""
+
+import base64
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import contourpy
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+_MOST_PIXELS = 400  # Along a side.
+
+
+@dataclass(frozen=True)
+class Outline:
+    kind: str  # drawn, predicted or ignored
+    number: int  # Of its class.
+    path: str  # In half pixels, so that all its numbers are whole.
+
+
+@dataclass(frozen=True)
+class Slice:
+    caption: str
+    picture: str  # A data URI.
+    outlines: list[Outline]
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.picture) + sum(len(outline.path) + 60 for outline in self.outlines)
+
+
+def data_uri(kind: str, data: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def grey_levels(array: NDArray[Any], colour: bool) -> NDArray[np.uint8]:
+    """From (channels, z, y, x) to (z, y, x, 1 or 3), between percentiles 0.5 and 98.
+
+    Higher, and the bright rim of a coil would leave all else dark.
+    """
+    shown = array if colour else array[:1]
+    low, high = np.percentile(shown.reshape(-1)[:: (shown.size // 200_000) | 1], (0.5, 98))
+    scaled = (shown - float(low)) * (255 / (float(high - low) or 1.0))
+    levels: NDArray[np.uint8] = np.moveaxis(scaled.clip(0, 255).astype(np.uint8), 0, -1)
+    return levels
+
+
+def slice_of(
+    caption: str, levels: NDArray[np.uint8], maps: Mapping[str, NDArray[Any]], ignored: int | None
+) -> Slice:
+    """`levels` is (rows, columns, 1 or 3), and `maps` hold class indices, by their kind."""
+    picture = PIL.Image.fromarray(levels if levels.shape[-1] == 3 else levels[..., 0])
+    picture.thumbnail((_MOST_PIXELS, _MOST_PIXELS))
+    data = io.BytesIO()
+    picture.save(data, "JPEG", quality=85)
+    outlines = [
+        Outline("ignored" if number == ignored else kind, number, _path(indices == number))
+        for kind, indices in maps.items()
+        for number in np.unique(indices).tolist()
+        if number
+    ]
+    return Slice(caption, data_uri("jpeg", data.getvalue()), outlines)
+
+
+def _path(mask: NDArray[np.bool_]) -> str:
+    lines: Any = contourpy.contour_generator(z=np.pad(mask, 1).astype(np.float32)).lines(0.5)
+    parts = []
+    for line in lines:
+        points = np.rint(2 * line - 1).astype(int)  # The first pixel's centre is at (1, 1).
+        steps = np.diff(points, axis=0)
+        corners = points[np.r_[True, (steps[1:] != steps[:-1]).any(axis=1), True]]
+        numbers = " ".join(map(str, np.diff(corners, axis=0).ravel().tolist()))
+        parts.append(f"M{points[0, 0]} {points[0, 1]}l{numbers.replace(' -', '-')}z")
+    return "".join(parts)
