@@ -10,6 +10,7 @@ from segnet.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from segnet.api.checking import check
+    from segnet.api.evaluation import evaluate
     from segnet.api.inference import infer
     from segnet.api.loading import load_config
     from segnet.api.model import Model
@@ -18,13 +19,24 @@ if TYPE_CHECKING:
     from segnet.demos.running import demo
     from segnet.errors import UserError
 
-__all__ = ["Model", "UserError", "check", "demo", "infer", "init", "load_config", "train"]
+__all__ = [
+    "Model",
+    "UserError",
+    "check",
+    "demo",
+    "evaluate",
+    "infer",
+    "init",
+    "load_config",
+    "train",
+]
 
 _HOMES = {
     "Model": "segnet.api.model",
     "UserError": "segnet.errors",
     "check": "segnet.api.checking",
     "demo": "segnet.demos.running",
+    "evaluate": "segnet.api.evaluation",
     "infer": "segnet.api.inference",
     "init": "segnet.api.starting",
     "load_config": "segnet.api.loading",

@@ -71,7 +71,7 @@ class Device:
 
 
 def choose_device(wanted: str, threads: int | None = None) -> Device:
-    threads = threads or _default_threads()
+    threads = threads or usable_threads()
     if wanted == "auto":
         wanted = _best_available()
     if wanted.startswith("cuda"):
@@ -126,7 +126,7 @@ def _best_available() -> str:
     return "mps" if torch.backends.mps.is_available() and not ranks.launched() else "cpu"
 
 
-def _default_threads() -> int:
+def usable_threads() -> int:
     # torch counts physical cores and heeds OMP_NUM_THREADS; joblib heeds affinity and quotas.
     if ranks.local_count() == 1:
         return min(torch.get_num_threads(), int(joblib.cpu_count()))

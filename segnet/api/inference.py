@@ -8,7 +8,8 @@ from pathlib import Path
 
 from segnet import ranks
 from segnet.api.loading import PathLike, as_config, config_for_model
-from segnet.api.model import load_segmenter
+from segnet.api.model import load_segmenter, load_whole
+from segnet.api.runs import Runs, finished
 from segnet.api.selection import cases_of_call, cases_to_infer
 from segnet.cases.case import Case
 from segnet.cases.classes import Classes
@@ -22,7 +23,7 @@ from segnet.errors import UserError, counted, listed, stage
 from segnet.evaluation.overlap import Dice, dice_by_class, mean_by_class
 from segnet.exchange import gathered, together, wait_for_all
 from segnet.inference.outputs import PREDICTIONS, MaskFolder
-from segnet.inference.segmenter import Segmenter
+from segnet.inference.segmenter import Segmenter, ensemble
 from segnet.niftynet.project import Project
 from segnet.volumes.formats import extension, is_scan, named_format
 from segnet.volumes.volume import LabelMap
@@ -75,7 +76,7 @@ def infer(
             remedy="call it in one of these ways.",
         )
     config = config_for_model(model, overrides)
-    segmenter = load_segmenter(config)
+    segmenter = load_whole(config)
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     chosen = cases_of_call(
         [Path(path).expanduser() for path in paths],
@@ -95,9 +96,15 @@ def infer_config(
     suffix: str | None = None,
     overwrite: bool = False,
 ) -> Outcome:
-    segmenter, project = load_segmenter(config), Project.of(config)
-    name, cases = cases_to_infer(config, wanted)
+    runs = Runs.of(config)
+    finished([run.model_dir for run in runs.each])
+    members = [load_segmenter(run) for run in runs.each]
+    config, project, segmenter = runs.home, Project.of(runs.home), ensemble(members)
+    name, cases = cases_to_infer(runs, wanted)
+    own = {} if name == "test" else {case: members[n] for case, n in runs.held_out().items()}
     log.info("Segmenting %s cases (%d)", name if name == "all" else f"the {name}", len(cases))
+    if runs.pooled:
+        log.info("Each validation case by its own fold, and any other by all %d", len(members))
     if project:
         folder = folder or project.mask_folder
         masks = [folder / f"{project.mask_name(case)}{suffix or '.nii.gz'}" for case in cases]
@@ -105,7 +112,7 @@ def infer_config(
         folder = folder or config.model_dir / PREDICTIONS / name
         masks = [folder / _mask_name(case, suffix, segmenter) for case in cases]
     target = MaskFolder(folder, overwrite)
-    outcome = _segment(segmenter, cases, masks, target, config.data)
+    outcome = _segment(segmenter, cases, masks, target, config.data, own)
     if project and ranks.is_first():
         project.after_inference(folder, outcome.masks)
     return outcome
@@ -117,7 +124,9 @@ def _segment(
     masks: Sequence[Path],
     target: MaskFolder,
     data: Data,
+    own: Mapping[str, Segmenter] = {},
 ) -> Outcome:
+    """`own` has the cases that one fold alone segments."""
     target.check(masks, (file for case in cases for file in case.files))
     wait_for_all()  # Or a slow rank would find the others' masks in its way.
     outcome = Outcome({case.name: mask for case, mask in zip(cases, masks, strict=True)})
@@ -130,10 +139,11 @@ def _segment(
         scan = read_scan(case, segmenter.plan.channels)
         if looks_like_labels(scan):
             log.warning("%s has so few different values that it may be a label map.", case.name)
-        mask = segmenter.segment(scan)
-        target.write(mask, outcome.masks[case.name], _first_file(case, segmenter))
+        model = own.get(case.name, segmenter)
+        mask, trained_on = model.segment(scan), model.trained_on(scan)
+        target.write(mask, outcome.masks[case.name], _first_file(case, segmenter), trained_on)
         remark = outcome.masks[case.name].name
-        if segmenter.trained_on(scan):
+        if trained_on:
             outcome.trained_on.append(case.name)
         elif case.label_files and (dice := _dice(case, mask, classes, data)):
             outcome.dice[case.name] = dice

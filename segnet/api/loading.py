@@ -43,6 +43,14 @@ def as_config(config: Config | PathLike, overrides: Sequence[str]) -> Config:
     return config
 
 
+def config_for_scoring(overrides: Sequence[str]) -> Config:
+    """The settings of `evaluate` without a config file."""
+    draft = Draft("--set", Path.cwd(), {"model_dir": Path.cwd()})
+    for override in overrides:
+        draft.override(override)
+    return checked(draft)
+
+
 def config_for_model(folder: PathLike, overrides: Sequence[str]) -> Config:
     """The settings of a call that has a model folder and no config file."""
     draft = Draft("--model", Path.cwd())

@@ -10,10 +10,11 @@ import SimpleITK as sitk
 import torch
 
 from segnet.api.loading import PathLike, config_for_model
+from segnet.api.runs import model_folders
 from segnet.cases.scans import stack_channels
 from segnet.config.schema import Config
 from segnet.errors import UserError
-from segnet.inference.segmenter import Segmenter
+from segnet.inference.segmenter import Segmenter, ensemble
 from segnet.model.folder import load_model, load_weights
 from segnet.model.networks import Scorer, build_network, is_built_in
 from segnet.training.checkpoints import checkpoint_files, step_of
@@ -37,7 +38,7 @@ class Model:
     @classmethod
     def load(cls, folder: PathLike, overrides: Sequence[str] = ()) -> "Model":
         """Overrides are those of `--set`, such as `device=cpu` or `inference.mirror=true`."""
-        return cls(load_segmenter(config_for_model(folder, overrides)))
+        return cls(load_whole(config_for_model(folder, overrides)))
 
     def predict(self, image: Scan | Mapping[str, Scan]) -> sitk.Image:
         """The mask of a scan, or of one scan per channel, on the scan's own grid."""
@@ -45,6 +46,12 @@ class Model:
         given = image if isinstance(image, Mapping) else {next(iter(channels)): image}
         scan = stack_channels({name: _as_image(part) for name, part in given.items()}, channels)
         return itk.from_label_map(self._segmenter.segment(scan))
+
+
+def load_whole(config: Config) -> Segmenter:
+    """The model in `model_dir`, or the ensemble of its folds."""
+    folds = (config.model_copy(update={"model_dir": f}) for f in model_folders(config.model_dir))
+    return ensemble([load_segmenter(fold) for fold in folds])
 
 
 def load_segmenter(config: Config) -> Segmenter:

@@ -46,7 +46,7 @@ class Examined:
 
 def set_up(
     given: Config, device: Device, checkpoint: Checkpoint | None
-) -> tuple[Run, TrainingState, list[PreparedCase]]:
+) -> tuple[Run, TrainingState, list[PreparedCase], Survey]:
     with stage("checking the cases"):
         examined = examine(given, device.threads, checkpoint)
     # Machines can differ, and so would their plans.
@@ -59,12 +59,12 @@ def set_up(
         prepared, plan = prepare(examined, plan, device.threads)
     if checkpoint:
         state.restore(checkpoint.tensors, checkpoint.counters, checkpoint.path)
-        return checkpoint.run, state, prepared
+        return checkpoint.run, state, prepared, examined.survey
     if (project := Project.of(given)) and ranks.is_first():
         project.after_preparation(plan.model)
     settings = resuming.frozen_settings(given, plan)
     run = Run(plan=plan, split=examined.split, settings=settings, checksums=examined.checksums)
-    return run, state, prepared
+    return run, state, prepared, examined.survey
 
 
 def examine(given: Config, threads: int, checkpoint: Checkpoint | None) -> Examined:

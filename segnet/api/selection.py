@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from segnet.api.runs import Runs
 from segnet.cases.case import Case
 from segnet.cases.finding import Sets, find_sets
 from segnet.cases.inputs import cases_from_paths
 from segnet.cases.patterns import find_cases
-from segnet.cases.split import Split
 from segnet.config.schema import Config
 from segnet.errors import UserError, did_you_mean, listed
 from segnet.niftynet.project import Project
@@ -26,11 +26,11 @@ def cases_to_train(config: Config) -> Sets:
     return sets
 
 
-def cases_to_infer(config: Config, wanted: str | None) -> tuple[str, list[Case]]:
+def cases_to_infer(runs: Runs, wanted: str | None) -> tuple[str, list[Case]]:
     """The test cases, else the validation cases, else all; and which of these it is."""
     if wanted not in (None, *SETS):
         raise UserError(f"--cases is one of {listed(SETS)}.{did_you_mean(str(wanted), SETS)}")
-    project = Project.of(config)
+    config, project = runs.home, Project.of(runs.home)
     # With test patterns, the training scans need not be there any more.
     apart = config.data.test and wanted in (None, "test")
     sets = project.cases_to_infer() if project else find_sets(config.data, False, not apart)
@@ -39,8 +39,7 @@ def cases_to_infer(config: Config, wanted: str | None) -> tuple[str, list[Case]]
         raise UserError("there are no test cases", remedy="name them under data.test.")
     if test and wanted in (None, "test"):
         return "test", test
-    split = Split.load(config.model_dir)
-    held_out = split.validation if split else ()
+    held_out = runs.held_out()
     if wanted == "all" or (wanted is None and not held_out):
         return "all", pool
     if not held_out:

@@ -1,55 +1,28 @@
 """The verb `train`."""
 
-import json
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from functools import partial
-from importlib.metadata import version
+from collections.abc import Sequence
 from pathlib import Path
 
 from segnet import ranks
+from segnet.api.evaluation import EVALUATION, evaluate_config
+from segnet.api.inference import infer_config
 from segnet.api.launch import train_in_ranks
 from segnet.api.loading import PathLike, as_config
-from segnet.api.run_setup import set_up
-from segnet.cases.split import SPLIT_FILE
+from segnet.api.one_run import holding, set_aside, train_run
+from segnet.api.run_setup import examine
+from segnet.api.runs import Runs, note_folds
 from segnet.config.schema import Config
-from segnet.config.values import format_duration
-from segnet.devices import Device, tuned_for
-from segnet.errors import counted, is_out_of_memory, stage
-from segnet.exchange import gathered, gathered_numbers, together, wait_for_all
-from segnet.files import locked, make_folder
-from segnet.inference.outputs import PREDICTIONS
-from segnet.model.folder import CARD_FILE, WEIGHTS_FILE, ModelCard, save_model
+from segnet.devices import usable_threads
+from segnet.errors import stage
+from segnet.exchange import gathered, together
+from segnet.model.folder import CARD_FILE
 from segnet.niftynet.project import Project
-from segnet.planning.planner import budget_seconds
-from segnet.training import resuming
-from segnet.training.budget import Budget
-from segnet.training.checkpoints import (
-    CHECKPOINTS,
-    Run,
-    check_room_for_run,
-    tidy_checkpoints,
-)
-from segnet.training.driver import run_training
-from segnet.training.log_file import logging_to
-from segnet.training.record import METRICS_FILE
-from segnet.training.saver import Saver
-from segnet.training.signals import deferred_signals
-from segnet.training.state import TrainingState
-from segnet.training.trial import advice_on_memory
-from segnet.training.validation import check_scores
-from segnet.training.verdicts import on_working_device
-from segnet.transforms.augmentation import NO_AUGMENTATION
-from segnet.transforms.preparation import PreparedCase
-from segnet.transforms.windows import Windows
-from segnet.version import __version__
+from segnet.report.page import REPORT_FILE
+from segnet.report.tensorboard import check_tensorboard
 
 log = logging.getLogger(__name__)
-
-_RUN_FILES = (CARD_FILE, WEIGHTS_FILE, CHECKPOINTS, METRICS_FILE, SPLIT_FILE, PREDICTIONS)
 
 
 def train(
@@ -59,7 +32,7 @@ def train(
     overrides: Sequence[str] = (),
     started: float | None = None,
 ) -> Path:
-    """Start or resume a run, and return its model folder.
+    """Start or resume a run, or each fold of a cross-validation, and return the model folder.
 
     `restart` sets an old run aside. A time budget counts from `started`, a reading of
     `time.monotonic()`, or else from this call.
@@ -71,129 +44,36 @@ def train(
         with stage("training", run_started=True):
             train_in_ranks(config, project.ranks, restart, started)
         return config.model_dir
-    with together(), _holding(config.model_dir), stage("setting up the run"):
-        # All ranks read the first one's clock, and so decide alike whatever depends on the time.
-        budget = Budget(
-            config.training.steps,
-            budget_seconds(config),
-            gathered_numbers(started)[0],
-            lambda: gathered_numbers(time.monotonic())[0],
-        )
-        on_working_device(config.device, config.threads, partial(_train, config, budget, restart))
-    return config.model_dir
-
-
-@contextmanager
-def _holding(folder: Path) -> Iterator[None]:
-    with ExitStack() as held:
+    if config.training.tensorboard:
+        check_tensorboard()
+    runs = Runs.of(config)
+    with together():
         if ranks.is_first():
-            make_folder(folder)
-            held.enter_context(locked(folder))
-            held.enter_context(logging_to(folder))
-        wait_for_all()
-        yield
+            note_folds(config)
+        if runs.pooled:
+            _cross_validate(runs, restart, started)
+        else:
+            train_run(runs.home, restart, started)
+    return runs.home.model_dir
 
 
-def _train(config: Config, budget: Budget, restart: bool, device: Device) -> None:
-    log.info("Device: %s%s", device, f", in {counted(ranks.count(), 'rank')}" * ranks.launched())
-    with tuned_for(device):
-        checkpoint = None if restart else resuming.checkpoint_to_resume(config)
-        run, state, cases = set_up(config, device, checkpoint)
-        resuming.check_ranks_agree(gathered((state.counters.step, run)), config.model_dir)
-        finished = checkpoint is not None and budget.finished(state.counters)
-        del checkpoint  # It is several times as large as the network.
-        if finished:
-            log.info("This run is finished. To go on, raise its budget of %s.", budget)
+def _cross_validate(runs: Runs, restart: bool, started: float) -> None:
+    if restart:
+        # All at once, so that the command goes on without --restart wherever it was stopped.
+        examine(runs.each[0], runs.home.threads or usable_threads(), None)
+        for run in runs.each:
+            with holding(run.model_dir):
+                if ranks.is_first():
+                    set_aside(run.model_dir)
+    with stage("cross-validating", run_started=True):
+        for number, run in enumerate(runs.each):
+            log.info("Fold %d, of 0 to %d", number, len(runs.each) - 1)
+            train_run(run, False, time.monotonic() if number else started, run_started=True)
+        pooled = runs.home.model_dir / EVALUATION / "validation" / REPORT_FILE
+        trained = max((run.model_dir / CARD_FILE).stat().st_mtime for run in runs.each)
+        if gathered(pooled.exists() and pooled.stat().st_mtime > trained)[0]:
+            log.info("The out-of-fold scores are in %s", pooled.parent)
+            return
+        infer_config(runs.home, "validation")
         if ranks.is_first():
-            _ready_folder(config, run, state, restart, finished)
-        wait_for_all()
-        try:
-            with stage("training", run_started=True), deferred_signals() as stop_if_asked:
-                _train_and_write(config, run, state, cases, None if finished else budget)
-                stop_if_asked()  # The caller may have more in mind, such as the next of many runs.
-        except Exception as error:
-            if is_out_of_memory(error):
-                del state
-                advice = advice_on_memory(error, run.plan, device, config.network.folder)
-                error.add_note(f"If no other program took the memory, {advice}, and add --restart.")
-            raise
-
-
-def _ready_folder(
-    config: Config, run: Run, state: TrainingState, restart: bool, finished: bool
-) -> None:
-    folder = config.model_dir
-    if restart:  # Only now, so that a mistake in the new config leaves the old model in place.
-        resuming.set_aside(folder, (folder / name for name in _RUN_FILES))
-    tidy_checkpoints(folder, state.counters.step)
-    if not finished:
-        check_room_for_run(folder, state, config.training.keep_checkpoints)
-    run.split.save(folder)
-
-
-def _train_and_write(
-    config: Config,
-    run: Run,
-    state: TrainingState,
-    cases: Sequence[PreparedCase],
-    budget: Budget | None,
-) -> None:
-    plan, training = run.plan, config.training
-    trained = [case for case in cases if case.name in run.split.training]
-    held_out = [case for case in cases if case.name in run.split.validation and ranks.is_first()]
-    windows = Windows(trained, plan.windows, plan.augmentation, plan.seed, state.scorer.device)
-    if budget:
-        _announce(config, budget, run, state)
-        plain = replace(windows, cases=held_out, augmentation=NO_AUGMENTATION)
-        keep, seconds = training.keep_checkpoints, state.counters.seconds
-        saver = Saver(config.model_dir, run, training.save_every, keep, seconds)
-        run_training(state, windows, plain if held_out else None, budget, saver)
-    if ranks.is_first():
-        check_scores(state.scorer, windows)
-        _write_model(config, run, state, trained)
-
-
-def _announce(config: Config, budget: Budget, run: Run, state: TrainingState) -> None:
-    preparing = budget.charge_preparation(state.counters)
-    if budget.seconds and preparing > budget.seconds / 2:
-        log.warning(
-            "starting and preparing the cases took %s, over half of the budget of %s. Raise "
-            "training.time for a better model.",
-            *(format_duration(preparing), format_duration(budget.seconds)),
-        )
-    if state.counters.step:
-        log.info("Resuming from step %d", state.counters.step)
-        if state.counters.ranks != ranks.count():
-            before = counted(state.counters.ranks, "rank")
-            log.info("It had %s, so from here on a step sees another number of windows.", before)
-    if state.counters.finished_budget:
-        log.info("%s", budget.describe_raise(state.counters, run.plan.optimizer.schedule))
-    chosen = config.training.time or config.training.steps
-    log.info("Budget: %s%s", budget, "" if chosen else " (set training.time or training.steps)")
-
-
-def _write_model(
-    config: Config, run: Run, state: TrainingState, trained: Sequence[PreparedCase]
-) -> None:
-    counters, model = state.counters, run.plan.model
-    if counters.skipped:
-        log.warning("%s skipped, as not finite.", counted(counters.skipped, "step"))
-    packages = ("torch", "numpy", "SimpleITK", "monai")
-    card = ModelCard(
-        model=model.model_copy(update={"inference": model.inference.updated(config.inference)}),
-        training_checksums=tuple(sorted(case.checksum for case in trained)),
-        steps=counters.step,
-        world_size=counters.ranks,
-        record={
-            "plan": json.loads(run.plan.model_dump_json(exclude={"model"})),
-            "versions": {
-                "segnet": __version__,
-                **{name: version(name) for name in packages},
-            },
-        },
-    )
-    save_model(config.model_dir, card, state.network.state_dict())
-    log.info(
-        "The model is in %s, after %s in %s",
-        *(config.model_dir, counted(counters.step, "step"), format_duration(counters.seconds)),
-    )
+            evaluate_config(runs.home, "validation")

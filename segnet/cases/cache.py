@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # Part of every key. Raise it when a change to reading or preparing makes old entries wrong.
 _REVISION = 1
+_DEFAULT = ".segnet-cache"
 _Value = TypeVar("_Value")
 
 
@@ -33,11 +34,14 @@ class Cache:
 
     @classmethod
     def of(cls, config: Config) -> "Cache":
-        if config.cache_dir:
-            return cls(config.cache_dir)
-        cache = cls(config.model_dir.parent / ".segnet-cache")
-        write_text(cache.folder / ".gitignore", "*\n")  # It holds pictures of patients.
+        cache = cls(cls.folder_of(config))
+        if cache.folder.name == _DEFAULT:
+            write_text(cache.folder / ".gitignore", "*\n")  # It holds pictures of patients.
         return cache
+
+    @staticmethod
+    def folder_of(config: Config) -> Path:
+        return config.cache_dir or config.model_dir.parent / _DEFAULT
 
     def get(
         self, suffix: str, key: object, make: Callable[[], bytes], load: Callable[[Path], _Value]

@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from segnet.cases.case import Case
+from segnet.cases.folds import fold_of, read_folds
 from segnet.config.schema import Data, Section
+from segnet.config.values import Folds
 from segnet.errors import UserError, did_you_mean, listed
 from segnet.files import write_text
 
@@ -51,6 +53,8 @@ def split_cases(cases: Sequence[Case], data: Data, seed: int, before: Split | No
             log.info("data.validation is set, so it decides, and not the list's column 'set'")
         else:
             wanted = in_list
+    if isinstance(wanted, Folds):
+        return _fold(cases, wanted.folds, wanted.fold or 0)
     if isinstance(wanted, tuple):
         held_out, drawn = _named(cases, wanted), {}
     else:
@@ -67,6 +71,34 @@ def split_cases(cases: Sequence[Case], data: Data, seed: int, before: Split | No
     return Split.model_validate({"training": training, "validation": validation} | drawn)
 
 
+def _fold(cases: Sequence[Case], folds: int | Path, number: int) -> Split:
+    names = [case.name for case in cases]
+    if isinstance(folds, int):
+        groups = _by_patient(cases)
+        held_out = {name for key in fold_of(groups, folds, number) for name in groups[key]}
+    else:
+        fold = read_folds(folds)[number]
+        _check_known([*fold.train, *fold.val], names, folds)
+        used = {*fold.train, *fold.val}
+        if others := [name for name in names if name not in used]:
+            log.warning("fold %d of %s leaves out %s", number, folds, listed(others))
+        names = [name for name in names if name in used]
+        held_out = _named([case for case in cases if case.name in used], fold.val)
+    return Split(
+        training=tuple(name for name in names if name not in held_out),
+        validation=tuple(name for name in names if name in held_out),
+    )
+
+
+def _check_known(wanted: Sequence[str], names: Sequence[str], source: object) -> None:
+    if unknown := sorted(set(wanted) - set(names)):
+        raise UserError(
+            f"{source} names cases that are not among the labelled cases",
+            details=[f"{name}.{did_you_mean(name, names)}" for name in unknown[:20]],
+            remedy="write each name as it stands in {case}.",
+        )
+
+
 def _by_patient(cases: Sequence[Case]) -> dict[str, set[str]]:
     groups = defaultdict(set)
     for case in cases:
@@ -75,13 +107,8 @@ def _by_patient(cases: Sequence[Case]) -> dict[str, set[str]]:
 
 
 def _named(cases: Sequence[Case], wanted: Sequence[str]) -> set[str]:
-    names, held_out = [case.name for case in cases], set(wanted)
-    if unknown := sorted(held_out - set(names)):
-        raise UserError(
-            "data.validation names cases that are not among the labelled cases",
-            details=[f"{name}.{did_you_mean(name, names)}" for name in unknown],
-            remedy="write each name as it stands in {case}.",
-        )
+    _check_known(wanted, [case.name for case in cases], "data.validation")
+    held_out = set(wanted)
     if parted := [g for g in _by_patient(cases).values() if g & held_out and g - held_out]:
         raise UserError(
             "the split would put one patient on both sides",

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,6 +28,10 @@ Settings = Annotated[
 ]
 Output = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")
+]
+Cases = Annotated[
+    str | None,
+    typer.Option(metavar="test|validation|all", help="With -c. Default: the first there is."),
 ]
 Restart = Annotated[bool, typer.Option("--restart", help="Set the old run aside and start anew.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show every frame of a failure.")]
@@ -66,7 +70,7 @@ def demo(
     settings: Settings = None,
     debug: Debug = False,
 ) -> None:
-    """Get scans, train, then segment and score held-out cases."""
+    """Get scans, train, segment and score held-out cases, and write a report."""
     with reporting(debug):
         segnet.demo(
             name, data=data, time=budget, output=output, restart=restart, overrides=settings or ()
@@ -91,6 +95,12 @@ def check(
     context: typer.Context,
     config: Annotated[Path | None, _CONFIG] = None,
     model: Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder.")] = None,
+    report: Annotated[
+        bool,
+        typer.Option(
+            "--report", help="Write a page on data, plan and windows. FILE.html may follow."
+        ),
+    ] = False,
     settings: Settings = None,
     debug: Debug = False,
 ) -> None:
@@ -99,12 +109,14 @@ def check(
     It trains nothing. With --model, it says what a model takes and gives.
     """
     with reporting(debug):
+        page = next((word for word in context.args if report and word.endswith(".html")), None)
+        context.args = [word for word in context.args if word != page]
         overrides = [*_only_options(context), *(settings or ())]
         if config and not model:  # A mistake in it shows at once, without the wait for torch.
             loaded = segnet.load_config(config, overrides)
-            segnet.check(loaded)
+            segnet.check(loaded, report=page or report)
         else:
-            segnet.check(config, model=model, overrides=overrides)
+            segnet.check(config, model=model, report=report, overrides=overrides)
 
 
 @app.command(context_settings=_WITH_NIFTYNET_OPTIONS)
@@ -134,10 +146,7 @@ def infer(
         list[str] | None, typer.Argument(metavar="SCAN", help="Files or folders, for --model.")
     ] = None,
     config: Annotated[Path | None, _CONFIG] = None,
-    cases: Annotated[
-        str | None,
-        typer.Option(metavar="test|validation|all", help="With -c. Default: the first there is."),
-    ] = None,
+    cases: Cases = None,
     model: Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder.")] = None,
     images: Annotated[
         list[str] | None,
@@ -171,6 +180,42 @@ def infer(
             format=suffix,
             overwrite=overwrite,
             overrides=[*options, *(settings or ())],
+        )
+
+
+def _place(meaning: str) -> Any:
+    return typer.Option(metavar="DIR|PATTERN", help=meaning)
+
+
+@app.command("evaluation", hidden=True, context_settings=_WITH_NIFTYNET_OPTIONS)
+@app.command(context_settings=_WITH_NIFTYNET_OPTIONS)
+def evaluate(
+    context: typer.Context,
+    config: Annotated[Path | None, _CONFIG] = None,
+    cases: Cases = None,
+    predictions: Annotated[Path | None, _place("Any tool's masks; in a folder, CASE.EXT.")] = None,
+    labels: Annotated[Path | None, _place("The drawn label maps.")] = None,
+    images: Annotated[Path | None, _place("The scans, for the report's pictures.")] = None,
+    compare: Annotated[Path | None, _place("Other masks, for the paired difference.")] = None,
+    output: Output = None,
+    settings: Settings = None,
+    debug: Debug = False,
+) -> None:
+    """Score masks, and write tables and a report.
+
+    Give either -c, for the masks of infer, or --predictions, --labels and -o. Also spelt
+    'evaluation'.
+    """
+    with reporting(debug):
+        segnet.evaluate(
+            config,
+            cases=cases,
+            predictions=predictions,
+            labels=labels,
+            images=images,
+            compare=compare,
+            output=output,
+            overrides=[*_only_options(context), *(settings or ())],
         )
 
 

@@ -7,12 +7,14 @@ from typing import Any
 
 import yaml
 
+from segnet.api.evaluation import evaluate_config
 from segnet.api.inference import infer_config
 from segnet.api.loading import PathLike, load_config
 from segnet.api.training import train
 from segnet.config.values import parse_duration
 from segnet.demos import phantom, promise12
 from segnet.errors import UserError, did_you_mean
+from segnet.evaluation.findings import ranked_cases
 from segnet.files import make_folder, read_text, write_text
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ def demo(
     restart: bool = False,
     overrides: Sequence[str] = (),
 ) -> dict[str, float]:
-    """Get scans, train, and segment held-out cases. Returns the Dice of each of these.
+    """Get scans, train, segment held-out cases, and report. Returns the Dice of each of these.
 
     `time` is the budget of the training, such as `90s`; getting and scoring the scans are extra.
     """
@@ -49,16 +51,19 @@ def demo(
     make_folder(folder)
     scans = _phantoms(folder, data) if name == "phantom" else _promise12(data)
     settings = {"model_dir": "model", "data": scans, "training": {"time": time}}
+    settings |= {"evaluation": {"promise12": True}} if name == "promise12" else {}
     write_text(path, _HEADER + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
     config = load_config(path, overrides)
     train(config, restart=restart)
-    outcome = infer_config(config)
+    infer_config(config)
+    results, _ = evaluate_config(config)
+    held_out = {row.case for row in results.rows if row.seen == "held_out"}
     if name == "phantom":
         log.info("These scans are synthetic: their Dice says nothing about real ones.")
     else:
         log.info("This is not the challenge's official score. Cite %s", promise12.CITATION)
     log.info("To do the same with your own scans, start from %s", path)
-    return {case: dice["prostate"] for case, dice in outcome.dice.items() if "prostate" in dice}
+    return {case: dice for case, dice in sorted(ranked_cases(results)) if case in held_out}
 
 
 def _phantoms(folder: Path, data: PathLike | None) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A folder of masks that remembers which files segnet wrote, so that it replaces no others."""
 
-import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import filelock
+from pydantic import BaseModel
 
 from segnet import ranks
 from segnet.errors import UserError, counted
@@ -22,17 +22,23 @@ PREDICTIONS = "predictions"
 _LEDGER = ".segnet-masks.json"
 
 
+class _Ledger(BaseModel):
+    checksums: dict[str, str] = {}  # By file.
+    trained_on: dict[str, bool] = {}  # By mask: whether its scan's voxels were in training.
+
+
 class MaskFolder:
-    def __init__(self, folder: Path, overwrite: bool) -> None:
+    def __init__(self, folder: Path, overwrite: bool = False) -> None:
         self.folder, self._overwrite = folder, overwrite
-        self._written: dict[str, str] = {}
+        self._ledger = _Ledger()
         self._read_ledger()
 
     def _read_ledger(self) -> None:
         ledger = self.folder / _LEDGER
         try:
-            self._written |= json.loads(ledger.read_bytes()) if ledger.exists() else {}
-        except (ValueError, TypeError):
+            if ledger.exists():
+                self._ledger = _Ledger.model_validate_json(ledger.read_bytes())
+        except ValueError:
             log.warning("%s is damaged, so no mask there counts as segnet's own.", ledger)
 
     def check(self, masks: Sequence[Path], inputs: Iterable[Path]) -> None:
@@ -53,7 +59,7 @@ class MaskFolder:
                 details=clashes,
                 remedy="choose another output folder.",
             )
-        foreign = [str(f) for f in existing if self._written.get(self._key(f)) != checksum(f)]
+        foreign = [str(file) for file in existing if not self._unchanged(file)]
         if foreign and not self._overwrite:
             raise UserError(
                 f"{counted(len(foreign), 'file')} in the way: not segnet's, or changed since",
@@ -62,14 +68,24 @@ class MaskFolder:
             )
         make_folder(self.folder)
 
-    def write(self, mask: LabelMap, path: Path, scan: Path) -> None:
+    def write(self, mask: LabelMap, path: Path, scan: Path, trained_on: bool) -> None:
         write_label_map(mask, path, scan)
         with ExitStack() as held:
             if ranks.count() > 1:  # The others add to the ledger too.
                 held.enter_context(filelock.FileLock(self.folder / f"{_LEDGER}.lock"))
                 self._read_ledger()
-            self._written |= {self._key(file): checksum(file) for file in files_of_mask(path)}
-            write_text(self.folder / _LEDGER, json.dumps(self._written, indent=2))
+            self._ledger.checksums |= {self._key(f): checksum(f) for f in files_of_mask(path)}
+            self._ledger.trained_on[self._key(path)] = trained_on
+            write_text(self.folder / _LEDGER, self._ledger.model_dump_json(indent=2))
+
+    def trained_on(self, mask: Path) -> bool | None:
+        """None unless the mask is as segnet wrote it."""
+        known = mask.is_file() and self._key(mask) in self._ledger.trained_on
+        whole = known and all(f.is_file() and self._unchanged(f) for f in files_of_mask(mask))
+        return self._ledger.trained_on[self._key(mask)] if whole else None
+
+    def _unchanged(self, file: Path) -> bool:
+        return self._ledger.checksums.get(self._key(file)) == checksum(file)
 
     def _key(self, file: Path) -> str:
         return file.relative_to(self.folder).as_posix()

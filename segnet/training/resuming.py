@@ -25,6 +25,7 @@ _FREE = (
     *("training.time", "training.steps", "training.save_every", "training.keep_checkpoints"),
     *("data.images", "data.labels", "data.test", "data.exclude", "data.unlabelled"),
     *("cache_dir", "data.cases", "data.series", "data.regions"),
+    *("evaluation.", "training.tensorboard"),
 )
 _REMEDY = (
     "undo the change to go on; or pass --restart, which sets the old run aside and deletes "

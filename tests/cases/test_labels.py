@@ -149,7 +149,7 @@ def test_ignored_voxels_have_no_weight_and_every_fourth_slice_is_enough(project)
         undrawn = np.arange(10) % 4 != number % 4
         edit_voxels(f"scans/Case0{number}_segmentation.mhd", undrawn, 255)
     config = segnet.load_config(project, ["data.ignore_label=255", "training.steps=60"])
-    run, _, cases = set_up(config, CPU, None)
+    run, _, cases, _ = set_up(config, CPU, None)
     plan = run.plan
     batch = Windows(cases, plan.windows, plan.augmentation, 0, CPU).draw(0)
     assert set(batch.weight.unique().tolist()) == set(batch.target.unique().tolist()) == {0, 1}

@@ -29,6 +29,7 @@ def test_the_public_names_are_few_and_all_load():
         "UserError",
         "check",
         "demo",
+        "evaluate",
         "infer",
         "init",
         "load_config",

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import segnet
-from segnet.api import run_setup, training
+from segnet.api import one_run, run_setup, training
 from segnet.training import driver
 
 
@@ -24,7 +24,8 @@ def clock(monkeypatch):
         clock.shares.append(share)
         apply_gradients(state, share)
 
-    monkeypatch.setattr(training, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    for module in (training, one_run):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(run_setup, "prepare_cases", prepare)
     monkeypatch.setattr(driver, "apply_gradients", apply)
     return clock

@@ -1,0 +1,109 @@
+"""The cases that `evaluate` scores, each with its predictions."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from segnet.cases.case import Case
+from segnet.cases.patterns import find_cases
+from segnet.config.values import composed
+from segnet.errors import UserError, counted, listed
+from segnet.evaluation.pairs import Entry, scored_against_itself
+from segnet.volumes.formats import is_scan, stem
+
+log = logging.getLogger(__name__)
+
+
+def entries_of_call(
+    predictions: Path, labels: Path, images: Path | None, compare: Path | None
+) -> list[Entry]:
+    """Every label map needs a prediction."""
+    patterns = {"prediction": _as_pattern(predictions, "--predictions")}
+    patterns |= {"compared": _as_pattern(compare, "--compare")} if compare else {}
+    labels = _as_pattern(labels, "--labels")
+    if "{class}" not in str(labels):
+        drawn = {(name, file.resolve()) for name, file in _files(labels).items()}
+        for name, file in (item for p in patterns.values() for item in _files(p).items()):
+            if (name, file.resolve()) in drawn:
+                raise scored_against_itself(file)
+    patterns |= {"image": _as_pattern(images, "--images")} if images else {}
+    cases = find_cases(patterns, labels)
+    if spare := [
+        case.name for case in cases if "prediction" in case.images and not case.label_files
+    ]:
+        log.warning(
+            "%s with no label map left out: %s", counted(len(spare), "prediction"), listed(spare)
+        )
+    return [
+        Entry(
+            replace(case, images={n: file for n, file in case.images.items() if n == "image"}),
+            case.images.get("prediction", predictions),
+            case.images.get("compared"),
+        )
+        for case in cases
+        if case.label_files
+    ]
+
+
+def entries_of_cases(
+    cases: Sequence[Case],
+    predictions: Path,
+    compare: Path | None,
+    own_name: Callable[[Case], str] | None,
+) -> list[Entry]:
+    """`own_name` gives the name of the mask that segnet wrote, if these are its masks."""
+    if bare := [case.name for case in cases if not case.label_files]:
+        if len(bare) == len(cases):
+            raise UserError(
+                "none of these cases has a label map",
+                remedy="name them in data.test.labels, or choose other cases with --cases.",
+            )
+        log.warning("%s with no label map left out: %s", counted(len(bare), "case"), listed(bare))
+    found, others = _by_name(predictions), _by_name(compare) if compare else None
+    entries = []
+    for case in (case for case in cases if case.label_files):
+        mask, problem = _one(found, own_name(case) if own_name else case.name, predictions)
+        other, other_problem = (
+            _one(others, case.name, compare) if compare and others is not None else (None, None)
+        )
+        case = replace(case, problem=case.problem or problem or other_problem)
+        entries.append(Entry(case, mask, other, own=own_name is not None))
+    return entries
+
+
+def _as_pattern(path: Path, option: str) -> Path:
+    if "{case}" in str(path):
+        return path
+    if not path.is_dir():
+        raise UserError(
+            f"{option} {path} is no folder, and no pattern",
+            remedy="give a folder of CASE.EXT files, or write {case} where the case's name stands.",
+        )
+    return path / "{case}.*"
+
+
+def _files(pattern: Path) -> dict[str, Path]:
+    return {case.name: case.images["file"] for case in find_cases({"file": pattern})}
+
+
+def _by_name(place: Path) -> dict[str, list[Path]]:
+    if "{case}" in str(place):
+        return {name: [file] for name, file in _files(place).items()}
+    found = defaultdict(list)
+    for file in filter(is_scan, sorted(place.iterdir()) if place.is_dir() else ()):
+        found[composed(stem(file))].append(file)
+    return found
+
+
+def _one(found: dict[str, list[Path]], name: str, place: Path) -> tuple[Path, UserError | None]:
+    match found.get(name, []):
+        case [file]:
+            return file, None
+        case []:
+            remedy = "run net_segment infer for these cases, or correct the path."
+            return place, UserError(f"has no prediction in {place}", remedy=remedy)
+        case files:
+            names = listed(file.name for file in files)
+            return place, UserError(f"has several predictions: {names}", remedy="keep one.")

@@ -1,0 +1,82 @@
+"""The runs that a config stands for: one, or one for each fold, each in a folder of its own."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from segnet.cases.cache import Cache
+from segnet.cases.folds import fold_count
+from segnet.cases.split import Split
+from segnet.config.schema import Config
+from segnet.config.values import Folds
+from segnet.errors import UserError, listed
+from segnet.files import make_folder, write_text
+from segnet.model.folder import CARD_FILE
+
+_FOLDS_FILE = "folds.json"
+
+
+@dataclass(frozen=True)
+class Runs:
+    home: Config  # Its model_dir takes the masks and the scores.
+    each: list[Config]
+
+    @classmethod
+    def of(cls, config: Config) -> "Runs":
+        folds = config.data.validation
+        if not isinstance(folds, Folds):
+            return cls(config, [config])
+        count, cache = fold_count(folds), Cache.folder_of(config)
+        if folds.fold is not None and folds.fold >= count:
+            raise UserError(
+                f"data.validation: there is no fold {folds.fold}",
+                remedy=f"choose one from 0 to {count - 1}, or leave it out for all.",
+            )
+
+        def run(number: int) -> Config:
+            data = config.data.model_copy(update={"validation": replace(folds, fold=number)})
+            folder = config.model_dir / f"fold_{number}"
+            return config.model_copy(update={"model_dir": folder, "cache_dir": cache, "data": data})
+
+        if folds.fold is None:
+            return cls(config, [run(number) for number in range(count)])
+        return cls(run(folds.fold), [run(folds.fold)])
+
+    @property
+    def pooled(self) -> bool:
+        return self.home.model_dir != self.each[0].model_dir
+
+    def held_out(self) -> dict[str, int]:
+        """For each validation case, the place of its run among `each`."""
+        splits = enumerate(Split.load(run.model_dir) for run in self.each)
+        return {name: n for n, split in reversed([*splits]) if split for name in split.validation}
+
+
+def note_folds(config: Config) -> None:
+    """So that `--model` knows how many folds make the whole."""
+    if isinstance(folds := config.data.validation, Folds):
+        make_folder(config.model_dir)
+        write_text(config.model_dir / _FOLDS_FILE, json.dumps({"folds": fold_count(folds)}) + "\n")
+
+
+def model_folders(folder: Path) -> list[Path]:
+    """The folder itself, or else those of its folds."""
+    path = folder / _FOLDS_FILE
+    if (folder / CARD_FILE).exists() or not path.exists():
+        return [folder]
+    try:
+        count = max(int(json.loads(path.read_bytes())["folds"]), 1)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged", remedy="run its net_segment train again.") from error
+    return finished([folder / f"fold_{number}" for number in range(count)])
+
+
+def finished(folders: list[Path]) -> list[Path]:
+    waiting = [folder.name for folder in folders if not (folder / CARD_FILE).exists()]
+    if waiting and len(folders) > 1:
+        raise UserError(
+            f"the cross-validation in {folders[0].parent} lacks {listed(waiting)}",
+            remedy="run net_segment train until it ends; or, for one fold alone, set "
+            "data.validation.fold, or give --model that fold's folder.",
+        )
+    return folders

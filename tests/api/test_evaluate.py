@@ -1,0 +1,202 @@
+import csv
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+import segnet
+from tests.exports import save, write_segmentation
+from tests.scans import dice, edit_voxels, make_case, on_grid, voxels, write_cases
+
+CALL = (
+    "evaluate",
+    "--predictions",
+    "masks",
+    "--labels",
+    "scans/{case}_segmentation.mhd",
+    "-o",
+    "out",
+)
+
+
+def table(path):
+    return list(csv.DictReader(Path(path).read_text("utf-8").splitlines()))
+
+
+@pytest.fixture
+def masks():
+    """Another tool's masks for four cases: each is the labels of the next."""
+    write_cases(Path("scans"), count=4)
+    return [save(make_case(n + 1)[1], Path(f"masks/Case0{n}.nii.gz")) for n in range(4)]
+
+
+@pytest.fixture
+def refused(cli):
+    def run(*words):
+        result = cli(*words)
+        assert result.exit_code == 2 and "Next:" in result.stderr, result.output
+        return result.stderr
+
+    return run
+
+
+@pytest.fixture
+def copied(trained, tmp_path):
+    shutil.copytree(trained.parent, tmp_path, dirs_exist_ok=True)
+    return tmp_path / "config.yaml"
+
+
+def test_any_tools_masks_get_tables_and_a_report_in_any_axis_order(cli, masks):
+    expected = [dice(make_case(n + 1)[1], make_case(n)[1]) for n in range(4)]
+    save(sitk.DICOMOrient(sitk.ReadImage(masks[1]), "SAR"), masks[1])
+    result = cli(*CALL)
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert f"Dice {np.mean(expected):.3f} (" in result.stdout
+    assert Path("out/cases.csv").read_text().startswith("case,class,dice,")
+    rows = table("out/cases.csv")
+    assert [float(row["dice"]) for row in rows] == pytest.approx(expected)
+    assert {(row["class"], row["status"], row["set"]) for row in rows} == {("1", "ok", "unknown")}
+    summary = json.loads(Path("out/summary.json").read_text())["sets"]["unknown"]
+    assert (
+        summary["mean_dice"]
+        == summary["classes"]["1"]["dice"]["mean"]
+        == pytest.approx(np.mean(expected))
+    )
+    assert float(table("out/summary.csv")[0]["median"]) == pytest.approx(np.median(expected))
+    before = [file.read_bytes() for file in sorted(Path("out").iterdir())]
+    assert len(before) == 4 and cli(*CALL).exit_code == 0
+    assert [file.read_bytes() for file in sorted(Path("out").iterdir())] == before
+
+
+def test_every_case_has_a_row_for_every_class_and_absences_get_attention(cli, masks):
+    edit_voxels("scans/Case00_segmentation.mhd", np.s_[0, :2, :2], 2)
+    edit_voxels(masks[3], np.s_[0, :2, :2], 255)
+    result = cli(*CALL, "--set", "data.regions={all: [1, 2]}", "--set", "evaluation.lesions=true")
+    rows = {(row["case"], row["class"]): row for row in table("out/cases.csv")}
+    assert len(rows) == 4 * 4
+    assert [rows["Case00", "2"][c] for c in ("status", "dice", "lesions_missed")] == [
+        "missed",
+        "0",
+        "1",
+    ]
+    assert rows["Case03", "255"]["status"] == "false_alarm"
+    assert set(rows["Case01", "2"].values()) == {"Case01", "2", "", "both_empty", "unknown"}
+    assert rows["Case01", "all"]["dice"] == rows["Case01", "1"]["dice"]
+    assert "class 2 is never predicted" in result.stderr
+    assert "class 255 is predicted, and is in no label map" in result.stderr
+    assert "class 2 is never predicted" in Path("out/report.html").read_text()
+
+
+def test_missing_misplaced_and_doubled_predictions_are_all_named(refused, masks):
+    masks[0].unlink()
+    save(make_case(1)[1][::2, ::2, :], masks[1])
+    save(on_grid(voxels(masks[2]), origin=(0, 0, 0)), masks[2])
+    save(make_case(1)[1], Path("masks/Case03.mha"))
+    message = refused(*CALL)
+    assert "Case00  has no file for 'prediction'" in message
+    assert "Case01  the prediction is on another grid" in message
+    assert "Case02  the prediction is on another grid" in message
+    assert "Case03  two files fit" in message
+    assert not Path("out/cases.csv").exists()
+
+
+def test_files_are_never_scored_against_themselves(refused, cli, masks):
+    Path("linked").symlink_to("masks")
+    for labels in ("masks/{case}.nii.gz", "linked/{case}.nii.gz", "masks"):
+        assert "both the prediction and the label map" in refused(
+            *CALL[:3], "--labels", labels, "-o", "o"
+        )
+    shutil.copytree("masks", "copies")
+    assert "Are they copies?" in cli(*CALL[:3], "--labels", "copies", "-o", "o").stderr
+
+
+def test_a_users_own_cases_csv_is_not_replaced(refused, masks):
+    Path("out").mkdir()
+    Path("out/cases.csv").write_text("case,image,label\n")
+    assert "not from segnet's evaluate" in refused(*CALL)
+
+
+def test_two_sets_of_masks_get_their_paired_difference(cli, masks):
+    for number in range(4):
+        save(make_case(number)[1], Path(f"better/Case0{number}.mha"))
+    result = cli(*CALL, "--compare", "better")
+    expected = np.mean([float(row["dice"]) for row in table("out/cases.csv")]) - 1
+    difference = table("out/comparison.csv")[0]
+    assert float(difference["ci_low"]) < float(difference["mean"]) == pytest.approx(expected)
+    assert f"compared masks: {expected:+.3f} (" in result.stdout
+    assert "Paired differences" in Path("out/report.html").read_text()
+    assert cli(*CALL).exit_code == 0 and not Path("out/comparison.csv").exists()
+
+
+def test_names_that_are_formulas_stay_text(masks):
+    for old, new in (("Case00", "=cmd()"), ("Case01", "-1+2")):
+        save(make_case(0)[1], Path(f"labels/{new}.mha"))
+        Path(f"masks/{old}.nii.gz").rename(f"masks/{new}.nii.gz")
+    segnet.evaluate(
+        predictions="masks", labels="labels", output="o", overrides=["data.classes={'@a': 1}"]
+    )
+    assert [(r["case"], r["class"]) for r in table("o/cases.csv")] == [
+        ("'-1+2", "'@a"),
+        ("'=cmd()", "'@a"),
+    ]
+
+
+def test_slicers_cropped_labels_do_not_hide_a_false_alarm_outside_their_box(masks):
+    labels = make_case(0)[1]
+    write_segmentation(Path("gt/Case00.seg.nrrd"), [labels[2:20, 2:17, 1:]], {"gland": (0, 1)})
+    edit_voxels(masks[0], np.s_[0], 1)
+    found = segnet.evaluate(predictions="masks", labels="gt/{case}.seg.nrrd", output="o")
+    assert found["sets"]["unknown"]["classes"]["gland"]["dice"]["mean"] == dice(masks[0], labels)
+
+
+def test_a_config_scores_what_infer_wrote(cli, refused, copied):
+    (case,) = json.loads(Path("run/split.json").read_text())["validation"]
+    assert f"{case}  has no prediction" in refused("evaluate", "-c", copied)
+    cli("infer", "-c", copied)
+    result = cli("evaluation", "-c", copied)
+    assert (result.exit_code, result.stderr) == (0, "") and "1 held-out case" in result.stdout
+    (row,) = table("run/evaluation/validation/cases.csv")
+    expected = dice(f"run/predictions/validation/{case}.mhd", f"scans/{case}_segmentation.mhd")
+    assert (row["class"], row["set"], float(row["dice"])) == (
+        "850",
+        "held_out",
+        pytest.approx(expected),
+    )
+    os.utime(f"run/predictions/validation/{case}.mhd", (0, 0))
+    assert "older than the model" in cli("evaluate", "-c", copied).stderr
+
+
+def test_labels_on_a_finer_grid_are_scored_on_it(copied):
+    (mask,) = segnet.infer(copied).values()
+    labels = Path(f"scans/{mask.stem}_segmentation.mhd")
+    save(sitk.Expand(sitk.ReadImage(mask), (2, 2, 1), sitk.sitkNearestNeighbor), labels)
+    drawn = np.argwhere(voxels(labels))
+    edit_voxels(labels, tuple(drawn[0] - (0, 0, 1)), 850)  # Half a voxel of the scan.
+    expected = 2 * len(drawn) / (2 * len(drawn) + 1)
+    found = segnet.evaluate(copied)["sets"]["held_out"]["classes"]["850"]
+    assert found["dice"]["mean"] == pytest.approx(expected)
+    assert found["hd_mm"]["mean"] == pytest.approx(0.5)
+
+
+def test_training_cases_are_known_by_content_and_kept_apart(cli, copied):
+    name = json.loads(Path("run/split.json").read_text())["training"][0]
+    for seed, own in ((99, name), (int(name[4:]), "new")):  # A training case's name; its voxels.
+        for volume, end in zip(make_case(seed, 850), ("", "_gt"), strict=True):
+            save(volume, Path(f"test/{own}{end}.mha"))
+    test = "--set=data.test={images: 'test/{case}.mha', labels: 'test/{case}_gt.mha'}"
+    cli("infer", "-c", copied, test)
+    assert "trained on 1 case here" in cli("evaluate", "-c", copied, test).stderr
+    segnet.evaluate(predictions="run/predictions/test", labels="test/{case}_gt.mha", output="o")
+    for folder in ("run/evaluation/test", "o"):
+        assert {r["case"]: r["set"] for r in table(f"{folder}/cases.csv")} == {
+            name: "held_out",
+            "new": "training",
+        }
+        assert [r["set"] for r in table(f"{folder}/summary.csv") if r["metric"] == "dice"] == [
+            "held_out",
+            "training",
+        ]
