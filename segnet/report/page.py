@@ -63,9 +63,7 @@ def write_report(
     path: Path, title: str, runs: Sequence[RunNotes], scored: Scored | None = None
 ) -> None:
     script = (files("segnet.report") / "assets/page.js").read_text("utf-8")
-    attention = [
-        f"{run.title}: {note}" if run.title else note for run in runs for note in run.attention
-    ]
+    attention = _attention(runs)
     losses, dice = [run.losses for run in runs], [run.dice for run in runs]
     fields: dict[str, object] = {
         "title": title,
@@ -81,6 +79,16 @@ def write_report(
         fields |= _score_fields(scored.results)
     page = _PAGES.get_template("page.html").render(fields, attention=attention, findings=findings)
     write_text(path, page)
+
+
+def _attention(runs: Sequence[RunNotes]) -> list[str]:
+    """What holds for all folds, as the data's oddities do, is said once."""
+    notes = (
+        note if all(note in other.attention for other in runs) else f"{run.title}: {note}"
+        for run in runs
+        for note in run.attention
+    )
+    return list(dict.fromkeys(notes))
 
 
 def _score_fields(results: Results) -> dict[str, object]:

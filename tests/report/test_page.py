@@ -20,6 +20,7 @@ from segnet.evaluation.metrics import METRICS, Scores
 from segnet.evaluation.scoring import Results, Row
 from segnet.evaluation.statistics import summarise
 from segnet.report.page import Scored, ShownCase, write_report
+from segnet.report.run_notes import RunNotes
 from segnet.report.viewer import planes_of
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import Image, LabelMap
@@ -207,3 +208,17 @@ def test_tensorboard_gets_the_curves_once_and_its_absence_the_install_command(
     events = EventAccumulator("run/tensorboard").Reload().Scalars("loss")
     assert [(str(event.step), f"{event.value:.5f}") for event in events] == losses
     assert len(losses) == 2
+
+
+def test_what_all_folds_note_is_said_once():
+    notes = [
+        RunNotes(
+            title=f"fold_{n}", attention=["odd", *more], data="", plan="", versions={}, samples=[]
+        )
+        for n, more in enumerate([[], ["2 steps skipped"]])
+    ]
+    write_report(Path("r.html"), "", notes)
+    assert re.findall("<li>(.*?)</li>", Path("r.html").read_text()) == [
+        "odd",
+        "fold_1: 2 steps skipped",
+    ]
