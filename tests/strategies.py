@@ -27,7 +27,8 @@ def triples(items):
 @st.composite
 def geometries(draw, least=1, most=12):
     """Any axis order and handedness, tilted by up to 20 degrees about each axis."""
-    tilt = Rotation.from_euler("xyz", draw(triples(st.floats(-20, 20))), degrees=True).as_matrix()
+    angles = np.round(draw(triples(st.floats(-20, 20))), 6)  # ITK misplaces a tilt of 1e-308.
+    tilt = Rotation.from_euler("xyz", angles, degrees=True).as_matrix()
     order = list(draw(st.permutations(range(3))))
     signs = np.array(draw(triples(st.sampled_from([-1, 1]))))
     return Geometry(
