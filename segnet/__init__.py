@@ -10,6 +10,7 @@ from segnet.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from segnet.api.checking import check
+    from segnet.api.converting import convert_config
     from segnet.api.evaluation import evaluate
     from segnet.api.inference import infer
     from segnet.api.loading import load_config
@@ -23,6 +24,7 @@ __all__ = [
     "Model",
     "UserError",
     "check",
+    "convert_config",
     "demo",
     "evaluate",
     "infer",
@@ -35,6 +37,7 @@ _HOMES = {
     "Model": "segnet.api.model",
     "UserError": "segnet.errors",
     "check": "segnet.api.checking",
+    "convert_config": "segnet.api.converting",
     "demo": "segnet.demos.running",
     "evaluate": "segnet.api.evaluation",
     "infer": "segnet.api.inference",

@@ -15,6 +15,7 @@ from segnet.devices import Device, tuned_for
 from segnet.errors import UserError, counted, stage
 from segnet.files import make_folder
 from segnet.model.folder import load_model
+from segnet.niftynet.project import choose_cards
 from segnet.planning.wording import model_in_words, plan_as_yaml
 from segnet.report.page import REPORT_FILE, write_report
 from segnet.report.run_notes import NOTES_FILE
@@ -40,6 +41,7 @@ def check(
     """
     if config is not None and model is None:
         loaded = Runs.of(as_config(config, overrides)).each[0]
+        choose_cards(loaded)
         with stage("checking"):
             return on_working_device(
                 loaded.device,

@@ -10,7 +10,7 @@ from segnet.api.entries import entries_of_call, entries_of_cases
 from segnet.api.loading import PathLike, as_config, config_for_scoring
 from segnet.api.reports import shown_cases
 from segnet.api.runs import Runs, finished
-from segnet.api.selection import cases_to_infer
+from segnet.api.selection import cases_to_infer, check_set
 from segnet.cases.case import Case, without
 from segnet.cases.finding import described
 from segnet.cases.structures import with_named_classes
@@ -26,6 +26,8 @@ from segnet.files import make_folder
 from segnet.inference.outputs import PREDICTIONS, MaskFolder
 from segnet.model.folder import WEIGHTS_FILE, load_model
 from segnet.niftynet.project import Project
+from segnet.niftynet.scoring import entries_to_score
+from segnet.niftynet.tables import write_niftynet_tables
 from segnet.report.page import REPORT_FILE, Scored, write_report
 from segnet.report.run_notes import RunNotes
 
@@ -85,7 +87,9 @@ def evaluate_config(
 ) -> tuple[Results, dict[str, Any]]:
     runs = Runs.of(config)
     home, project = runs.home, Project.of(runs.home)
-    name, cases = cases_to_infer(runs, wanted)
+    if project and not predictions and not compare:
+        return _evaluate_project(project, runs, wanted, folder)
+    name, cases = cases_to_infer(runs, wanted, project)
     folder = folder or home.model_dir / EVALUATION / name
     if predictions:
         entries = entries_of_cases(cases, predictions, compare, None)
@@ -104,6 +108,23 @@ def evaluate_config(
     ]
     kind = "Out-of-fold scores" if runs.pooled and name != "test" else f"{name.title()} cases"
     return _score(entries, home, data, folder, f"{kind} of '{home.model_dir.name}'", notes)
+
+
+def _evaluate_project(
+    project: Project, runs: Runs, wanted: str | None, folder: Path | None
+) -> tuple[Results, dict[str, Any]]:
+    """segnet's tables and report, and NiftyNet's tables. It needs no model."""
+    check_set(wanted)
+    home = runs.home
+    name, entries, data = entries_to_score(project, wanted, runs.held_out())
+    notes = [own for run in runs.each if (own := RunNotes.load(run.model_dir))]
+    title = f"{name.title()} cases of '{home.model_dir.name}'"
+    scored = _score(entries, home, data, folder or home.model_dir / EVALUATION / name, title, notes)
+    folder = folder or project.in_model_dir(project.settings.save_csv_dir)
+    write_niftynet_tables(folder, entries, data, project.settings, home.threads or usable_threads())
+    project.write_record("evaluation")
+    log.info("NiftyNet's tables are in %s", folder)
+    return scored
 
 
 def _score(

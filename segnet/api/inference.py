@@ -8,7 +8,7 @@ from pathlib import Path
 
 from segnet import ranks
 from segnet.api.loading import PathLike, as_config, config_for_model
-from segnet.api.model import load_segmenter, load_whole
+from segnet.api.model import is_trained, load_segmenter, load_whole
 from segnet.api.runs import Runs, finished
 from segnet.api.selection import cases_of_call, cases_to_infer
 from segnet.cases.case import Case
@@ -24,7 +24,8 @@ from segnet.evaluation.overlap import Dice, dice_by_class, mean_by_class
 from segnet.exchange import gathered, together, wait_for_all
 from segnet.inference.outputs import PREDICTIONS, MaskFolder
 from segnet.inference.segmenter import Segmenter, ensemble
-from segnet.niftynet.project import Project
+from segnet.niftynet.predictions import NiftyNetMasks
+from segnet.niftynet.project import Project, choose_cards
 from segnet.volumes.formats import extension, is_scan, named_format
 from segnet.volumes.volume import LabelMap
 
@@ -86,7 +87,8 @@ def infer(
     chosen = with_series(chosen, config.data.series)
     log.info("Segmenting %s", counted(len(chosen), "scan"))
     masks = [folder / _mask_name(case, suffix, segmenter) for case in chosen]
-    return _segment(segmenter, chosen, masks, MaskFolder(folder, overwrite), config.data).masks
+    target = MaskFolder(folder, overwrite, config.inference.probabilities)
+    return _segment(segmenter, chosen, masks, target, config.data).masks
 
 
 def infer_config(
@@ -96,11 +98,14 @@ def infer_config(
     suffix: str | None = None,
     overwrite: bool = False,
 ) -> Outcome:
+    choose_cards(config)
     runs = Runs.of(config)
     finished([run.model_dir for run in runs.each])
+    if project := Project.of(runs.home):
+        project.before_inference(is_trained(runs.each[0].model_dir))
     members = [load_segmenter(run) for run in runs.each]
-    config, project, segmenter = runs.home, Project.of(runs.home), ensemble(members)
-    name, cases = cases_to_infer(runs, wanted)
+    config, segmenter = runs.home, ensemble(members)
+    name, cases = cases_to_infer(runs, wanted, project)
     own = {} if name == "test" else {case: members[n] for case, n in runs.held_out().items()}
     log.info("Segmenting %s cases (%d)", name if name == "all" else f"the {name}", len(cases))
     if runs.pooled:
@@ -111,7 +116,8 @@ def infer_config(
     else:
         folder = folder or config.model_dir / PREDICTIONS / name
         masks = [folder / _mask_name(case, suffix, segmenter) for case in cases]
-    target = MaskFolder(folder, overwrite)
+    kind = NiftyNetMasks if project and suffix in (None, ".nii.gz") else MaskFolder
+    target = kind(folder, overwrite, config.inference.probabilities)
     outcome = _segment(segmenter, cases, masks, target, config.data, own)
     if project and ranks.is_first():
         project.after_inference(folder, outcome.masks)
@@ -140,12 +146,12 @@ def _segment(
         if looks_like_labels(scan):
             log.warning("%s has so few different values that it may be a label map.", case.name)
         model = own.get(case.name, segmenter)
-        mask, trained_on = model.segment(scan), model.trained_on(scan)
-        target.write(mask, outcome.masks[case.name], _first_file(case, segmenter), trained_on)
+        prediction, trained_on = model.predict(scan), model.trained_on(scan)
+        target.write(prediction, outcome.masks[case.name], _first_file(case, segmenter), trained_on)
         remark = outcome.masks[case.name].name
         if trained_on:
             outcome.trained_on.append(case.name)
-        elif case.label_files and (dice := _dice(case, mask, classes, data)):
+        elif case.label_files and (dice := _dice(case, prediction.mask, classes, data)):
             outcome.dice[case.name] = dice
             remark += f"  Dice {_spelt(dice)}"
         log.info("  %s", remark)

@@ -8,26 +8,26 @@ from segnet.config.checking import checked
 from segnet.config.draft import Draft, read_yaml
 from segnet.config.schema import Config
 from segnet.errors import UserError
-from segnet.niftynet.paths import located
+from segnet.niftynet.ini import is_ini
+from segnet.niftynet.paths import located_config
 from segnet.niftynet.translation import read_ini
 
 PathLike = str | os.PathLike[str]
 
 
 def load_config(path: PathLike, overrides: Sequence[str] = ()) -> Config:
-    """Read and check a YAML file, or a NiftyNet file that ends in .ini.
+    """Read and check a YAML file, or a NiftyNet INI file.
 
     Each override is `section.key=value` or, for an INI file, NiftyNet's `--key=value`.
     """
     file = Path(path).expanduser()
     options = [override for override in overrides if override.startswith("--")]
-    if file.suffix.lower() == ".ini":
-        file = file if file.exists() else located(file)
-        draft = read_ini(file, options)
-    else:
-        draft = read_yaml(file)
+    if not file.is_file() and is_ini(elsewhere := located_config(file)):
+        file = elsewhere
+    ini = is_ini(file)
+    draft = read_ini(file, options) if ini else read_yaml(file)
     for override in overrides:
-        if override not in options or file.suffix.lower() != ".ini":
+        if override not in options or not ini:
             draft.override(override)
     network = draft.tree.get("network")
     if isinstance(network, dict) and "." in str(network.get("name")) and not network.get("folder"):

@@ -8,16 +8,18 @@ from typing import TypeAlias
 
 import SimpleITK as sitk
 import torch
+from torch import Tensor
 
 from segnet.api.loading import PathLike, config_for_model
 from segnet.api.runs import model_folders
 from segnet.cases.scans import stack_channels
+from segnet.config.plan import ModelPlan
 from segnet.config.schema import Config
 from segnet.errors import UserError
 from segnet.inference.segmenter import Segmenter, ensemble
-from segnet.model.folder import load_model, load_weights
+from segnet.model.folder import CARD_FILE, load_model, load_weights
 from segnet.model.networks import Scorer, build_network, is_built_in
-from segnet.training.checkpoints import checkpoint_files, step_of
+from segnet.training.checkpoints import checkpoint_at, checkpoint_files, step_of
 from segnet.training.trial import try_model
 from segnet.training.verdicts import on_working_device
 from segnet.volumes import itk
@@ -26,6 +28,7 @@ from segnet.volumes.volume import Image
 
 log = logging.getLogger(__name__)
 
+_INFERENCE_KEY = "inference.checkpoint (in an INI file, inference_iter; -1 is the newest)"
 Scan: TypeAlias = PathLike | sitk.Image
 
 
@@ -55,18 +58,12 @@ def load_whole(config: Config) -> Segmenter:
 
 
 def load_segmenter(config: Config) -> Segmenter:
-    card, weights = load_model(config.model_dir)
-    plan, name = card.model, card.model.network.name
+    plan, weights, checksums = _trained(config)
+    name = plan.network.name
     if not is_built_in(name) and config.network.name != name:
         raise UserError(
             f"the model uses the class {name}, and segnet imports no code unless you name it",
             remedy=f"if you trust that code, add --set network.name={name}",
-        )
-    saved = checkpoint_files(config.model_dir)
-    if saved and step_of(saved[0]) > card.steps:
-        log.warning(
-            "this is the model of step %d. Training has reached step %d since, and has not ended.",
-            *(card.steps, step_of(saved[0])),
         )
     with torch.random.fork_rng(devices=[]):  # Building draws weights; the caller's seed stays.
         network = build_network(plan, config.network.folder)
@@ -75,7 +72,38 @@ def load_segmenter(config: Config) -> Segmenter:
         device = on_working_device(config.device, config.threads, tried)
     scorer = Scorer(network.eval(), plan, device)
     options = plan.inference.updated(config.inference)
-    return Segmenter(plan, scorer, options, frozenset(card.training_checksums))
+    segmenter = Segmenter(plan, scorer, options, frozenset(checksums))
+    asked = options.window_voxels or ()
+    taken = segmenter.window_for([side or 1 for side in asked]) if asked else ()
+    if any(side not in (0, own) for side, own in zip(asked, taken, strict=True)):
+        shown = (own if side else "all" for side, own in zip(asked, taken, strict=True))
+        log.info("To suit the model, windows have %s voxels", " x ".join(map(str, shown)))
+    return segmenter
+
+
+def is_trained(model_dir: Path) -> bool:
+    return (model_dir / CARD_FILE).exists() or bool(checkpoint_files(model_dir))
+
+
+def _trained(config: Config) -> tuple[ModelPlan, Mapping[str, Tensor], Sequence[str]]:
+    """The plan, the weights and the training scans' checksums: the model's, or a checkpoint's."""
+    folder, wanted = config.model_dir, config.inference.checkpoint
+    newest = max(map(step_of, checkpoint_files(folder)), default=0)
+    if wanted is None or not newest or (folder / CARD_FILE).exists():
+        card, weights = load_model(folder)
+        if wanted is None and newest > card.steps:
+            log.warning(
+                "this is the model of step %d. Training has reached step %d since, and has not "
+                "ended.",
+                *(card.steps, newest),
+            )
+        if wanted in (None, card.steps) or (wanted == "newest" and newest <= card.steps):
+            return card.model, weights, card.training_checksums
+    checkpoint = checkpoint_at(folder, None if wanted == "newest" else wanted, _INFERENCE_KEY)
+    log.info("Using the checkpoint of step %d", checkpoint.counters.step)
+    run = checkpoint.run
+    checksums = [run.checksums[name].split()[0] for name in run.split.training]
+    return run.plan.model, checkpoint.weights, checksums
 
 
 def _as_image(scan: Scan) -> Image:

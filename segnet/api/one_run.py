@@ -15,7 +15,7 @@ from segnet.api.reports import notes_before_training, report_training, versions
 from segnet.api.run_setup import set_up
 from segnet.cases.split import SPLIT_FILE
 from segnet.cases.survey import Survey
-from segnet.config.schema import Config
+from segnet.config.schema import Config, Training
 from segnet.config.values import format_duration
 from segnet.devices import Device, tuned_for
 from segnet.errors import counted, is_out_of_memory, stage
@@ -33,6 +33,8 @@ from segnet.training.checkpoints import (
     CHECKPOINTS,
     Run,
     check_room_for_run,
+    checkpoint_files,
+    step_of,
     tidy_checkpoints,
 )
 from segnet.training.driver import run_training
@@ -42,7 +44,7 @@ from segnet.training.saver import Saver
 from segnet.training.signals import deferred_signals
 from segnet.training.state import TrainingState
 from segnet.training.trial import advice_on_memory
-from segnet.training.validation import check_scores
+from segnet.training.validation import Validation, check_scores
 from segnet.training.verdicts import on_working_device
 from segnet.transforms.augmentation import NO_AUGMENTATION
 from segnet.transforms.preparation import PreparedCase
@@ -110,10 +112,21 @@ def _ready_folder(
     folder = config.model_dir
     if restart:  # Only now, so that a mistake in the new config leaves the old model in place.
         set_aside(folder)
+    elif config.training.from_checkpoint:
+        later = [file for file in checkpoint_files(folder) if step_of(file) > state.counters.step]
+        resuming.set_aside(folder, later and [*later, folder / CARD_FILE, folder / WEIGHTS_FILE])
     tidy_checkpoints(folder, state.counters.step)
     if not finished:
-        check_room_for_run(folder, state, config.training.keep_checkpoints)
+        check_room_for_run(folder, state, _most_checkpoints(config.training))
     run.split.save(folder)
+
+
+def _most_checkpoints(training: Training) -> int:
+    """A run of few steps never fills a large keep_checkpoints."""
+    every = training.save_every
+    if training.steps and isinstance(every, int):
+        return min(training.keep_checkpoints, 1 + (every and training.steps // every))
+    return training.keep_checkpoints
 
 
 def set_aside(folder: Path) -> None:
@@ -135,12 +148,15 @@ def _train_and_write(
     if budget:
         _announce(config, budget, run, state)
         plain = replace(windows, cases=held_out, augmentation=NO_AUGMENTATION)
+        validation = Validation(plain, training.validate_every, training.validation_batches)
+        if training.validate_every and not run.split.validation:
+            log.warning("no case is held out, so there is no validation.")
         keep, seconds = training.keep_checkpoints, state.counters.seconds
         saver = Saver(config.model_dir, run, training.save_every, keep, seconds)
         with ExitStack() as watching:
             if training.tensorboard and ranks.is_first():
                 watching.enter_context(curves_to_tensorboard(config.model_dir, state.counters.step))
-            run_training(state, windows, plain if held_out else None, budget, saver)
+            run_training(state, windows, validation, budget, saver)
     if ranks.is_first():
         check_scores(state.scorer, windows)
         _write_model(config, run, state, trained)

@@ -38,6 +38,7 @@ class Examined:
     survey: Survey
     split: Split
     cache: Cache
+    project: Project | None
 
     @property
     def checksums(self) -> dict[str, str]:
@@ -60,8 +61,8 @@ def set_up(
     if checkpoint:
         state.restore(checkpoint.tensors, checkpoint.counters, checkpoint.path)
         return checkpoint.run, state, prepared, examined.survey
-    if (project := Project.of(given)) and ranks.is_first():
-        project.after_preparation(plan.model)
+    if examined.project and ranks.is_first():
+        examined.project.after_preparation(plan.model)
     settings = resuming.frozen_settings(given, plan)
     run = Run(plan=plan, split=examined.split, settings=settings, checksums=examined.checksums)
     return run, state, prepared, examined.survey
@@ -74,6 +75,7 @@ def examine(given: Config, threads: int, checkpoint: Checkpoint | None) -> Exami
         if project
         else (given, cases_to_train(given))
     )
+    resuming.check_start(config, checkpoint)
     data, cache = config.data, Cache.of(config)
     if checkpoint:
         # A key that was taken out of the config since must not change what the labels mean.
@@ -81,7 +83,7 @@ def examine(given: Config, threads: int, checkpoint: Checkpoint | None) -> Exami
         frozen = {"classes": model.classes, "orientation": model.preparation.orientation}
         seen = survey(sets, data.model_copy(update=frozen), cache, threads)
         examined, before = (
-            Examined(config, seen, checkpoint.run.split, cache),
+            Examined(config, seen, checkpoint.run.split, cache, project),
             checkpoint.run.checksums,
         )
         now = examined.checksums
@@ -99,7 +101,7 @@ def examine(given: Config, threads: int, checkpoint: Checkpoint | None) -> Exami
     )
     log.info("Classes: %s", seen.classes)
     check_split(seen, split)
-    return Examined(config, seen, split, cache)
+    return Examined(config, seen, split, cache, project)
 
 
 def new_plan(examined: Examined, device: Device) -> Plan:
@@ -121,7 +123,12 @@ def new_state(plan: Plan, config: Config, device: Device) -> TrainingState:
 def prepare(examined: Examined, plan: Plan, threads: int) -> tuple[list[PreparedCase], Plan]:
     """The plan comes back with what the preparation learnt from the scans."""
     cases, fitted = prepare_cases(
-        examined.survey, examined.split.training, plan.model.preparation, examined.cache, threads
+        examined.survey,
+        examined.split.training,
+        plan.model.preparation,
+        plan.windows,
+        examined.cache,
+        threads,
     )
     model = plan.model.model_copy(update={"preparation": fitted})
     return cases, plan.model_copy(update={"model": model})

@@ -16,6 +16,12 @@ SETS = ("test", "validation", "all")
 
 
 def cases_to_train(config: Config) -> Sets:
+    sampling, maps = config.training.sampling, config.data.sampling_maps
+    if sampling != "balanced" and bool(maps) != (sampling == "weighted"):
+        raise UserError(
+            f"training.sampling is {sampling}, and data.sampling_maps is {maps or 'missing'}",
+            remedy="weighted sampling needs these maps, balanced may have them, and no other does.",
+        )
     sets = find_sets(config.data, labels_needed=True)
     tested = {source for case in sets.test for source in _sources(case)}
     if both := [case.name for case in sets.pool if tested & _sources(case)]:
@@ -26,14 +32,17 @@ def cases_to_train(config: Config) -> Sets:
     return sets
 
 
-def cases_to_infer(runs: Runs, wanted: str | None) -> tuple[str, list[Case]]:
+def cases_to_infer(
+    runs: Runs, wanted: str | None, project: Project | None
+) -> tuple[str, list[Case]]:
     """The test cases, else the validation cases, else all; and which of these it is."""
-    if wanted not in (None, *SETS):
-        raise UserError(f"--cases is one of {listed(SETS)}.{did_you_mean(str(wanted), SETS)}")
-    config, project = runs.home, Project.of(runs.home)
+    check_set(wanted)
+    if project:
+        return project.cases_to_infer(wanted, runs.held_out())
+    config = runs.home
     # With test patterns, the training scans need not be there any more.
     apart = config.data.test and wanted in (None, "test")
-    sets = project.cases_to_infer() if project else find_sets(config.data, False, not apart)
+    sets = find_sets(config.data, False, not apart)
     pool, test = sets.pool, sets.test
     if wanted == "test" and not test:
         raise UserError("there are no test cases", remedy="name them under data.test.")
@@ -50,6 +59,11 @@ def cases_to_infer(runs: Runs, wanted: str | None) -> tuple[str, list[Case]]:
             remedy="restore them, or use --cases all for the cases that it finds now.",
         )
     return "validation", [case for case in pool if case.name in held_out]
+
+
+def check_set(wanted: str | None) -> None:
+    if wanted not in (None, *SETS):
+        raise UserError(f"--cases is one of {listed(SETS)}.{did_you_mean(str(wanted), SETS)}")
 
 
 def cases_of_call(

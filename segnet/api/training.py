@@ -18,7 +18,7 @@ from segnet.devices import usable_threads
 from segnet.errors import stage
 from segnet.exchange import gathered, together
 from segnet.model.folder import CARD_FILE
-from segnet.niftynet.project import Project
+from segnet.niftynet.project import Project, choose_cards
 from segnet.report.page import REPORT_FILE
 from segnet.report.tensorboard import check_tensorboard
 
@@ -39,6 +39,7 @@ def train(
     """
     started = time.monotonic() if started is None else started
     config = as_config(config, overrides)
+    choose_cards(config)
     project = Project.of(config)
     if project and project.ranks > 1 and not ranks.launched():
         with stage("training", run_started=True):

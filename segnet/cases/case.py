@@ -10,6 +10,7 @@ from segnet.errors import UserError, did_you_mean, listed
 log = logging.getLogger(__name__)
 
 Found = Mapping[str, Path]  # By case name.
+WEIGHT, SAMPLING = "weight map", "sampling map"
 TEST_PREFIX = "test/"  # In messages and in data.exclude, as test cases may repeat other names.
 
 
@@ -22,6 +23,7 @@ class Case:
     series: Mapping[str, str] = field(default_factory=dict)  # By channel name, for DICOM.
     patient: str | None = None
     subset: str | None = None  # If a list of cases says: training, validation or test.
+    maps: Mapping[str, Path] = field(default_factory=dict)  # Under WEIGHT and SAMPLING.
     problem: UserError | None = None  # Kept until the problems of all cases can be listed.
 
     @property
@@ -30,7 +32,7 @@ class Case:
 
     @property
     def files(self) -> list[Path]:
-        return [*self.images.values(), *self.label_files]
+        return [*self.images.values(), *self.label_files, *self.maps.values()]
 
 
 def pair(

@@ -11,6 +11,7 @@ from segnet.cases.cache import Cache, fingerprint
 from segnet.cases.case import Case
 from segnet.cases.classes import Classes, Counts, count_values
 from segnet.cases.labels import read_labels
+from segnet.cases.maps import read_maps
 from segnet.cases.problems import Several
 from segnet.cases.scans import looks_like_labels, stack_channels
 from segnet.config.plan import Triple
@@ -49,6 +50,7 @@ class Facts(BaseModel):
     intensities: tuple[tuple[float, float], ...]  # Percentiles 0.5 and 99.5 of each channel.
     scan_checksum: str
     label_checksum: str = ""
+    map_checksums: tuple[str, ...] = ()
     counts: dict[int, int] = {}
     structures: tuple[Structure, ...] = ()
     remarks: tuple[Remark, ...] = ()
@@ -61,7 +63,7 @@ def facts_of(case: Case, data: Data, cache: Cache) -> Facts:
         sources = [fingerprint(path) for path in case.files]
     except UserError:  # Reading says the same, and what is wrong with the case's other files.
         return _look_at(case, data)
-    names = [list(case.images), list(case.structures), case.series]
+    names = [list(case.images), list(case.structures), case.series, *case.maps]
     return cache.get(
         ".json",
         [sources, names, data.model_dump(include=_READING_KEYS)],
@@ -101,6 +103,7 @@ def _noting(problems: list[UserError]) -> Iterator[None]:
 def _look_at(case: Case, data: Data) -> Facts:
     with collecting() as remarks:
         scan, labels, channels = read_case(case, data)
+        maps = read_maps(case, scan.geometry, data)
         if looks_like_labels(scan):
             warn("these scans have so few values that they may be blank, or masks", case.name)
         elif any(looks_like_labels(Image(one[None], scan.geometry)) for one in scan.array):
@@ -113,6 +116,7 @@ def _look_at(case: Case, data: Data) -> Facts:
         intensities=np.percentile(some.astype(float), (0.5, 99.5), axis=1).T.tolist(),
         scan_checksum=content_checksum(scan),
         label_checksum=content_checksum(labels) if labels else "",
+        map_checksums=tuple(map(content_checksum, maps.values())),
         counts=counts,
         structures=tuple(_structures(labels, counts, data)) if labels else (),
         remarks=tuple(remarks),

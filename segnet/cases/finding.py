@@ -3,8 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from segnet.cases.case import TEST_PREFIX, Case, check_exclude, without
+from segnet.cases.case import SAMPLING, TEST_PREFIX, WEIGHT, Case, check_exclude, without
 from segnet.cases.patterns import find_cases
 from segnet.cases.table import read_cases
 from segnet.config.schema import Data
@@ -29,7 +30,7 @@ def find_sets(data: Data, labels_needed: bool, pool_needed: bool = True) -> Sets
     elif data.labels is None and labels_needed:
         raise _missing("data.labels", "scans/{case}_segmentation.mhd")
     else:
-        pool, test = find_cases(data.images, data.labels, labels_needed), []
+        pool, test = find_cases(data.images, data.labels, labels_needed, _maps(data).values()), []
     names = [case.name for case in (*pool, *test)]
     pool, test = without(pool, data.exclude), without(test, data.exclude) + _test_cases(data)
     if pool_needed:
@@ -37,6 +38,7 @@ def find_sets(data: Data, labels_needed: bool, pool_needed: bool = True) -> Sets
     test = without(test, data.exclude, TEST_PREFIX)
     if not pool and (labels_needed or not test):
         raise UserError("no case is left to train on", remedy="take cases out of data.exclude.")
+    pool = _with_maps(pool, data) if labels_needed else pool
     return Sets(described(pool, data, labels_needed), described(test, data, patient_needed=False))
 
 
@@ -67,6 +69,27 @@ def with_series(cases: Sequence[Case], series: str | Mapping[str, str] | None) -
             remedy="give one series, or one under each channel's name.",
         )
     return [replace(case, series=wanted | dict(case.series)) for case in cases]
+
+
+def _maps(data: Data) -> dict[str, Path]:
+    patterns = {WEIGHT: data.weight_maps, SAMPLING: data.sampling_maps}
+    return {kind: pattern for kind, pattern in patterns.items() if pattern}
+
+
+def _with_maps(cases: list[Case], data: Data) -> list[Case]:
+    for kind, pattern in _maps(data).items():
+        found = {own.name: own for own in find_cases({kind: pattern})}
+        lacking = UserError(
+            f"has no {kind} that fits {pattern}",
+            remedy="add the missing maps, or list these cases in data.exclude.",
+        )
+        cases = [
+            replace(case, maps={**case.maps, **own.images}, problem=case.problem or own.problem)
+            if (own := found.get(case.name))
+            else replace(case, problem=case.problem or lacking)
+            for case in cases
+        ]
+    return cases
 
 
 def _test_cases(data: Data) -> list[Case]:

@@ -3,7 +3,7 @@
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,15 +20,21 @@ Matches = dict[Path, str]  # Each file's case name.
 
 
 def find_cases(
-    images: Mapping[str, Path], labels: Path | None = None, labels_needed: bool = True
+    images: Mapping[str, Path],
+    labels: Path | None = None,
+    labels_needed: bool = True,
+    others: Iterable[Path] = (),
 ) -> list[Case]:
-    """A file that fits several patterns belongs to the one that spells out most of its path."""
+    """A file that fits several patterns belongs to the one that spells out most of its path.
+
+    The files of the `others` are only kept from being taken for images or labels.
+    """
     if labels in images.values():
         raise UserError(
             f"images and labels have the same pattern, {labels}",
             remedy="give each its own, such as {case}.mhd and {case}_segmentation.mhd.",
         )
-    matches = {p: _matches(p) for p in (*filter(None, [labels]), *images.values())}
+    matches = {p: _matches(p) for p in (*filter(None, [labels]), *images.values(), *others)}
     by_class = labels is not None and "{class}" in str(labels)
     if labels and by_class:
         _leave_images(matches, labels)

@@ -34,7 +34,8 @@ class SurveyedCase:
     def checksum(self) -> str:
         """It stays the same when the case is moved, or saved in another format."""
         facts = self.facts
-        return f"{facts.scan_checksum} {facts.label_checksum} {crossed(facts.geometry.spacing_mm)}"
+        files = (facts.scan_checksum, facts.label_checksum, *facts.map_checksums)
+        return " ".join([*files, crossed(facts.geometry.spacing_mm)])
 
     def structures(self, classes: Classes) -> dict[str, Structure]:
         names = {classes.values[name][0]: name for name in classes.foreground_names}

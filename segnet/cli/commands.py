@@ -1,17 +1,30 @@
 """The commands. They import the rest only when they run, so that --help answers at once."""
 
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import segnet
 from segnet.cli.console import reporting
+from segnet.cli.niftynet import native_arguments, split_options
 from segnet.errors import UserError
 
+
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            words = native_arguments(args, self.commands, net_run=ctx.info_name == "net_run")
+        except UserError:
+            with reporting(debug=False):
+                raise
+        return super().parse_args(ctx, words)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Train and run segmentation models on medical scans. New here? Try: net_segment demo",
     add_completion=False,
     no_args_is_help=True,
@@ -219,15 +232,19 @@ def evaluate(
         )
 
 
-def split_options(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """NiftyNet's options, each as `--key=value`, and the other words."""
-    options, others, rest = [], [], iter(words)
-    for word in rest:
-        if not word.startswith("--"):
-            others.append(word)
-        else:
-            options.append(word if "=" in word else f"{word}={next(rest, '')}")
-    return options, others
+@app.command("convert-config", context_settings=_WITH_NIFTYNET_OPTIONS)
+def convert_config(
+    config: Annotated[Path, typer.Argument(metavar="OLD.ini", show_default=False)],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="NEW.yaml", help="The config to write.")
+    ],
+    context: typer.Context,
+    settings: Settings = None,
+    debug: Debug = False,
+) -> None:
+    """Write a NiftyNet config's settings as YAML. It needs no data."""
+    with reporting(debug):
+        segnet.convert_config(config, output, [*_only_options(context), *(settings or ())])
 
 
 def _only_options(context: typer.Context) -> list[str]:
@@ -241,3 +258,7 @@ def _only_options(context: typer.Context) -> list[str]:
 
 def main() -> None:
     app(prog_name="net_segment")
+
+
+def net_run() -> None:
+    app(prog_name="net_run")

@@ -14,15 +14,10 @@ from segnet.errors import UserError, counted, did_you_mean
 
 log = logging.getLogger(__name__)
 
-
-def warn_about_interpolation(place: str, key: str, order: object) -> None:
-    log.warning(
-        "%s: %s = %s is not used for label maps. They are always resampled by nearest "
-        "neighbour, which never invents or erodes a label.",
-        place,
-        key,
-        order,
-    )
+NEAREST_NEIGHBOUR = (
+    "not used for label maps. They are always resampled by nearest neighbour, which never "
+    "invents or erodes a label."
+)
 
 
 def schema_keys(section: type[Section] = Config, above: Key = ()) -> Iterator[tuple[Key, bool]]:
@@ -58,7 +53,7 @@ def _given(draft: Draft, branch: dict[str, Any], above: Key) -> dict[str, Any]:
         key = (*above, name)
         if name == "interp_order":  # NiftyNet's users bring it along; it must not stop them.
             if value != "0":
-                warn_about_interpolation(draft.origin(key), name, value)
+                log.warning("%s: %s = %s is %s", draft.origin(key), name, value, NEAREST_NEIGHBOUR)
         elif _KEYS.get(key) and isinstance(value, dict):
             given[name] = _given(draft, value, key)
         elif value is not None or key not in _KEYS:

@@ -4,10 +4,14 @@ from pydantic import JsonValue
 
 from segnet.config import values as v
 from segnet.config.schema import (
+    BiasField,
+    Elastic,
     Inference,
     Loss,
     Normalisation,
     OptimizerName,
+    Padding,
+    Regularisation,
     Sampling,
     Schedule,
     Section,
@@ -21,6 +25,7 @@ class Preparation(Section):
 
     orientation: v.Orientation
     spacing_mm: v.Millimetres | None
+    padding: Padding | None = None
     normalisation: Normalisation
     size_voxels: v.Voxels | None = None
 
@@ -45,6 +50,8 @@ class AugmentationPlan(Section):
     scale_axes_together: bool
     probability: float
     flip: v.Axes
+    elastic: Elastic | None = None
+    bias_field: BiasField | None = None
     intensity_scale: v.Range
     intensity_shift: v.Range
 
@@ -86,4 +93,6 @@ class Plan(Section):
     augmentation: AugmentationPlan
     optimizer: OptimizerPlan
     loss: Loss
+    softmax: bool = True
+    regularisation: Regularisation = Regularisation()
     decisions: tuple[Decision, ...]

@@ -9,10 +9,36 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from segnet.config import values as v
 
-Loss = Literal["dice", "dice_ce", "niftynet_dice"]
-Sampling = Literal["foreground", "uniform", "balanced", "resize"]
+Loss = Literal[
+    "dice",
+    "dice_ce",
+    "cross_entropy",
+    "generalised_dice",
+    "tversky",
+    "sensitivity_specificity",
+    "wasserstein_dice",
+    "volume_enforcement",
+    "niftynet_dice",
+    "niftynet_dice_ns",
+    "niftynet_dice_ce",
+]
+Sampling = Literal["foreground", "uniform", "balanced", "weighted", "resize"]
 Schedule = Literal["trapezoid", "constant"]
-OptimizerName = Literal["muon", "adamw", "adam", "sgd"]
+OptimizerName = Literal[
+    "muon", "adamw", "adam", "sgd", "momentum", "gradient_descent", "adagrad", "rmsprop"
+]
+PaddingMode = Literal[
+    "constant",
+    "edge",
+    "reflect",
+    "symmetric",
+    "wrap",
+    "minimum",
+    "maximum",
+    "mean",
+    "median",
+    "linear_ramp",
+]
 Foreground = Literal["otsu_plus", "otsu_minus", "threshold_plus", "threshold_minus", "mean_plus"]
 Landmarks = Annotated[tuple[float, ...], Field(min_length=13, max_length=13)]
 
@@ -30,9 +56,12 @@ class Histogram(Section):
 
     @field_validator("cutoff")
     @classmethod
-    def _outside_the_other_landmarks(cls, cutoff: tuple[float, float]) -> tuple[float, float]:
-        if not (0 <= cutoff[0] < 0.1 and 0.9 < cutoff[1] <= 1):
-            raise ValueError("expected one fraction under 0.1 and one over 0.9")
+    def _outside_the_other_landmarks(
+        cls, cutoff: tuple[float, float], info: ValidationInfo
+    ) -> tuple[float, float]:
+        low, high = (0.25, 0.75) if info.data.get("landmarks") == "quartile" else (0.1, 0.9)
+        if not (0 <= cutoff[0] < low and high < cutoff[1] <= 1):
+            raise ValueError(f"expected one fraction under {low} and one over {high}")
         return cutoff
 
 
@@ -41,7 +70,7 @@ class Normalisation(Section):
     histogram: Histogram | None = None
     whiten: bool = True
     foreground: Foreground | None = None
-    combine_foregrounds: Literal["and", "or"] = "and"
+    combine_foregrounds: Literal["and", "or", "separate"] = "and"
 
     @field_validator("clip_percentiles")
     @classmethod
@@ -49,6 +78,12 @@ class Normalisation(Section):
         if span and not 0 <= span[0] < span[1] <= 100:
             raise ValueError("expected two different percentiles from 0 to 100")
         return span
+
+
+class Padding(Section):
+    voxels: v.Sides = (0, 0, 0)
+    up_to_voxels: v.Sides = (0, 0, 0)
+    mode: PaddingMode = "constant"
 
 
 class Scans(Section):
@@ -60,6 +95,8 @@ class Data(Section):
     images: v.Channels | None = None
     labels: v.Pattern | None = None
     cases: v.Location | None = None
+    weight_maps: v.ImagePattern | None = None
+    sampling_maps: v.ImagePattern | None = None
     series: v.Series | None = None
     patient: v.Expression | None = None
     classes: dict[str, v.LabelValues] | None = None
@@ -75,6 +112,7 @@ class Data(Section):
     trust_headers: bool = True
     orientation: v.Orientation = "LPS"
     spacing_mm: v.Spacing | None = None
+    padding: Padding | None = None
     normalisation: Normalisation | None = None
 
     @field_validator("classes")
@@ -121,12 +159,25 @@ class Data(Section):
         return ignored
 
 
+class Elastic(Section):
+    cells: Annotated[int, Field(ge=1, le=100)] = 4
+    sigma_voxels: v.Positive = 15
+    probability: v.Fraction = 0.5
+
+
+class BiasField(Section):
+    coefficients: v.Range = (-0.5, 0.5)
+    order: Annotated[int, Field(ge=0, le=10)] = 3
+
+
 class Augmentation(Section):
     rotation: v.AnglesPerAxis | None = None
     scaling: v.FactorsPerAxis | None = None
     scale_axes_together: bool = False
     probability: v.Fraction = 0.9
     flip: v.Axes | None = None
+    elastic: Elastic | None = None
+    bias_field: BiasField | None = None
     intensity_scale: v.Factors = (0.6, 1.6)
     intensity_shift: v.Range = (-0.5, 0.5)
 
@@ -148,15 +199,25 @@ class Optimizer(Section):
         return self
 
 
+class Regularisation(Section):
+    l1: Annotated[float, Field(ge=0)] = 0
+    l2: Annotated[float, Field(ge=0)] = 0
+
+
 class Training(Section):
     time: v.Duration | None = None
     steps: v.Count | None = None
-    window_voxels: v.Voxels | None = None
+    window_voxels: v.Sides | None = None
     batch_size: v.Count = 2
     sampling: Sampling = "foreground"
     optimizer: Optimizer = Optimizer()
     schedule: Schedule = "trapezoid"
     loss: Loss = "dice_ce"
+    softmax: bool = True
+    regularisation: Regularisation = Regularisation()
+    validate_every: v.Whole | None = None
+    validation_batches: v.Count = 8
+    from_checkpoint: v.Count | None = None
     save_every: v.Interval = timedelta(minutes=1)
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
     tensorboard: bool = False
@@ -166,9 +227,13 @@ class Inference(Section):
     overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.5
     mirror: bool = False
     largest_component: bool | None = None
+    window_voxels: v.Sides | None = None
+    # These two belong to a call, so no model keeps them.
+    probabilities: bool = Field(default=False, exclude=True)
+    checkpoint: v.CheckpointName | None = Field(default=None, exclude=True)
 
     def updated(self, given: "Inference") -> "Inference":
-        return self.model_copy(update=given.model_dump(exclude_unset=True))
+        return self.model_copy(update={key: getattr(given, key) for key in given.model_fields_set})
 
 
 class Evaluation(Section):
@@ -180,23 +245,38 @@ class Evaluation(Section):
 class Search(Section):
     """One input section of an INI file."""
 
-    path_to_search: v.Names
+    path_to_search: v.Locations = ()
+    csv_file: v.Location | None = None
     filename_contains: v.Names = ()
     filename_not_contains: v.Names = ()
-    filename_removefromid: str = ""
+    filename_removefromid: v.Expression = ""
+
+
+OneSection = Annotated[dict[str, Search], Field(max_length=1)]
 
 
 class NiftyNet(Section):
     """What concerns only NiftyNet's files. No package but `segnet.niftynet` looks inside."""
 
-    images: Annotated[dict[str, Search], Field(min_length=1)]
-    labels: Annotated[dict[str, Search], Field(max_length=1)] = Field(default_factory=dict)
+    images: dict[str, Search] = Field(default_factory=dict)
+    labels: OneSection = Field(default_factory=dict)
+    weights: OneSection = Field(default_factory=dict)
+    samplers: OneSection = Field(default_factory=dict)
+    inferred: OneSection = Field(default_factory=dict)
+    label_normalisation: bool = False
     histogram_ref_file: str = "histogram_ref_file.txt"
     dataset_split_file: str = "dataset_split.csv"
-    save_seg_dir: str = "output"
-    output_postfix: str = "_niftynet_out"
-    must_resume: bool = False
+    inference_share: Annotated[float, Field(ge=0, lt=1)] = 0
+    cuda_devices: str = ""
     num_gpus: v.Count = 1
+    trains: bool = True
+    must_resume: bool = False
+    dataset_to_infer: Literal["training", "validation", "inference", "all"] | None = None
+    save_seg_dir: str = "output"
+    output_postfix: Annotated[str, Field(pattern=r"^[^/\\]*$")] = "_niftynet_out"
+    evaluations: v.Names = ("average_distance", "dice", "jaccard")
+    scores_background: bool = False
+    save_csv_dir: str = "evaluation"
 
 
 class Config(Section):

@@ -36,7 +36,18 @@ NETWORKS = (
     "monai_vnet",
     "monai_highresnet",
     "monai_attentionunet",
+    "niftynet_toynet",
+    "niftynet_highres3dnet",
+    "niftynet_highres3dnet_small",
+    "niftynet_highres3dnet_large",
     "niftynet_dense_vnet",
+    "niftynet_unet",
+    "niftynet_unet_2d",
+    "niftynet_nonewnet",
+    "niftynet_vnet",
+    "niftynet_deepmedic",
+    "niftynet_scalenet",
+    "niftynet_holisticnet",
 )
 _SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _SPAN = r"(\d+(?:\.\d+)?)\s*(sec|min|s|m|h|d)\s*"
@@ -212,6 +223,12 @@ def _validation(value: Any, info: ValidationInfo) -> float | tuple[str, ...] | F
     return fraction
 
 
+def _checkpoint(value: object) -> object:
+    if value != "newest" and not re.fullmatch(r"\d+", str(value)):
+        raise ValueError("expected the number of a step, or 'newest'")
+    return value
+
+
 def _orientation(text: str) -> str:
     code = text.upper()
     if code == "FILE":
@@ -253,11 +270,13 @@ def _typed(value: object) -> object:
 
 
 Count = Annotated[int, Field(gt=0)]
+Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Interval = Annotated[int | timedelta, BeforeValidator(_interval)]
 Location = Annotated[Path, BeforeValidator(_path)]
+Locations = Annotated[tuple[Location, ...], BeforeValidator(_several)]
 Pattern = Annotated[Path, BeforeValidator(_pattern)]
 ImagePattern = Annotated[Pattern, AfterValidator(_image_pattern)]
 Expression = Annotated[str, AfterValidator(_expression)]
@@ -274,9 +293,11 @@ Factors = Annotated[Range, AfterValidator(_factors)]
 AnglesPerAxis = Annotated[dict[Axis, Range], BeforeValidator(_per_axis)]
 FactorsPerAxis = Annotated[dict[Axis, Factors], BeforeValidator(_per_axis)]
 Voxels = Annotated[tuple[Count, Count, Count], BeforeValidator(_triple)]
+Sides = Annotated[tuple[Whole, Whole, Whole], BeforeValidator(_triple)]
 Millimetres = Annotated[tuple[Positive, Positive, Positive], BeforeValidator(_triple)]
 Spacing = Annotated[Millimetres | Literal["file"], BeforeValidator(_spacing)]
 Validation = Annotated[float | tuple[str, ...] | Folds, BeforeValidator(_validation)]
+CheckpointName = Annotated[int | Literal["newest"], BeforeValidator(_checkpoint)]
 Orientation = Annotated[str, AfterValidator(_orientation)]
 DeviceName = Annotated[str, AfterValidator(_device)]
 NetworkName = Annotated[str, AfterValidator(_network)]

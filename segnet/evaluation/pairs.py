@@ -1,5 +1,6 @@
 """A case's label map and a prediction for it, checked and on one grid."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -30,6 +31,7 @@ class Entry:
     compared: Path | None = None
     own: bool = False  # The masks are segnet's, and so lie on the scan's grid.
     seen: Seen = "unknown"
+    read: Callable[[Path], LabelMap] | None = None  # For predictions that are no plain label maps.
 
     @property
     def name(self) -> str:
@@ -41,7 +43,8 @@ def read_pair(entry: Entry, prediction: Path, data: Data) -> tuple[LabelMap, Lab
     case = replace(entry.case, images={"prediction": prediction})
     if any(file.resolve() == prediction.resolve() for file in case.label_files):
         raise scored_against_itself(prediction)
-    mask = read_labels(Case(case.name, case.images, prediction), None, data)
+    plain = Case(case.name, case.images, prediction)
+    mask = entry.read(prediction) if entry.read else read_labels(plain, None, data)
     boxed = case.label is not None and read_segment_names(case.label) is not None
     unplaced = not data.trust_headers or any(map(is_picture, [prediction, *case.label_files]))
     if boxed or unplaced:  # Slicer's files span only what is drawn, and so have no grid to keep.

@@ -11,9 +11,10 @@ from pydantic import BaseModel
 
 from segnet import ranks
 from segnet.errors import UserError, counted
-from segnet.files import checksum, make_folder, write_text
+from segnet.files import checksum, make_folder, write_bytes, write_text
+from segnet.inference.segmenter import Prediction
+from segnet.volumes.formats import stem
 from segnet.volumes.reading import check_name, files_of_scan
-from segnet.volumes.volume import LabelMap
 from segnet.volumes.writing import files_of_mask, write_label_map
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,8 @@ class _Ledger(BaseModel):
 
 
 class MaskFolder:
-    def __init__(self, folder: Path, overwrite: bool = False) -> None:
-        self.folder, self._overwrite = folder, overwrite
+    def __init__(self, folder: Path, overwrite: bool = False, probabilities: bool = False) -> None:
+        self.folder, self._overwrite, self._probabilities = folder, overwrite, probabilities
         self._ledger = _Ledger()
         self._read_ledger()
 
@@ -44,7 +45,7 @@ class MaskFolder:
     def check(self, masks: Sequence[Path], inputs: Iterable[Path]) -> None:
         """Refuse, before any work is done, to replace what must not be replaced."""
         check_name(self.folder)
-        files = [file for mask in masks for file in files_of_mask(mask)]
+        files = [file for mask in masks for file in self.files_of(mask)]
         if twice := [str(file) for file, uses in Counter(files).items() if uses > 1]:
             raise UserError(
                 "several scans would get the same mask file",
@@ -68,13 +69,13 @@ class MaskFolder:
             )
         make_folder(self.folder)
 
-    def write(self, mask: LabelMap, path: Path, scan: Path, trained_on: bool) -> None:
-        write_label_map(mask, path, scan)
+    def write(self, prediction: Prediction, path: Path, scan: Path, trained_on: bool) -> None:
+        self._write(prediction, path, scan)
         with ExitStack() as held:
             if ranks.count() > 1:  # The others add to the ledger too.
                 held.enter_context(filelock.FileLock(self.folder / f"{_LEDGER}.lock"))
                 self._read_ledger()
-            self._ledger.checksums |= {self._key(f): checksum(f) for f in files_of_mask(path)}
+            self._ledger.checksums |= {self._key(f): checksum(f) for f in self.files_of(path)}
             self._ledger.trained_on[self._key(path)] = trained_on
             write_text(self.folder / _LEDGER, self._ledger.model_dump_json(indent=2))
 
@@ -84,11 +85,25 @@ class MaskFolder:
         whole = known and all(f.is_file() and self._unchanged(f) for f in files_of_mask(mask))
         return self._ledger.trained_on[self._key(mask)] if whole else None
 
+    def files_of(self, path: Path) -> list[Path]:
+        return files_of_mask(path) + [_probabilities_of(path)] * self._probabilities
+
+    def _write(self, prediction: Prediction, path: Path, scan: Path) -> None:
+        write_label_map(prediction.mask, path, scan)
+        if found := prediction.probabilities:
+            from segnet.volumes import nifti
+
+            write_bytes(_probabilities_of(path), nifti.gzipped(found.array.T, found.geometry))
+
     def _unchanged(self, file: Path) -> bool:
         return self._ledger.checksums.get(self._key(file)) == checksum(file)
 
     def _key(self, file: Path) -> str:
         return file.relative_to(self.folder).as_posix()
+
+
+def _probabilities_of(mask: Path) -> Path:
+    return mask.with_name(f"{stem(mask)}_probabilities.nii.gz")
 
 
 def _files_of(scan: Path) -> list[Path]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -13,8 +14,10 @@ from segnet.config.plan import Triple
 from segnet.config.values import AXES, Axis
 from segnet.devices import Device
 from segnet.model.networks import Scorer
+from segnet.volumes.geometry import as_triple
 
 _BATCH_VOXELS, _BATCH_VOXELS_ON_CUDA = 2**18, 2**20
+_LARGE_VOXELS = 2**21  # Such a window goes alone, to spare memory.
 _SHARE_OF_FREE_MEMORY = 0.25  # For the scan and its sums; the network needs the rest.
 
 
@@ -25,32 +28,57 @@ def window_starts(size: int, window: int, overlap: float) -> list[int]:
 
 
 def probabilities(
-    image: Tensor, scorer: Scorer, window: Triple, overlap: float, mirror: Sequence[Axis] = ()
+    image: Tensor,
+    scorer: Scorer,
+    window: Triple,
+    overlap: float,
+    mirror: Sequence[Axis] = (),
+    rim: ArrayLike = 0,
 ) -> Tensor:
-    """From (channels, z, y, x) to (classes, z, y, x), both in the host's memory."""
+    """From (channels, z, y, x) to (classes, z, y, x), both in the host's memory.
+
+    The `rim`, in voxels before and after each of x, y and z, is context and is not returned.
+    """
     shape = window[::-1]
-    lacking = [max(side - size, 0) for side, size in zip(shape, image.shape[1:], strict=True)]
-    kept = [slice(n // 2, n // 2 + size) for n, size in zip(lacking, image.shape[1:], strict=True)]
-    image = functional.pad(image, [end for n in lacking[::-1] for end in (n // 2, n - n // 2)])
-    spans = [
-        [slice(start, start + side) for start in window_starts(size, side, overlap)]
-        for side, size in zip(shape, image.shape[1:], strict=True)
-    ]
-    boxes = [(slice(None), *box) for box in itertools.product(*spans)]
+    scored = scorer.output_shape(shape)
+    image, covered, kept = _framed(image, shape, scored, np.broadcast_to(rim, (3, 2))[::-1])
+    starts = (window_starts(*sides, overlap) for sides in zip(covered, scored, strict=True))
+    corners = list(itertools.product(*starts))
     image = image.to(_where_to_sum(image, scorer.classes, scorer.device))
-    weight = _gaussian(shape).to(image.device)
-    total = image.new_zeros(scorer.classes, *image.shape[1:])
+    weight = _gaussian(scored).to(image.device)
+    total = image.new_zeros(scorer.classes, *covered)
     voxels = _BATCH_VOXELS_ON_CUDA if scorer.device.is_cuda else _BATCH_VOXELS
-    batches = max(len(boxes) // max(voxels // math.prod(shape), 2), 1)
+    batch = max(voxels // math.prod(shape), 1 if math.prod(shape) > _LARGE_VOXELS else 2)
+    batches = max(len(corners) // batch, 1)
     for number in range(batches):
-        own = boxes[number::batches]
-        windows = torch.stack([image[box] for box in own])
+        own = corners[number::batches]
+        windows = torch.stack([_box(image, corner, shape) for corner in own])
         found = _window_probabilities(windows, scorer, mirror).to(total.device)
-        for box, one in zip(own, found, strict=True):
-            total[box].addcmul_(one, weight)
+        for corner, one in zip(own, found, strict=True):
+            _box(total, corner, scored).addcmul_(one, weight)
     total = total[:, *kept]
     # Each window's probabilities add up to 1, so the sum over classes is the sum of weights.
     return total.div_(total.sum(dim=0)).contiguous().cpu()
+
+
+def _framed(
+    image: Tensor, shape: Triple, scored: Triple, rim: NDArray[np.int_]
+) -> tuple[Tensor, Triple, list[slice]]:
+    """The image, cut or filled up to all that windows see; the size that their scores cover; and
+    the scan's place in that."""
+    sizes = np.array(image.shape[1:]) - rim.sum(axis=1)
+    # Windows reach a little into the rim, so that the scan's edge is not theirs too.
+    margins = np.minimum(rim.min(axis=1), np.array(scored) // 8)
+    covered = np.where(sizes <= scored, scored, sizes + 2 * margins)
+    spare, unscored = covered - sizes, np.subtract(shape, scored)
+    before = spare // 2 + unscored // 2
+    added = np.stack([before, spare + unscored - before], axis=1) - rim
+    kept = list(map(slice, (spare // 2).tolist(), (spare // 2 + sizes).tolist()))
+    return functional.pad(image, added[::-1].ravel().tolist()), as_triple(covered), kept
+
+
+def _box(values: Tensor, corner: Sequence[int], shape: Triple) -> Tensor:
+    return values[:, *(slice(start, start + n) for start, n in zip(corner, shape, strict=True))]
 
 
 def _where_to_sum(image: Tensor, classes: int, device: Device) -> torch.device:
@@ -66,7 +94,8 @@ def _where_to_sum(image: Tensor, classes: int, device: Device) -> torch.device:
 def _window_probabilities(windows: Tensor, scorer: Scorer, mirror: Sequence[Axis]) -> Tensor:
     count = len(windows)
     windows = windows.to(scorer.device.where)
-    if count == 1 and windows.is_cpu:  # torch convolves one window several times slower than two.
+    # On a CPU, torch convolves one small window several times slower than two.
+    if count == 1 and windows.is_cpu and windows[0, 0].numel() <= _LARGE_VOXELS:
         windows = torch.cat([windows, windows])
     dimensions = [-1 - AXES.index(axis) for axis in mirror]
     flips = [f for n in range(len(mirror) + 1) for f in itertools.combinations(dimensions, n)]

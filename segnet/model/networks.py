@@ -15,11 +15,14 @@ from torch import Tensor, nn
 from segnet.config.plan import Level, ModelPlan, Triple
 from segnet.devices import Device
 from segnet.errors import UserError, did_you_mean
+from segnet.model import highres, published_unets
+from segnet.model.deepmedic import DeepMedic
 from segnet.model.dense_vnet import DenseVNet
 from segnet.model.unet import LeanUNet
 from segnet.volumes.geometry import as_triple
 
 Levels = Sequence[Level]
+_STYLE = "activation, width"  # What the networks that are made of blocks take as **style.
 _USERS_MULTIPLE = 16  # Suits four halvings, as most networks have.
 
 
@@ -28,6 +31,9 @@ class _Kind:
     path: str
     arguments: Callable[[Levels], dict[str, Any]] = lambda levels: {}
     multiple: int | None = None  # Of each side of a window. None: the product of the strides.
+    flattens: bool = False  # It is told which sides of the window are 1, and is then 2D.
+    rim: int = 0  # The most voxels at each end of a side that get no scores.
+    only_flat: bool = False
 
 
 def _unet_arguments(levels: Levels) -> dict[str, Any]:
@@ -51,6 +57,10 @@ def _path_of(network: type) -> str:
     return f"{network.__module__}.{network.__name__}"
 
 
+def _of_blocks(network: type, multiple: int = 1, rim: int = 0, only_flat: bool = False) -> _Kind:
+    return _Kind(_path_of(network), multiple=multiple, flattens=True, rim=rim, only_flat=only_flat)
+
+
 # Named by path, since MONAI takes seconds to import.
 _KINDS = {
     "unet": _Kind(_path_of(LeanUNet), lambda levels: {"levels": levels}, 1),
@@ -62,7 +72,18 @@ _KINDS = {
     "monai_vnet": _Kind("monai.networks.nets.VNet", multiple=16),
     "monai_highresnet": _Kind("monai.networks.nets.HighResNet", multiple=1),
     "monai_attentionunet": _Kind("monai.networks.nets.AttentionUnet", _unet_arguments),
-    "niftynet_dense_vnet": _Kind(_path_of(DenseVNet), multiple=8),
+    "niftynet_toynet": _of_blocks(highres.ToyNet),
+    "niftynet_highres3dnet": _of_blocks(highres.HighRes3DNet),
+    "niftynet_highres3dnet_small": _of_blocks(highres.HighRes3DNetSmall, 2),
+    "niftynet_highres3dnet_large": _of_blocks(highres.HighRes3DNetLarge),
+    "niftynet_dense_vnet": _of_blocks(DenseVNet, 8),
+    "niftynet_unet": _of_blocks(published_unets.UNet3D, 8),
+    "niftynet_unet_2d": _of_blocks(published_unets.UNet2D, rim=92, only_flat=True),
+    "niftynet_nonewnet": _of_blocks(published_unets.NoNewNet, 16),
+    "niftynet_vnet": _of_blocks(published_unets.VNet, 16),
+    "niftynet_deepmedic": _of_blocks(DeepMedic, 3, rim=24),
+    "niftynet_scalenet": _of_blocks(highres.ScaleNet),
+    "niftynet_holisticnet": _of_blocks(highres.HolisticNet),
 }
 
 
@@ -80,6 +101,26 @@ def side_multiple(name: str, args: Mapping[str, Any]) -> int | None:
     return 1 if strides else _KINDS[name].multiple  # `check_shapes` judges strides per axis.
 
 
+def unscored_rim(name: str) -> int:
+    return _KINDS[name].rim if is_built_in(name) else 0
+
+
+def is_only_2d(name: str) -> bool:
+    return is_built_in(name) and _KINDS[name].only_flat
+
+
+def fitted_window(
+    name: str, args: Mapping[str, Any], window: Sequence[int], levels: Levels = ()
+) -> Triple:
+    """The next window upwards that the network takes. A side of 1 stays."""
+    multiple, rim = side_multiple(name, args), unscored_rim(name)
+    units = (multiple,) * 3 if multiple else stride_product(levels)
+    sides = (side if side == 1 else max(side, 2 * rim + 4 * bool(rim)) for side in window)
+    return as_triple(
+        [1 if s == 1 else math.ceil(s / u) * u for s, u in zip(sides, units, strict=True)]
+    )
+
+
 def stride_product(levels: Levels) -> Triple:
     return as_triple([math.prod(level.stride[axis] for level in levels) for axis in range(3)])
 
@@ -95,13 +136,16 @@ def build_network(plan: ModelPlan, folder: Path | None = None) -> nn.Module:
     sizes |= {"out_channels": classes, "num_classes": classes}
     signature = inspect.signature(factory)
     arguments: dict[str, Any] = {key: n for key, n in sizes.items() if key in signature.parameters}
+    if kind.flattens:
+        arguments["flat"] = tuple(side == 1 for side in plan.window_voxels[::-1])
     arguments |= kind.arguments(plan.network.levels) | plan.network.args
     try:
         network = factory(**arguments)
     except (TypeError, ValueError) as error:
+        names = [_STYLE if kind.flattens and n == "style" else n for n in signature.parameters]
         raise UserError(
             f"the network {name} cannot be built: {error}",
-            details=[f"it takes: {', '.join(signature.parameters)}"],
+            details=[f"it takes: {', '.join(names)}"],
             remedy="correct network.args. segnet itself fills in_channels, out_channels (or "
             "num_classes) and spatial_dims.",
         ) from error
@@ -118,12 +162,18 @@ class Scorer:
         self._layout = device.layout if is_built_in(plan.network.name) else torch.preserve_format
         self._name, self.classes = plan.network.name, len(plan.classes)
         self.device = device
+        self._declared_shape = getattr(network, "output_shape", None)
+        self.auxiliary_falloff: float = getattr(network, "auxiliary_falloff", 0.5)  # nnU-Net's.
         self.network = network.to(device.where)
         if self._layout == torch.channels_last_3d:
             self.network.to(memory_format=self._layout)  # type: ignore[call-overload]
 
     def __call__(self, image: Tensor) -> Tensor:
         return self.outputs(image)[0]
+
+    def output_shape(self, shape: Sequence[int]) -> Triple:
+        """z, y, x. A network that scores only the middle of a window has this method too."""
+        return as_triple(self._declared_shape(tuple(shape)) if self._declared_shape else shape)
 
     def outputs(self, image: Tensor) -> list[Tensor]:
         """The scores, and then any auxiliary ones, which may be coarser."""
@@ -137,8 +187,9 @@ class Scorer:
         return [out.to(torch.float32, memory_format=torch.contiguous_format) for out in outputs]
 
     def _check(self, scores: object, image: Tensor, auxiliary: bool) -> None:
-        like = scores if auxiliary and isinstance(scores, Tensor) and scores.ndim == 5 else image
-        expected = (len(image), self.classes, *like.shape[2:])
+        any_size = auxiliary and isinstance(scores, Tensor) and scores.shape[2:]
+        sides = any_size if any_size and len(any_size) == 3 else self.output_shape(image.shape[2:])
+        expected = (len(image), self.classes, *sides)
         if not isinstance(scores, Tensor) or scores.shape != expected:
             given = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
             raise UserError(

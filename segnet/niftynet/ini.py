@@ -1,31 +1,45 @@
-"""An INI file as text values with their lines, checked against the keys that NiftyNet knows."""
+"""An INI file as text values with their lines. It accounts for every key, so none is lost."""
 
 import configparser
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from segnet.errors import UserError, counted, did_you_mean, refuse_together
+from segnet.errors import UserError, counted, did_you_mean, listed, refuse_together
 from segnet.files import read_text
-from segnet.niftynet.keys import INPUT, SECTIONS, all_names, keys_of
+from segnet.niftynet import keys
 
 log = logging.getLogger(__name__)
 
 _Value = TypeVar("_Value")
-_LACKING = "remove it, or see docs/niftynet.md for what is supported."
+_OPTIONS = {k: s for s, names in keys.SECTIONS.items() if s != keys.INPUT for k in names}
+
+
+def is_ini(path: Path) -> bool:
+    """NiftyNet takes any name, and no YAML config starts with a bracket."""
+    if path.suffix.lower() in (".ini", ".yaml", ".yml") or not path.is_file():
+        return path.suffix.lower() == ".ini"
+    lines = (line.strip() for line in read_text(path).splitlines())
+    return next((line for line in lines if line and line[0] not in "#;"), "").startswith("[")
 
 
 class IniFile:
-    """Mistakes are gathered, so that `finish` can list them all."""
+    """Mistakes and remarks are gathered for `finish`. A key that nobody got has no effect."""
 
     def __init__(self, path: Path, options: Sequence[str]) -> None:
         self.path = path
-        self._problems: list[UserError] = []
-        text = read_text(path)
-        self.sections = _parsed(text, path)
+        text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+        self.sections, self._defaults = _parsed(text, path)
+        self._variables = {name.lower() for name in re.findall(r"%\((\w+)\)s", text)}
         self._origins = _origins(text, path)
+        self._got: set[tuple[str, str]] = set()
+        self._problems: dict[str, UserError] = {}
+        self._remarks: dict[tuple[str, str], tuple[int, str]] = {}  # One for each key.
+        self._replaced: dict[str, dict[str, None]] = defaultdict(dict)
+        self._set_other_applications_aside()
         for option in options:
             self._apply(option)
 
@@ -36,81 +50,141 @@ class IniFile:
     def get(
         self, section: str, key: str, parse: Callable[[str], _Value], default: _Value
     ) -> _Value:
+        self._got.add((section, key))
         if key not in self.sections.get(section, {}):
             return default
+        text = self.sections[section][key]
+        if commented := bool(re.search(r"\s[#;]", text)):
+            self.note(section, key, "is taken whole; a comment needs a line of its own", True)
         try:
-            return parse(self.sections[section][key])
+            return parse(text)
         except ValueError as error:
-            self.refuse(section, key, str(error), "correct the value.")
+            comment = " A comment needs a line of its own." * commented
+            self.refuse(section, key, str(error), f"correct the value.{comment}")
             return default
 
-    def refuse(self, section: str, key: str, why: str, remedy: str = _LACKING) -> None:
-        text = self.sections.get(section, {}).get(key)
-        what = f"[{section}] {key}" if text is None else f"{key} = {text}"
-        self._problems.append(
-            UserError(f"{self.origin(section, key)}: {what}: {why}", remedy=remedy)
-        )
+    def refuse(self, section: str, key: str, why: str, remedy: str) -> None:
+        what = f"{self._quoted(section, key)}: {why}"
+        self._problems[what] = UserError(what, remedy=remedy)
+
+    def note(self, section: str, key: str, remark: str, warning: bool = False) -> None:
+        level = logging.WARNING if warning else logging.INFO
+        self._remarks[section, key] = level, f"{self._quoted(section, key)} {remark}"
+
+    def replaced(self, key: str, by: str) -> None:
+        self._replaced[by][key] = None
 
     def finish(self) -> None:
-        """Account for every key that is not honoured, then raise the mistakes."""
+        """Raise the mistakes; or else say, once, what is not honoured."""
+        idle, misplaced, unused = self._leftovers()
+        problems = list(self._problems.values())
+        if len(problems) == 1:
+            raise problems[0]
+        refuse_together(problems, f"{counted(len(problems), 'mistake')} in the settings")
+        for level, remark in self._remarks.values():
+            log.log(level, "%s", remark)
+        replaced = [f"{', '.join(names)} by {by}" for by, names in self._replaced.items()]
+        for heading, items, separator in (
+            ("Replaced", replaced, "; "),
+            ("These keys have no effect in segnet", idle, ", "),
+            ("In the wrong section, and so ignored", misplaced, ", "),
+            ("No action reads these sections", unused, ", "),
+        ):
+            if items:
+                log.info("%s: %s", heading, separator.join(dict.fromkeys(items)))
+
+    def _leftovers(self) -> tuple[list[str], list[str], list[str]]:
         idle, misplaced = [], []
+        read = {section for section, _ in self._got} | set(keys.SECTIONS)
         for section, values in self.sections.items():
-            keys = keys_of(section)
-            for key in values:
-                if key in keys.no_effect.split():
-                    idle.append(key)
-                elif key in keys.lacking:
-                    if not self.get(section, key, keys.lacking[key], True):
-                        self.refuse(section, key, "segnet does not support this")
-                elif key not in all_names():
-                    hint = did_you_mean(key, keys.names) or did_you_mean(key, all_names())
-                    self.refuse(section, key, f"unknown key.{hint}", "correct or remove the key.")
-                elif key not in keys.names:
-                    misplaced.append(f"{key} in [{section}]")
-        if len(self._problems) == 1:
-            raise self._problems[0]
-        refuse_together(
-            self._problems, f"{counted(len(self._problems), 'mistake')} in the settings"
-        )
-        if idle:
-            log.info("These keys have no effect in segnet: %s", ", ".join(dict.fromkeys(idle)))
-        if misplaced:
-            log.info("In the wrong section, and so ignored: %s", ", ".join(misplaced))
+            for key in (key for key in values if (section, key) not in self._got):
+                if key not in keys.all_names():
+                    self._refuse_unknown(section, key)
+                elif key not in keys.keys_of(section):
+                    misplaced += [f"{key} in [{section}]"] * (key not in self._defaults)
+                elif section in read and not self._is_refused_or_replaced(section, key):
+                    idle.append(key + f" in [{section}]" * (key == "spatial_window_size"))
+        return idle, misplaced, [f"[{name}]" for name in self.sections if name not in read]
+
+    def _is_refused_or_replaced(self, section: str, key: str) -> bool:
+        if key in keys.REFUSED:
+            is_asked_for, why, remedy = keys.REFUSED[key]
+            if self.get(section, key, is_asked_for, False):
+                self.refuse(section, key, why, remedy)
+        if key in keys.REPLACED:
+            self.replaced(key, keys.REPLACED[key])
+        return key in keys.REFUSED or key in keys.REPLACED
+
+    def _refuse_unknown(self, section: str, key: str) -> None:
+        if key not in self._variables:
+            hint = did_you_mean(key, keys.keys_of(section)) or did_you_mean(key, keys.all_names())
+            self.refuse(section, key, f"unknown key.{hint}", "correct or remove the key.")
+
+    def _quoted(self, section: str, key: str) -> str:
+        text = self.sections.get(section, {}).get(key)
+        what = f"[{section}] {key}" if text is None else f"{key} = {' '.join(text.split())}"
+        return f"{self.origin(section, key)}: {what}"
+
+    def _set_other_applications_aside(self) -> None:
+        others = [name for name in keys.OTHER_APPLICATIONS if name in self.sections]
+        if "SEGMENTATION" not in self.sections:
+            alike = [f"[{name}]" for name in self.sections if name.upper() == "SEGMENTATION"]
+            raise UserError(
+                f"{self.path} is for NiftyNet's {others[0].lower()} application"
+                if others
+                else f"{self.path} has no section [SEGMENTATION]",
+                remedy=f"write {alike[0]} in capitals."
+                if alike
+                else "give a segmentation config; segnet has no other application.",
+            )
+        for name in others:
+            del self.sections[name]
+            self._remarks[name, ""] = logging.INFO, f"[{name}] is for another application; ignored"
 
     def _apply(self, option: str) -> None:
         """`--key=value`, for any key outside the input sections."""
         key, _, text = option.removeprefix("--").partition("=")
-        owners = {k: s for s, keys in SECTIONS.items() if s != INPUT for k in keys.names}
-        if key not in owners:
-            raise UserError(
-                f"unknown option --{key}.{did_you_mean(f'--{key}', [f'--{k}' for k in owners])}",
-                remedy="correct it. The keys of input sections can be set only in the file.",
-            )
-        self.sections.setdefault(owners[key], {})[key] = text.strip()
-        self._origins[owners[key], key] = f"--{key}"
+        if key not in _OPTIONS:
+            raise _unknown_option(key)
+        self.sections.setdefault(_OPTIONS[key], {})[key] = text.strip()
+        self._origins[_OPTIONS[key], key] = f"--{key}"
 
 
-def _parsed(text: str, path: Path) -> dict[str, dict[str, str]]:
+def _unknown_option(key: str) -> UserError:
+    options = [f"--{name}" for name in (*_OPTIONS, "conf", "application_name")]
+    if key and (longer := [option for option in options if option.startswith(f"--{key}")]):
+        return UserError(
+            f"--{key} is a shortened option", remedy=f"write its full name: {listed(longer)}."
+        )
+    return UserError(
+        f"unknown option --{key}.{did_you_mean(f'--{key}', options)}",
+        remedy="correct it. The keys of input sections can be set only in the file.",
+    )
+
+
+def _parsed(text: str, path: Path) -> tuple[dict[str, dict[str, str]], set[str]]:
+    """The sections, and the keys that [DEFAULT] gives to all of them."""
     parser = configparser.ConfigParser()
     try:
-        parser.read_string(text.replace("\r\n", "\n").replace("\r", "\n"), str(path))
-        return {_section_name(name): dict(parser[name]) for name in parser.sections()}
+        parser.read_string(text, str(path))
+        sections = {_section_name(name): dict(parser[name]) for name in parser.sections()}
     except configparser.Error as error:
         raise UserError(
             f"{path} is not valid INI: {' '.join(str(error).split())}",
             remedy="give each section and key once, as 'key = value', and write % as %%.",
         ) from error
+    return sections, set(parser.defaults())
 
 
 def _section_name(written: str) -> str:
-    return re.sub(r"[^\w\- ]", "", written)
+    return re.sub(r"[^\w\- ]", "", written).strip()
 
 
 def _origins(text: str, path: Path) -> dict[tuple[str, str], str]:
     """configparser forgets line numbers."""
     origins: dict[tuple[str, str], str] = {}
     section = ""
-    for number, line in enumerate(text.splitlines(), start=1):
+    for number, line in enumerate(text.split("\n"), start=1):
         if header := re.match(r"\s*\[(.+)\]", line):
             section = _section_name(header[1])
         if header or (entry := re.match(r"\s*([^#;\s].*?)\s*[=:]", line)):

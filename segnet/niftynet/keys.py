@@ -1,99 +1,80 @@
-"""Every key that NiftyNet knows, by section, and what segnet does with it."""
+"""Every key that NiftyNet knows, by section; and those that segnet replaces or refuses."""
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from segnet.niftynet import values as v
 
 INPUT = "an input section"
+_NAMES = {
+    INPUT: """path_to_search filename_contains filename_not_contains filename_removefromid csv_file
+        spatial_window_size interp_order pixdim axcodes loader csv_data_file to_ohe""",
+    "SYSTEM": """cuda_devices num_threads num_gpus model_dir dataset_split_file event_handler
+        iteration_generator""",
+    "NETWORK": """name activation_function batch_size smaller_final_batch_mode decay reg_type
+        volume_padding_size volume_padding_mode volume_padding_to_size window_sampling queue_length
+        normalisation histogram_ref_file norm_type cutoff whitening rgb_normalisation
+        normalise_foreground_only foreground_type multimod_foreground_type weight_initializer
+        bias_initializer weight_initializer_args bias_initializer_args keep_prob
+        force_output_identity_resizing""",
+    "TRAINING": """optimiser lr loss_type sample_per_volume starting_iter max_iter save_every_n
+        max_checkpoints tensorboard_every_n validation_every_n validation_max_iter
+        exclude_fraction_for_validation exclude_fraction_for_inference vars_to_restore
+        vars_to_freeze patience early_stopping_mode random_flipping_axes scaling_percentage
+        isotropic_scaling antialiasing rotation_angle rotation_angle_x rotation_angle_y
+        rotation_angle_z do_elastic_deformation num_ctrl_points deformation_sigma
+        proportion_to_deform bias_field_range bf_order""",
+    "INFERENCE": """spatial_window_size inference_iter dataset_to_infer save_seg_dir output_postfix
+        output_interp_order border fill_constant""",
+    "EVALUATION": "evaluations save_csv_dir",
+    "SEGMENTATION": """image label weight sampler inferred num_classes label_normalisation
+        output_prob softmax evaluation_units do_mixup mixup_alpha mix_match min_sampling_ratio
+        compulsory_labels rand_samples min_numb_labels proba_connect value""",
+}
+SECTIONS = {section: names.split() for section, names in _NAMES.items()}
+OTHER_APPLICATIONS = ("REGRESSION", "CLASSIFICATION", "AUTOENCODER", "GAN", "REGISTRATION")
 
-
-@dataclass(frozen=True)
-class Keys:
-    honoured: str = ""
-    no_effect: str = ""
-    # Features that segnet lacks. Each test says whether a value leaves the feature off.
-    lacking: dict[str, Callable[[str], bool]] = field(default_factory=dict)
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.honoured.split(), *self.no_effect.split(), *self.lacking]
-
-
-def _empty(text: str) -> bool:
-    return text in ("", "()", '""')
-
-
-def _false(text: str) -> bool:
-    return not v.boolean(text)
-
-
-def _zeros(text: str) -> bool:
-    return not any(v.numbers(text))
-
-
-SECTIONS = {
-    INPUT: Keys(
-        "path_to_search filename_contains filename_not_contains filename_removefromid "
-        "spatial_window_size interp_order pixdim axcodes",
-        "loader",
-        {"csv_file": _empty, "csv_data_file": _empty, "to_ohe": _false},
-    ),
-    "SYSTEM": Keys(
-        "model_dir num_gpus dataset_split_file",
-        "num_threads event_handler iteration_generator",
-        {"cuda_devices": lambda text: not re.search(r"\d", text)},
-    ),
-    "NETWORK": Keys(
-        "name batch_size window_sampling normalisation histogram_ref_file norm_type cutoff "
-        "whitening normalise_foreground_only foreground_type multimod_foreground_type",
-        "activation_function queue_length smaller_final_batch_mode reg_type volume_padding_mode "
-        "weight_initializer bias_initializer weight_initializer_args bias_initializer_args "
-        "force_output_identity_resizing",
-        {
-            "decay": _zeros,
-            "volume_padding_size": _zeros,
-            "volume_padding_to_size": _zeros,
-            "rgb_normalisation": _false,
-            "keep_prob": lambda text: v.number(text) == 1,
-        },
-    ),
-    "TRAINING": Keys(
-        "optimiser lr loss_type starting_iter max_iter save_every_n max_checkpoints "
-        "exclude_fraction_for_validation random_flipping_axes scaling_percentage "
-        "isotropic_scaling rotation_angle",
-        "sample_per_volume tensorboard_every_n validation_every_n validation_max_iter patience "
-        "early_stopping_mode antialiasing num_ctrl_points deformation_sigma proportion_to_deform "
-        "bias_field_range bf_order",
-        {
-            "exclude_fraction_for_inference": _zeros,
-            "vars_to_restore": _empty,
-            "vars_to_freeze": _empty,
-            "rotation_angle_x": _zeros,
-            "rotation_angle_y": _zeros,
-            "rotation_angle_z": _zeros,
-            "do_elastic_deformation": _false,
-        },
-    ),
-    "INFERENCE": Keys(
-        "save_seg_dir output_postfix output_interp_order",
-        "spatial_window_size border fill_constant",
-        {"inference_iter": lambda text: v.integer(text) < 0, "dataset_to_infer": _empty},
-    ),
-    "EVALUATION": Keys(no_effect="evaluations save_csv_dir"),
-    "SEGMENTATION": Keys(
-        "image label sampler num_classes label_normalisation",
-        "inferred evaluation_units mixup_alpha mix_match min_sampling_ratio compulsory_labels "
-        "rand_samples min_numb_labels proba_connect value",
-        {"weight": _empty, "output_prob": _false, "softmax": v.boolean, "do_mixup": _false},
-    ),
+_LOADING, _BLENDING = "segnet's own loading", "segnet's blended windows"
+REPLACED = {
+    "loader": "segnet's own readers",
+    "num_threads": _LOADING,
+    "queue_length": _LOADING,
+    "sample_per_volume": _LOADING,
+    "border": _BLENDING,
+    "fill_constant": _BLENDING,
+    "smaller_final_batch_mode": _BLENDING,
+    "tensorboard_every_n": "metrics.csv, or --set training.tensorboard=true",
 }
 
 
-def keys_of(section: str) -> Keys:
+def _is_given(text: str) -> bool:
+    return text not in ("", "()", '""', "''")
+
+
+# Whether a value asks for the feature, why it is refused, and what to do instead.
+REFUSED: dict[str, tuple[Callable[[str], bool], str, str]] = {
+    "do_mixup": (v.boolean, "segnet has no mixup", "set do_mixup = False."),
+    "rgb_normalisation": (
+        v.boolean,
+        "segnet does not equalise colour pictures",
+        "set rgb_normalisation = False, and whitening or normalisation = True instead.",
+    ),
+    "vars_to_restore": (
+        _is_given,
+        "segnet has no TensorFlow variables, and restores whole checkpoints",
+        "remove vars_to_restore; starting_iter picks a checkpoint.",
+    ),
+    "vars_to_freeze": (
+        _is_given,
+        "segnet has no TensorFlow variables, and trains all weights",
+        "remove vars_to_freeze, or name your own PyTorch class that freezes its layers.",
+    ),
+    "loader": (lambda text: text == "dummy", "segnet reads real files only", "remove loader."),
+}
+
+
+def keys_of(section: str) -> list[str]:
     return SECTIONS.get(section, SECTIONS[INPUT])
 
 
 def all_names() -> list[str]:
-    return [name for keys in SECTIONS.values() for name in keys.names]
+    return [name for names in SECTIONS.values() for name in names]

@@ -1,64 +1,83 @@
-"""The files that NiftyNet keeps in model_dir, read and written in its formats."""
+"""NiftyNet's two-column lists, read and written in its formats."""
 
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from segnet.cases.case import Found
+from segnet.config.values import composed
 from segnet.errors import UserError
-from segnet.files import read_text, write_bytes, write_text
+from segnet.files import read_text, write_text
+from segnet.niftynet.paths import located
 
-Lines = dict[str, tuple[float, ...]]
 _PHASES = ("training", "validation", "inference", "all")
-
-
-def read_reference(path: Path) -> Lines:
-    """Histogram landmarks and label mappings: a name and its numbers on each line."""
-    lines: Lines = {}
-    for number, line in enumerate(read_text(path).splitlines() if path.exists() else [], start=1):
-        try:
-            if words := line.split():
-                lines[words[0]] = tuple(map(float, words[1:]))
-        except ValueError:
-            raise UserError(
-                f"{path} line {number}: expected a name and numbers",
-                remedy="remove the file, and training will compute it anew.",
-            ) from None
-    return lines
-
-
-def add_to_reference(path: Path, new: Lines) -> None:
-    old = read_reference(path)
-    if old | new == old:
-        return
-    if old:
-        write_bytes(path.with_name(f"{path.name}.backup"), path.read_bytes())
-    rows = (" ".join([name, *map(str, numbers)]) for name, numbers in (old | new).items())
-    write_text(path, "".join(f"{row}\n" for row in rows))
+_NO_HEADER = "correct the line; the file has no header."
 
 
 def read_phases(path: Path) -> dict[str, str]:
-    """The phase of each subject in dataset_split.csv; empty if there is no such file."""
+    """The phase of each subject in dataset_split.csv."""
     phases = {}
-    text = re.sub("[;\t]", ",", read_text(path)) if path.exists() else ""  # As spreadsheets save.
-    for number, row in enumerate(csv.reader(text.splitlines(), skipinitialspace=True), start=1):
-        cells = [cell.strip() for cell in row if cell.strip()]
-        if not cells:
-            continue
-        if len(cells) != 2 or cells[1].lower() not in _PHASES or cells[0] in phases:
+    for place, subject, phase in _rows(path, "training, validation or inference"):
+        if phase.lower() not in _PHASES:
             raise UserError(
-                f"{path} line {number}: expected a new subject id, a comma, and training, "
-                "validation or inference",
-                remedy="correct the line; the file has no header.",
+                f"{place}: '{phase}' is none of training, validation and inference",
+                remedy=_NO_HEADER,
             )
-        phases[cells[0]] = cells[1].lower()
-    if path.exists() and not phases:
-        raise UserError(f"{path} is empty", remedy="restore it, or remove it to use all subjects.")
+        phases[subject] = phase.lower()
     return phases
 
 
-def write_inferred(folder: Path, masks: Mapping[str, Path]) -> None:
+def read_files(path: Path) -> Found:
+    """The file of each subject in a `csv_file`."""
+    files: dict[str, Path] = {}
+    for place, subject, written in _rows(path, "a path"):
+        if set(subject) & set("/\\\0"):
+            raise UserError(
+                f"{place}: '{subject}' cannot be an id, since its mask is named after it",
+                remedy="put the id first, and the path second.",
+            )
+        if not files and not set(written) & set("./\\") and not located(written).exists():
+            raise UserError(f"{place}: '{written}' is no path", remedy=_NO_HEADER)
+        files[subject] = located(written)
+    return files
+
+
+def write_list(path: Path, rows: Mapping[str, object]) -> None:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(masks.items())
-    write_text(folder / "inferred.csv", text.getvalue())
+    csv.writer(text, lineterminator="\n").writerows(rows.items())
+    write_text(path, text.getvalue())
+
+
+def _rows(path: Path, second: str) -> Iterator[tuple[str, str, str]]:
+    """Where each row stands, and its two cells. Spreadsheets also part them by ; or a tab."""
+    seen: dict[str, int] = {}
+    for number, line in enumerate(io.StringIO(read_text(path), newline=None), start=1):
+        place = f"{path} line {number}"
+        if not line.strip().strip(',;"\t '):
+            continue
+        if len(cells := _cells(line)) != 2:
+            raise UserError(
+                f"{place}: expected a subject id, a comma, and {second}", remedy=_NO_HEADER
+            )
+        subject = composed(cells[0])
+        if seen.setdefault(subject, number) != number:
+            raise UserError(
+                f"{place}: subject {subject} is already on line {seen[subject]}",
+                remedy="list each subject once.",
+            )
+        yield place, subject, cells[1]
+    if not seen:
+        raise UserError(f"{path} is empty", remedy="restore it, or remove it.")
+
+
+def _cells(line: str) -> list[str]:
+    """The first mark after the id parts the cells."""
+    mark = re.match(r'\s*(?:"[^"]*")?[^,;\t]*([,;\t])', line)
+    delimiter = mark[1] if mark else ","
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells if cell.strip()]

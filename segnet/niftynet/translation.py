@@ -3,207 +3,133 @@
 NiftyNet's defaults are written out, so that the planner adds nothing to such a run.
 """
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from segnet.config.checking import warn_about_interpolation
+from segnet.config.checking import NEAREST_NEIGHBOUR
 from segnet.config.draft import Draft
-from segnet.config.values import AXES
-from segnet.errors import did_you_mean
+from segnet.niftynet import metrics
 from segnet.niftynet import values as v
 from segnet.niftynet.ini import IniFile
-from segnet.niftynet.keys import SECTIONS
+from segnet.niftynet.inputs import translate_inputs
+from segnet.niftynet.learning import translate_network, translate_training
 from segnet.niftynet.paths import located
+from segnet.niftynet.translator import Translator
 
-log = logging.getLogger(__name__)
-
-_NETWORKS = {"dense_vnet": "niftynet_dense_vnet"}
-_LOSSES = {"Dice": "niftynet_dice"}
-_OPTIMISERS = {"adam": "adam", "nesterov": "sgd"}
-_SAMPLERS = {name: name for name in ("uniform", "balanced", "resize")}
+_SAMPLERS = ("uniform", "weighted", "balanced", "resize")
+_SUBSETS = ("training", "validation", "inference", "all")
 
 
 def read_ini(path: Path, options: Sequence[str]) -> Draft:
     """`options` are NiftyNet's own overrides, each as `--key=value`."""
     ini = IniFile(path, options)
-    work = _Translation(ini, Draft(str(path), Path.cwd()))
-    images, labels = _inputs(work, "image"), _inputs(work, "label")
-    if not images:
-        ini.refuse("SEGMENTATION", "image", "no input section is named", "name the scans' section.")
-    _system(work)
-    _grid(work, images, labels)
-    _network(work, labels)
-    _normalisation(work)
-    _training(work)
-    _augmentation(work)
+    network = Translator(ini, Draft(str(path), Path.cwd()), "NETWORK")
+    segmentation = network.of("SEGMENTATION")
+    sampling = network.get("window_sampling", v.one_of(_SAMPLERS), "uniform")
+    network.put("training.sampling", sampling, "window_sampling")
+    _system(network.of("SYSTEM"))
+    translate_inputs(segmentation, sampling)
+    segmentation.copy("data.num_classes", "num_classes", v.integer)
+    segmentation.copy("niftynet.label_normalisation", "label_normalisation", v.boolean, False)
+    name = translate_network(network)
+    _padding(network, name)
+    _normalisation(network)
+    if "TRAINING" in ini.sections:
+        translate_training(network.of("TRAINING"), name)
+    else:
+        network.put("niftynet.trains", False)
+    _inference(network.of("INFERENCE"), sampling)
+    _evaluation(network.of("EVALUATION"))
     ini.finish()
-    _interpolation(ini, images, labels)
-    return work.draft
+    return network.draft
 
 
-class _Translation:
-    def __init__(self, ini: IniFile, draft: Draft) -> None:
-        self.ini, self.draft = ini, draft
-
-    def put(self, native: str, value: object, section: str, key: str) -> None:
-        self.draft.put(tuple(native.split(".")), value, f"{self.ini.origin(section, key)} ({key})")
-
-    def copy(
-        self, native: str, section: str, key: str, parse: Callable[[str], object], default: object
-    ) -> None:
-        self.put(native, self.ini.get(section, key, parse, default), section, key)
+def _system(work: Translator) -> None:
+    model_dir = located(work.get("model_dir", str, "") or work.ini.path.absolute().parent / "model")
+    work.put("model_dir", model_dir.parent if model_dir.is_file() else model_dir, "model_dir")
+    gpus = work.get("num_gpus", v.integer, 1)
+    work.put("device", "auto" if gpus > 0 else "cpu", "num_gpus")
+    work.put("niftynet.num_gpus", max(gpus, 1), "num_gpus")
+    cards = work.get("cuda_devices", lambda text: text.strip("\"'").replace(" ", ""), "")
+    work.put("niftynet.cuda_devices", cards if re.search(r"\d", cards) else None, "cuda_devices")
+    work.copy("niftynet.dataset_split_file", "dataset_split_file", v.path)
 
 
-def _one_of(table: Mapping[str, str]) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text not in table:
-            raise ValueError(f"segnet supports {', '.join(table)}.{did_you_mean(text, table)}")
-        return table[text]
-
-    return parse
-
-
-def _inputs(work: _Translation, role: str) -> list[str]:
-    ini, found = work.ini, []
-    names: list[str] = ini.get("SEGMENTATION", role, v.words, [])
-    for name in names:
-        if name in ini.sections and name not in SECTIONS:
-            found.append(name)
-        elif role == "image" or "TRAINING" in ini.sections:  # Inference reads no labels.
-            hint = did_you_mean(name, ini.sections)
-            ini.refuse("SEGMENTATION", role, f"there is no section [{name}].{hint}", "add it.")
-    for name in found:
-        native = f"niftynet.{role}s.{name}"
-        folders = [part.strip() for part in ini.get(name, "path_to_search", str, "").split(",")]
-        if not any(folders):
-            ini.refuse(name, "path_to_search", "no folder is given", "name the scans' folder.")
-        paths = [str(located(folder)) for folder in folders if folder]
-        work.put(f"{native}.path_to_search", paths, name, "path_to_search")
-        for key in ("filename_contains", "filename_not_contains"):
-            work.copy(f"{native}.{key}", name, key, v.words, [])
-        work.copy(f"{native}.filename_removefromid", name, "filename_removefromid", v.regex, "")
-    return found
-
-
-def _system(work: _Translation) -> None:
-    ini = work.ini
-    beside = ini.path.absolute().parent / "model"
-    work.copy("model_dir", "SYSTEM", "model_dir", lambda text: located(text or beside), beside)
-    gpus = ini.get("SYSTEM", "num_gpus", v.integer, 1)
-    if gpus > 1:
-        work.put("niftynet.num_gpus", gpus, "SYSTEM", "num_gpus")
-    work.put("device", "auto" if gpus else "cpu", "SYSTEM", "num_gpus")
-    for section, key in (
-        ("SYSTEM", "dataset_split_file"),
-        ("NETWORK", "histogram_ref_file"),
-        ("INFERENCE", "save_seg_dir"),
-        ("INFERENCE", "output_postfix"),
+def _padding(work: Translator, network: str) -> None:
+    for native, key in (
+        ("up_to_voxels", "volume_padding_to_size"),
+        ("voxels", "volume_padding_size"),
     ):
-        work.copy(f"niftynet.{key}", section, key, str, None)
-    work.put("inference.largest_component", False, "INFERENCE", "")
+        if any(sides := work.get(key, v.triple, [0])):
+            work.put(f"data.padding.{native}", [max(side, 0) for side in sides], key)
+            work.copy("data.padding.mode", "volume_padding_mode", str, "minimum")
+            return
+    if network in ("niftynet_unet_2d", "niftynet_deepmedic"):  # The planner would pad for these.
+        work.put("data.padding", {})
 
 
-def _grid(work: _Translation, images: Sequence[str], labels: Sequence[str]) -> None:
-    ini = work.ini
-    if not images:
-        return
-    keys: dict[str, tuple[str, Callable[[str], object], object]] = {
-        "axcodes": ("data.orientation", lambda text: "".join(v.words(text)) or "file", "file"),
-        "pixdim": ("data.spacing_mm", lambda text: v.numbers(text) or "file", "file"),
-        "spatial_window_size": ("training.window_voxels", v.window, None),
-    }
-    for key, (native, parse, default) in keys.items():
-        value = ini.get(images[-1], key, parse, default)
-        work.put(native, value, images[-1], key)
-        for other in (*images[:-1], *labels):
-            if ini.get(other, key, parse, value) != value:
-                ini.refuse(
-                    other, key, f"it differs from [{images[-1]}]", "give all the same value."
-                )
+def _normalisation(work: Translator) -> None:
+    native = "data.normalisation"
+    whitens = work.get("whitening", v.boolean, False)
+    work.put(f"{native}.whiten", whitens, "whitening")
+    work.copy("niftynet.histogram_ref_file", "histogram_ref_file", v.path)
+    standardises = work.get("normalisation", v.boolean, False)
+    if standardises and not work.get("histogram_ref_file", bool, True):
+        work.note("normalisation", "has no effect, since histogram_ref_file is empty")
+        standardises = False
+    if standardises:
+        landmarks = work.get("norm_type", str, "percentile")
+        work.put(f"{native}.histogram.landmarks", landmarks, "norm_type")
+        work.put(f"{native}.histogram.cutoff", _cutoff(work, landmarks), "cutoff")
+    if (whitens or standardises) and work.get("normalise_foreground_only", v.boolean, False):
+        work.copy(f"{native}.foreground", "foreground_type", str, "otsu_plus")
+        ways = v.one_of({"and": "and", "or": "or", "multi": "separate"})
+        work.copy(f"{native}.combine_foregrounds", "multimod_foreground_type", ways, "and")
 
 
-def _network(work: _Translation, labels: Sequence[str]) -> None:
-    ini = work.ini
-    if "name" not in ini.sections.get("NETWORK", {}):
-        ini.refuse("NETWORK", "name", "it is missing", "name a network, such as dense_vnet.")
-    named = _one_of(_NETWORKS)
-    work.copy("network.name", "NETWORK", "name", lambda t: t if "." in t else named(t), None)
-    work.copy("training.batch_size", "NETWORK", "batch_size", v.integer, 2)
-    sampling = ini.get("NETWORK", "window_sampling", _one_of(_SAMPLERS), "uniform")
-    work.put("training.sampling", sampling, "NETWORK", "window_sampling")
-    if sampling == "balanced" and ini.get("SEGMENTATION", "sampler", v.words, labels) != labels:
-        ini.refuse("SEGMENTATION", "sampler", "segnet balances windows by the label map only")
-    classes = ini.get("SEGMENTATION", "num_classes", v.integer, None)
-    work.put("data.num_classes", classes, "SEGMENTATION", "num_classes")
-    renumbered = ini.get("SEGMENTATION", "label_normalisation", v.boolean, False)
-    if classes and classes > 1 and not renumbered:
-        values = {str(value): value for value in range(1, classes)}
-        work.put("data.classes", values, "SEGMENTATION", "num_classes")
+def _cutoff(work: Translator, landmarks: str) -> list[float]:
+    """NiftyNet widens it for mapping only, which gives a reference that is not monotonic."""
+    usual = [0.01, 0.99]
+    given = work.get("cutoff", lambda text: sorted(v.numbers(text) or usual), usual)
+    low, high = (0.24, 0.76) if landmarks == "quartile" else (0.09, 0.91)
+    widened = [min(given[0], low), max(given[-1], high)] if len(given) == 2 else given
+    if widened != given:
+        work.note("cutoff", f"is widened to {tuple(widened)}, to lie outside the other landmarks")
+    return widened
 
 
-def _normalisation(work: _Translation) -> None:
-    ini, native = work.ini, "data.normalisation"
-    work.copy(f"{native}.whiten", "NETWORK", "whitening", v.boolean, False)
-    has_file = ini.get("NETWORK", "histogram_ref_file", bool, True)
-    if ini.get("NETWORK", "normalisation", v.boolean, False) and has_file:
-        work.copy(f"{native}.histogram.landmarks", "NETWORK", "norm_type", str, "percentile")
-        work.copy(f"{native}.histogram.cutoff", "NETWORK", "cutoff", v.numbers, [0.01, 0.99])
-    if ini.get("NETWORK", "normalise_foreground_only", v.boolean, False):
-        work.copy(f"{native}.foreground", "NETWORK", "foreground_type", str, "otsu_plus")
-        work.copy(
-            f"{native}.combine_foregrounds", "NETWORK", "multimod_foreground_type", str, "and"
-        )
+def _inference(work: Translator, sampling: str) -> None:
+    work.put("inference.largest_component", False)
+    work.of("SEGMENTATION").copy("inference.probabilities", "output_prob", v.boolean, False)
+    if sampling != "resize":
+        work.copy("inference.window_voxels", "spatial_window_size", v.window_voxels)
+    step = work.get("inference_iter", v.integer, -1)
+    work.put("inference.checkpoint", "newest" if step < 0 else step, "inference_iter")
+    work.copy("niftynet.save_seg_dir", "save_seg_dir", v.path)
+    work.copy("niftynet.output_postfix", "output_postfix", str)
+    if (subset := work.get("dataset_to_infer", str.lower, "")) in _SUBSETS:
+        work.put("niftynet.dataset_to_infer", subset, "dataset_to_infer")
+    elif subset:
+        work.warn("dataset_to_infer", f"is ignored, as it is none of {', '.join(_SUBSETS)}")
+    if work.get("output_interp_order", v.integer, 0):
+        if work.of("SEGMENTATION").get("output_prob", v.boolean, False):
+            work.ini.replaced("output_interp_order", "linear interpolation")
+        else:
+            work.warn("output_interp_order", f"is {NEAREST_NEIGHBOUR}")
 
 
-def _training(work: _Translation) -> None:
-    ini, section = work.ini, "TRAINING"
-    work.copy("training.optimizer.name", section, "optimiser", _one_of(_OPTIMISERS), "adam")
-    work.copy("training.optimizer.learning_rate", section, "lr", v.number, 0.01)
-    work.put("training.schedule", "constant", section, "lr")
-    work.copy("training.loss", section, "loss_type", _one_of(_LOSSES), "niftynet_dice")
-    work.copy("training.steps", section, "max_iter", v.integer, 10000)
-    work.copy("training.save_every", section, "save_every_n", lambda t: max(v.integer(t), 0), 500)
-    kept = max(ini.get(section, "max_checkpoints", v.integer, 100), 2)
-    work.put("training.keep_checkpoints", kept, section, "max_checkpoints")
-    work.copy("data.validation", section, "exclude_fraction_for_validation", v.number, 0)
-    start = ini.get(section, "starting_iter", v.integer, 0)
-    if start > 0:
-        why = "segnet resumes from the newest checkpoint only"
-        ini.refuse(section, "starting_iter", why, "set it to -1.")
-    work.put("niftynet.must_resume", start < 0, section, "starting_iter")
+def _evaluation(work: Translator) -> None:
+    def names(text: str) -> object:
+        if metrics.WITHOUT_OUTPUT in v.words(text):
+            work.note("evaluations", f"gives no column for {metrics.WITHOUT_OUTPUT}")
+        return metrics.columns(v.words(text)) if text else None
 
+    def background(text: str) -> bool:
+        if "cc" in v.words(text):
+            raise ValueError("segnet does not score connected components (cc); use foreground")
+        return "label" in [v.one_of(("foreground", "label"))(unit) for unit in v.words(text)]
 
-def _augmentation(work: _Translation) -> None:
-    def factors(text: str) -> object:
-        return [1 + percent / 100 for percent in v.numbers(text)] or {}
-
-    def axes(text: str) -> object:
-        if max(v.integers(text), default=0) > 2:
-            raise ValueError("expected axes from 0 to 2, or -1 for none")
-        return [AXES[number] for number in v.integers(text) if number >= 0]
-
-    native, section = "augmentation", "TRAINING"
-    work.copy(f"{native}.rotation", section, "rotation_angle", lambda t: v.numbers(t) or {}, {})
-    work.copy(f"{native}.scaling", section, "scaling_percentage", factors, {})
-    work.copy(f"{native}.scale_axes_together", section, "isotropic_scaling", v.boolean, False)
-    work.copy(f"{native}.flip", section, "random_flipping_axes", axes, [])
-    for key, value in {
-        "probability": 1,
-        "intensity_scale": [1, 1],
-        "intensity_shift": [0, 0],
-    }.items():
-        work.put(f"{native}.{key}", value, section, "")
-
-
-def _interpolation(ini: IniFile, images: Sequence[str], labels: Sequence[str]) -> None:
-    """Says where the file's orders are not followed. No setting comes from them."""
-    for section, key in [
-        *((s, "interp_order") for s in labels),
-        ("INFERENCE", "output_interp_order"),
-    ]:
-        if (order := ini.sections.get(section, {}).get(key, "0")) != "0":
-            warn_about_interpolation(ini.origin(section, key), key, order)
-    for section in images:
-        if (order := ini.sections[section].get("interp_order", "1")) != "1":
-            log.info("[%s] is interpolated linearly, in place of order %s", section, order)
+    work.copy("niftynet.evaluations", "evaluations", names)
+    work.copy("niftynet.save_csv_dir", "save_csv_dir", v.path)
+    work.of("SEGMENTATION").copy("niftynet.scores_background", "evaluation_units", background)

@@ -9,17 +9,19 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 from segnet.config import plan as p
-from segnet.config.schema import Config, Normalisation, OptimizerName
+from segnet.config.schema import Config, Normalisation, OptimizerName, Padding
 from segnet.config.values import AXES
 from segnet.devices import Device
 from segnet.errors import crossed
-from segnet.model.networks import side_multiple
-from segnet.planning import sizing
+from segnet.model.losses import check_loss
+from segnet.model.networks import unscored_rim
+from segnet.planning import sizing, windows
 from segnet.planning.summary import DataSummary
-from segnet.volumes.geometry import Floats, as_floats
+from segnet.volumes.geometry import Floats, as_floats, as_triple
 
 DEFAULT_SECONDS = 600.0
-_RATES: dict[OptimizerName, float] = {"muon": 0.015, "adamw": 1e-3, "adam": 1e-3, "sgd": 0.01}
+_RATES: dict[OptimizerName, float] = {"muon": 0.015, "adamw": 1e-3, "adam": 1e-3, "rmsprop": 1e-3}
+_PLAIN_RATE = 0.01  # For the other optimisers.
 # Wide, since that helped with unusual glands and scanners in PROMISE12; see docs/benchmarks.md.
 _ROTATION, _SCALING = (-15.0, 15.0), (0.65, 1.55)
 _Value = TypeVar("_Value")
@@ -52,8 +54,8 @@ def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
         "the lean U-Net learns most in a short time",
     )
     capacity = sizing.capacity_of(device, budget_seconds(config))
-    multiple = side_multiple(name, config.network.args)
-    preparation, window, spacing = _grid(choices, data, config, capacity, multiple)
+    check_loss(training.loss, training.softmax, len(data.classes))
+    preparation, window, spacing = _grid(choices, data, config, capacity, name)
     levels = sizing.levels_for(window, spacing, capacity)
     augmentation = _augmentation(choices, data, config, window)
     largest = choices.choose(
@@ -81,6 +83,8 @@ def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
         augmentation=augmentation,
         optimizer=_optimizer(choices, config),
         loss=training.loss,
+        softmax=training.softmax,
+        regularisation=training.regularisation,
         decisions=tuple(choices.made),
     )
 
@@ -90,11 +94,11 @@ def _grid(
     data: DataSummary,
     config: Config,
     capacity: sizing.Capacity,
-    multiple: int | None,
+    network: str,
 ) -> tuple[p.Preparation, p.Triple, Floats]:
     """The preparation, the window, and the spacing that the network will usually see."""
     given_window, whole_scan = config.training.window_voxels, config.training.sampling == "resize"
-    voxels = int(np.prod(given_window)) if given_window else capacity.window_voxels
+    voxels = int(np.prod(given_window or 0)) or capacity.window_voxels
     x, y, z = as_floats(np.round(sizing.spacing_for(data, voxels), 5))
     spacing_mm = choices.choose(
         "data.spacing_mm",
@@ -104,12 +108,15 @@ def _grid(
         f"{crossed(np.rint(sizing.wanted_field_mm(data)))} mm",
     )
     spacing = np.array(data.spacing_mm if spacing_mm == "file" else spacing_mm)
+    planned = windows.planned(data, spacing, capacity, network, config.network.args)
     window = choices.choose(
         "training.window_voxels",
         given_window,
-        sizing.window_for(data, spacing, capacity, multiple or 1),
+        planned,
         f"the device and the budget allow about {capacity.window_voxels:,} voxels",
     )
+    if 0 in window:
+        window = windows.over_whole_scans(window, data, spacing_mm, network, config.network.args)
     normalisation = choices.choose(
         "data.normalisation",
         config.data.normalisation,
@@ -119,10 +126,19 @@ def _grid(
     preparation = p.Preparation(
         orientation=config.data.orientation,
         spacing_mm=None if isinstance(spacing_mm, str) else spacing_mm,
+        padding=_padding(choices, config, network, window),
         normalisation=normalisation,
         size_voxels=window if whole_scan else None,
     )
     return preparation, window, np.array(data.extent_mm) / window if whole_scan else spacing
+
+
+def _padding(choices: _Choices, config: Config, network: str, window: p.Triple) -> Padding | None:
+    if not (rim := unscored_rim(network)):
+        return config.data.padding
+    mirrored = Padding(voxels=as_triple([rim * (side > 1) for side in window]), mode="symmetric")
+    reason = "the network scores only the middle of a window"
+    return choices.choose("data.padding", config.data.padding, mirrored, reason)
 
 
 def _augmentation(
@@ -161,6 +177,9 @@ def _optimizer(choices: _Choices, config: Config) -> p.OptimizerPlan:
     best: OptimizerName = "muon"
     name = choices.choose("training.optimizer.name", given.name, best, "it needs the fewest steps")
     rate = choices.choose(
-        "training.optimizer.learning_rate", given.learning_rate, _RATES[name], f"usual for {name}"
+        "training.optimizer.learning_rate",
+        given.learning_rate,
+        _RATES.get(name, _PLAIN_RATE),
+        f"usual for {name}",
     )
     return p.OptimizerPlan(name=name, learning_rate=rate, schedule=config.training.schedule)

@@ -23,6 +23,8 @@ class DataSummary:
     left_right_axis: int
     one_sided: bool  # Some class keeps to the patient's left or right.
     single_pieces: bool  # Each class is one connected piece in every case.
+    largest_mm: tuple[float, ...] = ()  # The longest extent along each axis.
+    largest_voxels: tuple[float, ...] = ()
 
 
 def summarise(survey: Survey, training: Sequence[str]) -> DataSummary:
@@ -42,6 +44,8 @@ def summarise(survey: Survey, training: Sequence[str]) -> DataSummary:
         classes=dict(survey.classes.values),
         spacing_mm=_median([grid.spacing_mm for grid in grids]),
         extent_mm=_median([grid.extent_mm for grid in grids]),
+        largest_mm=as_floats(np.max([grid.extent_mm for grid in grids], axis=0)),
+        largest_voxels=as_floats(np.max([grid.size for grid in grids], axis=0)),
         foreground_mm=as_floats(np.percentile(boxes, 90, axis=0)),
         smallest_class_mm=float(np.cbrt(min(volumes))),
         left_right_axis=int(np.argmax(sideways)),

@@ -17,7 +17,7 @@ from torch import Tensor
 from segnet.cases.split import Split
 from segnet.config.plan import Plan
 from segnet.config.schema import Section
-from segnet.errors import UserError
+from segnet.errors import UserError, listed
 from segnet.files import check_room, clear_leftovers, write_bytes
 from segnet.model.folder import FORMAT, check_format, plain_tensors
 from segnet.training.state import Counters, TrainingState
@@ -25,6 +25,7 @@ from segnet.training.state import Counters, TrainingState
 log = logging.getLogger(__name__)
 
 CHECKPOINTS = "checkpoints"
+_DAMAGE = (safetensors.SafetensorError, ValueError, KeyError)
 
 
 class Run(Section):
@@ -42,6 +43,11 @@ class Checkpoint:
     run: Run
     counters: Counters
     tensors: dict[str, Tensor]
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        parts = ((*key.partition("/"), tensor) for key, tensor in self.tensors.items())
+        return {name: tensor for part, _, name, tensor in parts if part == "network"}
 
 
 def save_checkpoint(model_dir: Path, run: Run, state: TrainingState, keep: int) -> Path:
@@ -74,7 +80,7 @@ def newest_checkpoint(model_dir: Path) -> Checkpoint | None:
     for path in files:
         try:
             return _load(path)
-        except (safetensors.SafetensorError, ValueError, KeyError) as error:
+        except _DAMAGE as error:
             log.debug("%s: %r", path, error)
             log.warning("%s is damaged, and is passed over.", path)
     if files:
@@ -83,6 +89,23 @@ def newest_checkpoint(model_dir: Path) -> Checkpoint | None:
             remedy="restore one from a backup, or start again with --restart.",
         )
     return None
+
+
+def checkpoint_at(model_dir: Path, step: int | None, key: str) -> Checkpoint:
+    """That of a step, or else the newest. `key` is the setting that asks for it."""
+    if step is None and (newest := newest_checkpoint(model_dir)):
+        return newest
+    files = {step_of(path): path for path in checkpoint_files(model_dir)}
+    if step not in files:
+        raise UserError(
+            f"{model_dir} holds no checkpoint of step {step}",
+            details=[f"It has those of: {listed(files, 20) or 'no step'}"],
+            remedy=f"correct {key}.",
+        )
+    try:
+        return _load(files[step])
+    except _DAMAGE as error:
+        raise UserError(f"{files[step]} is damaged", remedy=f"choose another in {key}.") from error
 
 
 def tidy_checkpoints(model_dir: Path, step: int) -> None:

@@ -18,7 +18,7 @@ from segnet.training.sharing import shared, windows_of_rank
 from segnet.training.signals import deferred_signals
 from segnet.training.state import TrainingState
 from segnet.training.step import apply_gradients, compute_gradients
-from segnet.training.validation import BATCHES, DIVERGED, validation_is_due, window_dice
+from segnet.training.validation import DIVERGED, Validation
 from segnet.training.warm_up import warm_up
 from segnet.transforms.windows import Batch, Windows
 
@@ -29,7 +29,7 @@ _SKIPS_NAMED = 3
 
 
 def run_training(
-    state: TrainingState, windows: Windows, held_out: Windows | None, budget: Budget, saver: Saver
+    state: TrainingState, windows: Windows, validation: Validation, budget: Budget, saver: Saver
 ) -> None:
     counters, plan = state.counters, saver.run.plan
     record = Record(saver.model_dir, budget, counters.step)
@@ -50,10 +50,10 @@ def run_training(
             budget.charge_step(counters)
             done = budget.spent(counters)
             _watch_skips(state, windows, done)
-            due = done or validation_is_due(counters.step, windows.device)
-            validates = due and budget.has_time_for(counters, BATCHES)
+            due = validation.is_due(counters.step, done)
+            validates = due and budget.has_time_for(counters, validation.batches)
             with stage("validation", run_started=True):
-                dice = window_dice(state.scorer, held_out) if held_out and validates else None
+                dice = validation.dice(state.scorer) if validates else None
             record.add(counters, loss, dice, done)
             counters.ranks = ranks.count()
             counters.finished_budget = (budget.steps, budget.seconds) if done else None

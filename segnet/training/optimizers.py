@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch.optim import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
 
 from segnet.config.plan import OptimizerPlan
 from segnet.config.schema import Schedule
 
+NEVER_REPLAYED = ("adagrad", "rmsprop")  # torch keeps their count of steps on the host.
 _WARM_UP, _COOL_DOWN = 0.03, 0.7  # Shares of the budget.
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Keller Jordan's coefficients for Newton-Schulz.
 
@@ -94,8 +95,13 @@ def make_optimizers(network: nn.Module, plan: OptimizerPlan) -> list[Optimizer]:
         rest = [weight for weight in weights if not any(weight is kernel for kernel in inner)]
         optimizers = [AdamW(rest, rate / 3, betas=(0.9, 0.99), weight_decay=0.01, **fused)]
         optimizers += [Muon(inner, rate)] if inner else []
-    elif plan.name == "sgd":
-        optimizers = [SGD(weights, rate, momentum=0.9, nesterov=True, **fused)]
+    elif plan.name in ("sgd", "momentum", "gradient_descent"):
+        momentum = 0.0 if plan.name == "gradient_descent" else 0.9
+        optimizers = [SGD(weights, rate, momentum, nesterov=plan.name == "sgd", **fused)]
+    elif plan.name == "adagrad":
+        return [Adagrad(weights, rate, initial_accumulator_value=0.1)]
+    elif plan.name == "rmsprop":
+        return [RMSprop(weights, rate, alpha=0.9, eps=1e-10)]
     else:
         optimizers = [(AdamW if plan.name == "adamw" else Adam)(weights, rate, **fused)]
     if on_cuda:  # A replayed update sees a new rate only if that is in the card's memory.

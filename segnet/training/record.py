@@ -60,7 +60,7 @@ class Record:
             self._losses.append(loss)
         mean = fmean(self._losses) if self._losses else math.nan
         self._dice = self._dice if dice is None else dice
-        if ranks.is_first() and (last or counters.step % _STEPS_PER_ROW == 0):
+        if ranks.is_first() and (last or dice is not None or counters.step % _STEPS_PER_ROW == 0):
             row = [counters.step, f"{counters.seconds:.1f}", f"{mean:.5f}"]
             with self._path.open("a", encoding="utf-8", newline="") as file:
                 table = csv.writer(file, lineterminator="\n")

@@ -15,7 +15,12 @@ from segnet.config.values import as_yaml
 from segnet.errors import UserError, crossed, listed
 from segnet.model.folder import WEIGHTS_FILE
 from segnet.model.networks import is_built_in
-from segnet.training.checkpoints import Checkpoint, newest_checkpoint
+from segnet.training.checkpoints import (
+    Checkpoint,
+    checkpoint_at,
+    checkpoint_files,
+    newest_checkpoint,
+)
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +29,12 @@ _FREE = (
     *("model_dir", "device", "threads", "inference.", "niftynet", "network.folder"),
     *("training.time", "training.steps", "training.save_every", "training.keep_checkpoints"),
     *("data.images", "data.labels", "data.test", "data.exclude", "data.unlabelled"),
+    *("training.validate_every", "training.validation_batches", "training.from_checkpoint"),
+    *("data.weight_maps", "data.sampling_maps"),
     *("cache_dir", "data.cases", "data.series", "data.regions"),
     *("evaluation.", "training.tensorboard"),
 )
+_START_KEY = "training.from_checkpoint (in an INI file, starting_iter)"
 _REMEDY = (
     "undo the change to go on; or pass --restart, which sets the old run aside and deletes "
     "nothing; or choose a new model_dir."
@@ -39,7 +47,9 @@ def frozen_settings(config: Config, plan: Plan) -> dict[str, JsonValue]:
 
 
 def checkpoint_to_resume(config: Config) -> Checkpoint | None:
-    checkpoint = newest_checkpoint(config.model_dir)
+    folder, step = config.model_dir, config.training.from_checkpoint
+    chosen = step and checkpoint_files(folder)
+    checkpoint = checkpoint_at(folder, step, _START_KEY) if chosen else newest_checkpoint(folder)
     if checkpoint:
         _check_settings(config, checkpoint.run.settings)
         _check_network_is_named(config, checkpoint.run.plan)
@@ -49,6 +59,14 @@ def checkpoint_to_resume(config: Config) -> Checkpoint | None:
             remedy="pass --restart, which sets that model aside, or choose a new model_dir.",
         )
     return checkpoint
+
+
+def check_start(config: Config, checkpoint: Checkpoint | None) -> None:
+    if (step := config.training.from_checkpoint) and not checkpoint:
+        raise UserError(
+            f"training is to go on from step {step}, but has no checkpoint to go on from",
+            remedy=f"correct model_dir, or start anew without {_START_KEY}.",
+        )
 
 
 def _check_settings(config: Config, frozen: Mapping[str, JsonValue]) -> None:

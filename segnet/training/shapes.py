@@ -12,8 +12,8 @@ from segnet.config.plan import Plan, Triple
 from segnet.devices import Device
 from segnet.errors import UserError, counted, crossed, is_out_of_memory, listed
 from segnet.model.layers import LayerWatch, Misfit
-from segnet.model.losses import LOSSES, deeply_supervised
-from segnet.model.networks import Scorer, build_network
+from segnet.model.networks import Scorer, build_network, fitted_window, is_built_in, unscored_rim
+from segnet.training.objective import Objective
 from segnet.volumes.geometry import as_triple
 
 META = Device(torch.device("meta"), threads=1, layout=torch.contiguous_format)
@@ -45,7 +45,7 @@ def check_shapes(plan: Plan, folder: Path | None, device: Device = META) -> bool
     except Exception as error:
         no_verdict = is_out_of_memory(error) or (device is META and _needs_values(error))
         if misfit := None if no_verdict else watch.misfit(error):
-            windows = [] if misfit.remedy else _nearest_windows(plan.windows.voxels, works)
+            windows = [] if misfit.remedy else _nearest_windows(plan, works)
             # Only real tensors can show that no window at all will do.
             if windows or misfit.remedy or isinstance(error, UserError) or device is not META:
                 raise _refusal(plan, misfit, windows, error) from error
@@ -59,7 +59,7 @@ def _loss(scorer: Scorer, plan: Plan, window: Triple) -> Tensor:
     count, where = plan.windows.batch_size, scorer.device.where
     image = torch.randn(count, sum(plan.model.channels.values()), *window[::-1], device=where)
     target = torch.zeros(count, *window[::-1], dtype=torch.long, device=where)
-    return deeply_supervised(LOSSES[plan.loss], scorer.outputs(image), target, None)
+    return Objective(plan, scorer.network)(scorer, image, target, None)
 
 
 def _needs_values(error: Exception) -> bool:
@@ -75,8 +75,13 @@ def _check_state(network: nn.Module, name: str) -> None:
         )
 
 
-def _nearest_windows(window: Triple, works: _Works) -> list[Triple]:
+def _nearest_windows(plan: Plan, works: _Works) -> list[Triple]:
     """The nearest below and the nearest above, as far as these exist."""
+    window, network = plan.windows.voxels, plan.model.network
+    if unscored_rim(network.name) or (is_built_in(network.name) and 1 in window):
+        declared = fitted_window(network.name, network.args, window, network.levels)
+        if works(declared):
+            return [declared]
     most = max(8 * math.prod(window), 128**3)
     start = next((w for w in _starts(window) if math.prod(w) <= most and works(w)), None)
     if start is None:

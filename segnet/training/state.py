@@ -13,9 +13,9 @@ from segnet import ranks
 from segnet.config.plan import Plan
 from segnet.devices import Device
 from segnet.model.folder import load_weights
-from segnet.model.losses import LOSSES
 from segnet.model.networks import Scorer, is_built_in
-from segnet.training.optimizers import make_optimizers
+from segnet.training.objective import Objective
+from segnet.training.optimizers import NEVER_REPLAYED, make_optimizers
 from segnet.training.replay import Replay
 
 
@@ -34,7 +34,7 @@ class TrainingState:
         self.scorer = Scorer(network.train(), plan.model, device)
         self.network = self.scorer.network
         self.trainee = self.scorer  # What the step calls: with ranks, one that averages gradients.
-        self.loss = LOSSES[plan.loss]
+        self.objective = Objective(plan, self.network)
         self.optimizers = make_optimizers(self.network, plan.optimizer)
         self.scaler = torch.GradScaler(device.where.type, enabled=device.precision == torch.float16)
         self.counters = Counters()
@@ -42,7 +42,10 @@ class TrainingState:
         # A user's network may do something else in each call, which a replay would miss. So does
         # DistributedDataParallel.
         self.replays = (
-            device.is_cuda and is_built_in(plan.model.network.name) and not ranks.launched()
+            device.is_cuda
+            and is_built_in(plan.model.network.name)
+            and not ranks.launched()
+            and plan.optimizer.name not in NEVER_REPLAYED
         )
         self.replay_gradients: Replay[Tensor] = Replay(self.replays)
         self.replay_update: Replay[None] = Replay(self.replays)

@@ -5,7 +5,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from segnet.model.losses import deeply_supervised
 from segnet.training.optimizers import set_rates, step_optimizers
 from segnet.training.state import TrainingState
 from segnet.transforms.windows import Batch
@@ -26,7 +25,7 @@ def _gradients(
     state: TrainingState, image: Tensor, target: Tensor, weight: Tensor | None
 ) -> Tensor:
     state.network.zero_grad()
-    loss = deeply_supervised(state.loss, state.trainee.outputs(image), target, weight)
+    loss = state.objective(state.trainee, image, target, weight)
     if loss.requires_grad:
         state.scaler.scale(loss).backward()
     for optimizer in state.optimizers:

@@ -2,22 +2,35 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 
-from segnet.devices import Device
+from segnet.model.blocks import centre
 from segnet.model.losses import one_hot, weighted
 from segnet.model.networks import Scorer
 from segnet.transforms.windows import Windows
 
 # Eight forward passes in a hundred steps cost about 3% of the time.
-BATCHES, _EVERY, _FIRST = 8, 100, 20
+_EVERY, _FIRST = 100, 20
 _EVERY_ON_CUDA = 500  # There, steps are replayed and fed ahead, and these passes are not.
 DIVERGED = "Lower the learning rate, and train again with --restart."
 
 
-def validation_is_due(step: int, device: Device) -> bool:
-    return step == _FIRST or step % (_EVERY_ON_CUDA if device.is_cuda else _EVERY) == 0
+@dataclass(frozen=True)
+class Validation:
+    windows: Windows  # With no cases where none is held out, or on all ranks but the first.
+    every: int | None  # In steps: 0 for never, and None for what suits the device.
+    batches: int
+
+    def is_due(self, step: int, last: bool) -> bool:
+        if self.every is not None:
+            return self.every > 0 and (last or step % self.every == 0)
+        usual = _EVERY_ON_CUDA if self.windows.device.is_cuda else _EVERY
+        return last or step == _FIRST or step % usual == 0
+
+    def dice(self, scorer: Scorer) -> float | None:
+        return window_dice(scorer, self.windows, self.batches) if self.windows.cases else None
 
 
 def check_scores(scorer: Scorer, windows: Windows) -> None:
@@ -27,15 +40,16 @@ def check_scores(scorer: Scorer, windows: Windows) -> None:
             raise FloatingPointError(f"the trained network's scores are not finite. {DIVERGED}")
 
 
-def window_dice(scorer: Scorer, windows: Windows, batches: int = BATCHES) -> float | None:
+def window_dice(scorer: Scorer, windows: Windows, batches: int) -> float | None:
     """Pooled over the windows, then averaged over the classes that are drawn or predicted."""
     sums = torch.zeros(2, scorer.classes, device=scorer.device.where)
     with _evaluating(scorer):
         for batch in map(windows.draw, range(batches)):
             predicted = one_hot(scorer(batch.image).max(dim=1).indices, scorer.classes)
-            drawn = one_hot(batch.target, scorer.classes)
+            drawn = one_hot(centre(batch.target, predicted.shape[2:]), scorer.classes)
+            weight = None if batch.weight is None else centre(batch.weight, predicted.shape[2:])
             parts = (2 * predicted * drawn, predicted + drawn)
-            sums += torch.stack([weighted(part, batch.weight) for part in parts]).sum((1, 3, 4, 5))
+            sums += torch.stack([weighted(part, weight) for part in parts]).sum((1, 3, 4, 5))
     overlap, sizes = sums[:, 1:].cpu()
     return (overlap / sizes).nanmean().item() if sizes.any() else None
 

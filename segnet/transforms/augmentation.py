@@ -1,5 +1,7 @@
 """Random rotation, scaling and flipping as one matrix, and random changes of intensity."""
 
+from collections.abc import Collection
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,11 +20,14 @@ NO_AUGMENTATION = AugmentationPlan(
 )
 
 
-def draw_distortion(plan: AugmentationPlan, random: np.random.Generator) -> Floats:
+def draw_distortion(
+    plan: AugmentationPlan, random: np.random.Generator, flat: Collection[int] = ()
+) -> Floats:
     """A 3 x 3 map from millimetres in the window to millimetres in the scan.
 
     It is the inverse of what happens to the anatomy: a factor above 1 makes it look larger, and
-    a positive angle turns it by the right-hand rule.
+    a positive angle turns it by the right-hand rule. A scan that is `flat` along an axis turns only
+    about that.
     """
     flips = [-1.0 if axis in plan.flip and random.random() < 0.5 else 1.0 for axis in AXES]
     anatomy = np.diag(flips)
@@ -34,7 +39,8 @@ def draw_distortion(plan: AugmentationPlan, random: np.random.Generator) -> Floa
             factors[number] = low + (high - low) * shares[number % len(shares)]
         anatomy = np.diag(factors) @ anatomy
         for axis, span in sorted(plan.rotation.items()):
-            anatomy = _rotation(AXES.index(axis), random.uniform(*span)) @ anatomy
+            if set(flat) <= {AXES.index(axis)}:
+                anatomy = _rotation(AXES.index(axis), random.uniform(*span)) @ anatomy
     return np.linalg.inv(anatomy).astype(np.float64)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,25 @@ import safetensors.numpy
 from pydantic import TypeAdapter
 
 from segnet.cases.cache import Cache
+from segnet.cases.case import SAMPLING, WEIGHT
 from segnet.cases.facts import read_case
+from segnet.cases.maps import read_maps
 from segnet.cases.problems import for_each
 from segnet.cases.survey import Survey, SurveyedCase
-from segnet.config.plan import Preparation
+from segnet.config.plan import Preparation, WindowPlan
 from segnet.config.schema import Histogram
 from segnet.errors import UserError
+from segnet.transforms.centres import sampled_centres
 from segnet.transforms.intensity import scaled_landmarks, with_reference
-from segnet.transforms.preparation import PreparedCase, class_points, on_grid, prepare
+from segnet.transforms.padding import padded_labels
+from segnet.transforms.preparation import (
+    PreparedCase,
+    class_points,
+    on_grid,
+    prepare,
+    prepare_weights,
+    working_grid,
+)
 from segnet.volumes.geometry import Floats, Geometry
 from segnet.volumes.remarks import collecting
 from segnet.volumes.volume import Image, LabelMap, content_checksum, drawn_part
@@ -26,7 +38,12 @@ _GRIDS = TypeAdapter(tuple[Geometry, Geometry])
 
 
 def prepare_cases(
-    survey: Survey, training: Sequence[str], how: Preparation, cache: Cache, threads: int
+    survey: Survey,
+    training: Sequence[str],
+    how: Preparation,
+    windows: WindowPlan,
+    cache: Cache,
+    threads: int,
 ) -> tuple[list[PreparedCase], Preparation]:
     """The preparation comes back with what it learnt from the training scans."""
     if histogram := how.normalisation.histogram:
@@ -36,12 +53,16 @@ def prepare_cases(
     recipe = [how.model_dump_json(), list(survey.classes.values.values()), survey.classes.ignored]
 
     def prepared(case: SurveyedCase) -> PreparedCase:
-        return cache.get(
+        maps = [kind if kind == WEIGHT else windows for kind in case.case.maps]
+        found = cache.get(
             ".safetensors",
-            [case.checksum, case.facts.geometry, recipe],
-            lambda: _entry(case, survey, how),
+            [case.checksum, case.facts.geometry, recipe, *maps],
+            lambda: _entry(case, survey, how, windows),
             lambda path: _mapped(path, case, survey.classes.ignored_index),
         )
+        grid = working_grid(case.facts.geometry, how)
+        spacings = (mm for mm, side in zip(grid.spacing_mm, grid.size, strict=True) if side > 1)
+        return replace(found, voxel_mm=min(spacings, default=1.0))
 
     return for_each(survey.cases, prepared, threads), how
 
@@ -52,13 +73,18 @@ def _read(case: SurveyedCase, survey: Survey) -> tuple[Image, LabelMap]:
     facts = case.facts
     seen = facts.geometry, facts.scan_checksum, facts.label_checksum
     if not labels or (scan.geometry, content_checksum(scan), content_checksum(labels)) != seen:
-        raise UserError("has changed since it was checked", remedy="run the command again.")
+        raise _changed()
     return scan, labels
 
 
-def _entry(case: SurveyedCase, survey: Survey, how: Preparation) -> bytes:
+def _changed() -> UserError:
+    return UserError("has changed since it was checked", remedy="run the command again.")
+
+
+def _entry(case: SurveyedCase, survey: Survey, how: Preparation, windows: WindowPlan) -> bytes:
     scan, labels = _read(case, survey)
-    image, indices = prepare(scan, how), drawn_part(survey.classes.to_indices(labels))
+    indices, grid = survey.classes.to_indices(labels), working_grid(scan.geometry, how)
+    image, indices = prepare(scan, how), drawn_part(padded_labels(indices, grid, how.padding))
     points = class_points(indices, survey.classes, image.geometry)
     arrays = {
         "image": np.ascontiguousarray(image.array),
@@ -66,6 +92,14 @@ def _entry(case: SurveyedCase, survey: Survey, how: Preparation) -> bytes:
         "points": np.concatenate(points),
         "ends": np.cumsum([len(own) for own in points]),
     }
+    with collecting():
+        maps = read_maps(case.case, scan.geometry, survey.data)
+    if tuple(map(content_checksum, maps.values())) != case.facts.map_checksums:
+        raise _changed()
+    if WEIGHT in maps:
+        arrays["weights"] = np.ascontiguousarray(prepare_weights(maps[WEIGHT], how).array)
+    if SAMPLING in maps:
+        arrays["centres"] = np.ascontiguousarray(sampled_centres(maps[SAMPLING], how, windows))
     grids = _GRIDS.dump_json((image.geometry, indices.geometry)).decode()
     return safetensors.numpy.save(arrays, {"grids": grids})
 
@@ -78,6 +112,10 @@ def _mapped(path: Path, case: SurveyedCase, ignored: int | None) -> PreparedCase
             image, labels, points, ends = (
                 file.get_tensor(name).numpy() for name in ("image", "labels", "points", "ends")
             )
+            weights, centres = (
+                file.get_tensor(name).numpy() if kind in case.case.maps else None
+                for kind, name in ((WEIGHT, "weights"), (SAMPLING, "centres"))
+            )
     except (safetensors.SafetensorError, KeyError) as error:
         raise ValueError(f"{path} is damaged") from error
     return PreparedCase(
@@ -87,6 +125,8 @@ def _mapped(path: Path, case: SurveyedCase, ignored: int | None) -> PreparedCase
         np.split(points, ends[:-1]),
         case.facts.scan_checksum,
         ignored,
+        None if weights is None else Image(weights, grids[0]),
+        centres,
     )
 
 

@@ -24,10 +24,13 @@ _LANDMARKS_USED = {
 
 def normalised(image: Image, how: Normalisation) -> Image:
     """Statistics come from the foreground, if one is asked for; every voxel is changed."""
-    inside = _shared_foreground(image, how) if how.foreground else ...
+    separate = how.combine_foregrounds == "separate"
+    inside = _shared_foreground(image, how) if how.foreground and not separate else ...
     references = list(how.histogram.reference.values()) if how.histogram else []
     channels = []
     for number, channel in enumerate(image.array):
+        if how.foreground and separate:
+            inside = foreground_mask(channel, how.foreground) if channel.any() else ...
         if how.clip_percentiles:
             low, high = np.percentile(channel[inside], how.clip_percentiles)
             if low < high:  # Else the few voxels that differ are all that there is to see.
@@ -77,11 +80,11 @@ def foreground_mask(channel: Channel, kind: Foreground) -> Mask:
         raise UserError(
             f"the foreground rule {kind} finds no voxel", remedy="choose another rule, or none."
         )
-    grown = ndimage.binary_dilation(found, iterations=2)
+    grown = ndimage.binary_dilation(found, iterations=2).squeeze()  # A slice's holes lie in it.
     # Labelling what is left fills holes several times faster than binary_fill_holes.
     gaps, _ = ndimage.label(np.pad(~grown, 1, constant_values=True))
-    filled: Mask = gaps[1:-1, 1:-1, 1:-1] != gaps[0, 0, 0]
-    return filled
+    filled: Mask = gaps[(slice(1, -1),) * gaps.ndim] != gaps.flat[0]
+    return filled.reshape(channel.shape)
 
 
 def _shared_foreground(image: Image, how: Normalisation) -> Mask:

@@ -37,6 +37,10 @@ def _centre(case: PreparedCase, plan: WindowPlan, random: np.random.Generator) -
         if drawn and random.random() < _FOREGROUND_SHARE:
             near: Floats = _any_point(drawn, random) + random.uniform(-_SPREAD, _SPREAD, 3) * window
             return np.clip(near, middle - play, middle + play)
+    elif case.centres is not None:
+        # Of an even side, the later of the two middle voxels counts as the centre.
+        chosen: Floats = random.choice(case.centres) - (1 - window % 2) / 2
+        return np.clip(chosen, middle - play, middle + play)
     elif plan.sampling == "balanced":
         fitting = (
             points[((np.abs(points - middle) <= play + 0.5) | (size <= window)).all(axis=1)]

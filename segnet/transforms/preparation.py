@@ -8,6 +8,7 @@ import numpy as np
 from segnet.cases.classes import Classes
 from segnet.config.plan import Preparation
 from segnet.transforms.intensity import normalised
+from segnet.transforms.padding import padded
 from segnet.transforms.resampling import resized
 from segnet.volumes.geometry import Floats, Geometry, apply_map
 from segnet.volumes.orientation import oriented
@@ -24,15 +25,31 @@ class PreparedCase:
     points: Sequence[Floats]  # For each class, some of its voxels as x, y, z indices of `image`.
     checksum: str = ""  # Of the scan.
     ignored: int | None = None  # The index that marks ignored voxels; one for all cases of a run.
+    weights: Image | None = None  # On the grid of `image`.
+    centres: Floats | None = None  # Drawn from a sampling map, as x, y, z indices of `image`.
+    voxel_mm: float = 1.0  # The finest spacing, before any resizing to the window.
 
 
 def prepare(scan: Image, how: Preparation) -> Image:
-    image = normalised(on_grid(oriented(scan, how.orientation), how), how.normalisation)
+    image = padded(on_grid(oriented(scan, how.orientation), how), how.padding)
+    return _at_size(normalised(image, how.normalisation), how)
+
+
+def prepare_weights(weights: Image, how: Preparation) -> Image:
+    return _at_size(padded(on_grid(weights, how), how.padding), how)
+
+
+def working_grid(scan: Geometry, how: Preparation) -> Geometry:
+    """At the network's spacing, with no padding yet."""
+    return scan.at_spacing(how.spacing_mm) if how.spacing_mm else scan
+
+
+def _at_size(image: Image, how: Preparation) -> Image:
     return resized(image, how.size_voxels) if how.size_voxels else image
 
 
 def on_grid(scan: Image, how: Preparation) -> Image:
-    return resized(scan, scan.geometry.at_spacing(how.spacing_mm).size) if how.spacing_mm else scan
+    return resized(scan, working_grid(scan.geometry, how).size)
 
 
 def class_points(labels: LabelMap, classes: Classes, grid: Geometry) -> list[Floats]:

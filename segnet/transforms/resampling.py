@@ -23,14 +23,23 @@ class Cut:
 
     voxels: Tensor  # Floats from an image, integers from a label map.
     index_map: Tensor  # 3 x 4, in x, y, z.
+    shift_map: Tensor | None = None  # 3 x 3, from a warp's millimetres.
 
 
 def cut(
-    volume: Image | LabelMap, window_affine: Floats, window: Triple, device: Device = _HOST
+    volume: Image | LabelMap,
+    window_affine: Floats,
+    window: Triple,
+    device: Device = _HOST,
+    warp_mm: float = 0,
 ) -> Cut:
-    """`window_affine` maps the window's x, y, z indices to millimetres in the patient."""
+    """`window_affine` maps the window's x, y, z indices to millimetres in the patient.
+
+    `warp_mm` leaves room for shifts of up to that length.
+    """
     reach = apply_map(np.linalg.inv(volume.geometry.affine) @ window_affine, box_corners(window))
-    start, stop = np.floor(reach.min(axis=0)), np.ceil(reach.max(axis=0)) + 1
+    room = warp_mm / np.array(volume.geometry.spacing_mm)
+    start, stop = np.floor(reach.min(axis=0) - room), np.ceil(reach.max(axis=0) + room) + 1
     if isinstance(volume, LabelMap):
         labels = cropped(volume, start, stop)
         # A rim of background, which every place outside is clamped to.
@@ -42,16 +51,22 @@ def cut(
         # grid_sample counts from -1 to 1, edge to edge.
         size = np.array(grid.size)
         last_step = affine_map(np.diag(2 / size), 1 / size - 1)
-    index_map = last_step @ np.linalg.inv(grid.affine) @ window_affine
-    return Cut(voxels, device.send(index_map[:3].astype(np.float32)))
+    from_mm = (last_step @ np.linalg.inv(grid.affine))[:3]
+    shift_map = device.send(from_mm[:, :3].astype(np.float32)) if warp_mm else None
+    return Cut(voxels, device.send((from_mm @ window_affine).astype(np.float32)), shift_map)
 
 
-def sample(part: Cut, window: Triple) -> Tensor:
-    """Resample on the cut's device, to (channels, z, y, x) or, for labels, (z, y, x)."""
+def sample(part: Cut, window: Triple, shifts_mm: Tensor | None = None) -> Tensor:
+    """Resample on the cut's device, to (channels, z, y, x) or, for labels, (z, y, x).
+
+    A warp's `shifts_mm` are shaped (3, z, y, x).
+    """
     columns = part.index_map.T.reshape(4, 3, 1, 1, 1)
     x, y, z = (torch.arange(size, device=columns.device) for size in window)
     in_plane = columns[0] * x + (columns[1] * y[:, None] + columns[3])
     places = in_plane + columns[2] * z[:, None, None]
+    if shifts_mm is not None and part.shift_map is not None:
+        places += torch.tensordot(part.shift_map, shifts_mm, 1)
     if part.voxels.is_floating_point():
         grid = places.permute(1, 2, 3, 0)[None]
         return functional.grid_sample(part.voxels[None], grid, align_corners=False)[0]

@@ -14,6 +14,7 @@ from torch import Tensor
 from segnet.config.plan import AugmentationPlan, WindowPlan
 from segnet.devices import Device
 from segnet.transforms.augmentation import draw_distortion, draw_intensity
+from segnet.transforms.fields import Field, draw_bias, draw_warp, shares_of_scan
 from segnet.transforms.placement import place_window
 from segnet.transforms.preparation import PreparedCase
 from segnet.transforms.resampling import Cut, cut, sample
@@ -26,7 +27,7 @@ _VOXELS_PER_THREAD, _MOST_THREADS = 2**19, 4  # More threads on less only fight 
 class Batch:
     image: Tensor  # (windows, channels, z, y, x)
     target: Tensor  # (windows, z, y, x), class indices
-    weight: Tensor | None = None  # Like the target; 0 where a voxel is ignored.
+    weight: Tensor | None = None  # Like the target: a weight map, and 0 where a voxel is ignored.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class _Fetched:
     labels: Cut
     intensity: Tensor
     ignored: int | None
+    weights: Cut | None
+    warp: Field | None
+    bias: Field | None
 
 
 @dataclass(frozen=True)
@@ -85,21 +89,41 @@ class Windows:
         return fetched
 
     def _fetch_window(self, case: PreparedCase, random: np.random.Generator) -> _Fetched:
-        distortion = draw_distortion(self.augmentation, random)
-        where = place_window(case, self.plan, distortion, random)
-        intensity = draw_intensity(self.augmentation, len(case.image.array), random)
+        how, grid, channels = self.augmentation, case.image.geometry, len(case.image.array)
+        flat = [axis for axis, side in enumerate(grid.size) if side == 1]
+        where = place_window(case, self.plan, draw_distortion(how, random, flat), random)
+        intensity = draw_intensity(how, channels, random)
+        warp = bias = None
+        if how.elastic and random.random() < how.elastic.probability:
+            shares = shares_of_scan(grid, where, self.plan.voxels)
+            warp = draw_warp(how.elastic, grid, case.voxel_mm, shares, random, self.device)
+        if how.bias_field:
+            shares = shares_of_scan(grid, where, self.plan.voxels)
+            bias = draw_bias(how.bias_field, channels, shares, random, self.device)
+        around = (where, self.plan.voxels, self.device, warp.bound if warp else 0)
         return _Fetched(
-            cut(case.image, where, self.plan.voxels, self.device),
-            cut(case.labels, where, self.plan.voxels, self.device),
+            cut(case.image, *around),
+            cut(case.labels, *around),
             self.device.send(intensity),
             case.ignored,
+            cut(case.weights, *around) if case.weights else None,
+            warp,
+            bias,
         )
 
     def _resample(self, fetched: Sequence[_Fetched]) -> Batch:
-        voxels = self.plan.voxels
-        images = [sample(w.image, voxels) * w.intensity[0] + w.intensity[1] for w in fetched]
-        target = torch.stack([sample(w.labels, voxels) for w in fetched]).long()
+        images, targets, weights = [], [], []
+        for window in fetched:
+            where = (self.plan.voxels, window.warp.values() if window.warp else None)
+            image = sample(window.image, *where)
+            if window.bias:
+                image *= window.bias.values().exp()
+            images.append(image * window.intensity[0] + window.intensity[1])
+            targets.append(sample(window.labels, *where))
+            weights += [sample(window.weights, *where)] if window.weights else []
+        target, weight = torch.stack(targets).long(), torch.cat(weights) if weights else None
         if (ignored := fetched[0].ignored) is None:
-            return Batch(torch.stack(images), target)
+            return Batch(torch.stack(images), target, weight)
         counts = target != ignored
-        return Batch(torch.stack(images), target * counts, counts.float())
+        weight = counts.float() if weight is None else weight * counts
+        return Batch(torch.stack(images), target * counts, weight)

@@ -13,6 +13,7 @@ import nibabel
 import numpy as np
 from nibabel.spatialimages import HeaderDataError
 from numpy.lib.recfunctions import structured_to_unstructured
+from numpy.typing import NDArray
 
 from segnet.errors import UserError
 from segnet.volumes.geometry import Floats, Geometry, as_floats, as_triple
@@ -80,6 +81,13 @@ def write(labels: LabelMap, path: Path, like: Path | None) -> None:
         image.header.set_qform(_RAS_TO_LPS @ geometry.affine, int(geometry.skew < _NO_SKEW))
     data = image.to_bytes()
     path.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
+
+
+def gzipped(array: NDArray[Any], geometry: Geometry) -> bytes:
+    """A .nii.gz file of an array that is shaped (x, y, ...), with an sform alone."""
+    image: Any = nibabel.Nifti1Image(array, _RAS_TO_LPS @ geometry.affine)
+    image.header.set_xyzt_units("mm")
+    return gzip.compress(image.to_bytes(), 3, mtime=0)
 
 
 def _opened(path: Path) -> IO[bytes] | gzip.GzipFile:

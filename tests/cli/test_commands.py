@@ -28,6 +28,7 @@ def test_the_public_names_are_few_and_all_load():
         "Model",
         "UserError",
         "check",
+        "convert_config",
         "demo",
         "evaluate",
         "infer",

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 from monai.losses import DiceCELoss, DiceLoss
@@ -14,7 +12,7 @@ PEERS = {
 }
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", PEERS)
 @pytest.mark.parametrize(("classes", "drawn"), [(2, 2), (4, 4), (4, 2), (3, 1)])
 def test_values_and_gradients_agree_with_monai(name, classes, drawn):
     torch.manual_seed(0)
@@ -25,7 +23,7 @@ def test_values_and_gradients_agree_with_monai(name, classes, drawn):
     torch.testing.assert_close(*(torch.autograd.grad(loss, scores) for loss in (own, peer)))
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", PEERS)
 @pytest.mark.parametrize("precision", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize(("confidence", "right"), [(1e4, True), (-1e4, False)])
 def test_an_empty_window_gives_a_finite_float32_loss(name, precision, confidence, right):
@@ -38,14 +36,7 @@ def test_an_empty_window_gives_a_finite_float32_loss(name, precision, confidence
     assert loss.item() == pytest.approx(0, abs=1e-6) if right else 0.99 < loss.item() < 2e4
 
 
-def test_niftynets_dice_gives_niftynets_values(shared):
-    for case in json.loads((shared / "niftynet/expected/losses.json").read_text())["cases"]:
-        scores = torch.tensor(case["logits"]).movedim(-1, 1)[..., None, None]
-        loss = LOSSES["niftynet_dice"](scores, torch.tensor(case["labels"])[..., None, None].long())
-        assert loss.item() == pytest.approx(case["loss"]["Dice"]["unweighted"], abs=1e-5)
-
-
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", PEERS)
 def test_voxels_of_weight_zero_count_as_if_they_were_cut_away(name):
     torch.manual_seed(0)
     scores, target = torch.randn(2, 3, 8, 5, 6, requires_grad=True), torch.randint(3, (2, 8, 5, 6))

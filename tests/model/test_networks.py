@@ -11,12 +11,14 @@ from segnet.model.networks import Scorer, build_network
 from tests.plans import CPU, plan_of
 from tests.scans import assert_same_grid, make_case
 
-LARGE = [pytest.param(n, marks=pytest.mark.slow) if n == "monai_vnet" else n for n in NETWORKS]
+SLOW = {"monai_vnet", *(n for n in NETWORKS if n.startswith("niftynet_"))} - {"niftynet_toynet"}
+LARGE = [pytest.param(n, marks=pytest.mark.slow) if n in SLOW else n for n in NETWORKS]
 
 
 @pytest.mark.parametrize("name", LARGE)
 def test_every_network_trains_is_saved_and_segments(project, name):
-    folder = segnet.train(project, overrides=[f"network.name={name}", "training.steps=1"])
+    narrow = ["network.args.width=0.05"] * name.startswith("niftynet_")
+    folder = segnet.train(project, overrides=[f"network.name={name}", "training.steps=1", *narrow])
     scan = make_case(9)[0]
     assert_same_grid(segnet.Model.load(folder, ["device=cpu"]).predict(scan), scan)
 

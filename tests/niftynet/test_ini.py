@@ -9,62 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segnet import UserError, load_config
-from segnet.config.schema import Search
 from segnet.niftynet import values
-from segnet.niftynet.keys import all_names
-from segnet.niftynet.side_files import read_phases
-from segnet.niftynet.subjects import find_subjects
-from segnet.volumes.formats import is_scan
-from tests.scans import assert_same_grid, edit_voxels, voxels, write_cases
+from segnet.niftynet.keys import INPUT, SECTIONS, all_names
+from tests.niftynet.files import INI, edit
+from tests.scans import assert_same_grid, edit_voxels, voxels
 from tests.strategies import seeded
-
-INI = """\
-[mr]
-path_to_search = one, two
-filename_contains = Case, mhd
-filename_not_contains = segmentation
-spatial_window_size = (16, 24, 8)
-interp_order = 3
-axcodes = (A, R, S)
-
-[drawn]
-path_to_search = one, two
-filename_contains = Case, _segmentation, mhd
-interp_order = 3
-
-[SYSTEM]
-model_dir = ./model
-
-[NETWORK]
-name = dense_vnet
-normalisation = True
-whitening = True
-normalise_foreground_only = True
-window_sampling = resize
-queue_length = 8
-
-[TRAINING]
-rotation_angle = (-10.0, 10.0)
-scaling_percentage = (-20, 10)
-random_flipping_axes = 1
-max_iter = 2
-
-[SEGMENTATION]
-image = mr
-label = drawn
-num_classes = 2
-label_normalisation = True
-"""
-
-
-@pytest.fixture
-def ini():
-    write_cases(Path("one"), count=2, value=255)
-    write_cases(Path("two"), count=2, value=255, first=2)
-    path = Path("configs/old.ini")
-    path.parent.mkdir()
-    path.write_text(INI)
-    return path
 
 
 def test_settings_become_native_with_niftynets_defaults(ini, tmp_path):
@@ -89,10 +38,10 @@ def test_cubic_labels_train_with_one_warning_and_infer(cli, ini, sampling):
     (warning,) = result.stderr.splitlines()
     assert warning.startswith(f"Warning: {ini} line 12: interp_order = 3")
     assert "nearest neighbour" in warning
-    assert "no effect in segnet: queue_length" in result.stdout
+    assert "queue_length by segnet's own loading" in result.stdout
     card = json.loads(Path("model/model.json").read_text())
     assert (card["steps"], card["record"]["plan"]["decisions"]) == (3, [])
-    name, *landmarks = Path("model/histogram_ref_file.txt").read_text().split()
+    name, *landmarks = Path("model/histogram_ref_file.txt").read_text().splitlines()[0].split()
     assert (name, len(landmarks)) == ("mr", 13)
 
     assert cli("inference", "-c", ini, "--save_seg_dir", "masks").exit_code == 0
@@ -116,35 +65,8 @@ def test_it_resumes_and_a_negative_start_needs_a_checkpoint(cli, ini):
     assert "Resuming from step 2" in cli("train", "-c", ini, "--max_iter", "3").stdout
 
 
-@pytest.mark.parametrize(
-    "text", ["007,Training\n8,inference", "007; training;\r\n\r\n8\tinference\r\n"]
-)
-def test_a_split_file_as_spreadsheets_save_it(text):
-    Path("split.csv").write_bytes(text.encode("utf-16"))
-    assert read_phases(Path("split.csv")) == {"007": "training", "8": "inference"}
-
-
-def test_an_empty_split_file_does_not_mean_all_subjects():
-    Path("split.csv").touch()
-    with pytest.raises(UserError, match="is empty"):
-        read_phases(Path("split.csv"))
-
-
 def test_keywords_may_be_in_any_script():
     assert values.words("(Mu\u0308ller, 患者)") == ["Mu\u0308ller", "患者"]
-
-
-def test_existing_side_files_are_followed(cli, ini):
-    Path("model").mkdir()
-    Path("model/dataset_split.csv").write_text(
-        "00,Training\n01,training\n02,Validation\n03,inference\n"
-    )
-    Path("model/histogram_ref_file.txt").write_text("mr " + " ".join(map(str, range(13))))
-    assert "2 to train on, 1 to validate" in cli("train", "-c", ini).stdout
-    preparation = json.loads(Path("model/model.json").read_text())["model"]["preparation"]
-    assert preparation["normalisation"]["histogram"]["reference"] == {"mr": list(range(13))}
-    cli("inference", "-c", ini)
-    assert [file.name[:13] for file in Path("model/output").glob("*.gz")] == ["window_seg_03"]
 
 
 @pytest.mark.parametrize(
@@ -178,8 +100,8 @@ def test_labels_are_checked_against_num_classes(cli, ini, options, message):
         ("dense_vnet", "dense_net", "Did you mean 'dense_vnet'?"),
         (
             "queue_length = 8",
-            "volume_padding_size = 8",
-            "line 23: volume_padding_size = 8: segnet does not",
+            "rgb_normalisation = True",
+            "line 23: rgb_normalisation = True: segnet does not",
         ),
         ("image = mr", "image = mri", "there is no section [mri]. Did you mean 'mr'?"),
         ("max_iter = 2", "max_iter = 2\nmax_iter = 3", "[line 30]"),
@@ -191,6 +113,92 @@ def test_a_mistake_names_its_line(ini, old, new, message):
         load_config(ini)
 
 
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--do_mixup=True", "segnet has no mixup"),
+        ("--loss_type=Dice_Dense_NS", "with label maps, use Dice_NS"),
+        ("--loss_type=my.losses.focal", "cannot run TensorFlow code"),
+        ("--vars_to_restore=^.*conv", "vars_to_restore"),
+        ("--vars_to_freeze=conv", "vars_to_freeze"),
+        ("--evaluation_units=foreground,cc", "connected components (cc)"),
+        ("--evaluations=dice,jacard", "Did you mean 'jaccard'"),
+        ("--window_sampling=weighted", "weighted sampling needs it"),
+        ("--lr=0.1  # quick", "A comment needs a line of its own"),
+        ("--inference_it=3", "write its full name: --inference_iter."),
+    ],
+)
+def test_what_is_left_out_is_refused_by_name(ini, option, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        load_config(ini, [option])
+
+
+def test_no_key_is_silently_ignored(ini, caplog):
+    """Each changes the settings, is named in a notice, or is refused."""
+    caplog.set_level("INFO")
+    lines = INI.replace("resize", "uniform").splitlines()
+    plain = "\n".join([*lines, "[INFERENCE]", "[EVALUATION]", ""])
+    ini.write_text(plain)
+    before = load_config(ini)
+    for section, names in SECTIONS.items():
+        header = "[mr]" if section == INPUT else f"[{section}]"
+        for name in names:
+            text = "3, 4" if name.startswith(("rotation", "scaling", "bias_field")) else "3"
+            others = "\n".join(line for line in plain.split("\n") if line.split(" =")[0] != name)
+            ini.write_text(others.replace(header, f"{header}\n{name} = {text}"))
+            caplog.clear()
+            try:
+                assert load_config(ini) != before or name in caplog.text, name
+            except UserError as refusal:
+                assert name in str(refusal)
+
+
+def test_misplaced_keys_load_with_a_notice_and_defaults_feed_all_sections(ini, caplog):
+    caplog.set_level("INFO")
+    edit(ini, "[SYSTEM]", "[DEFAULT]\nroot = .\nlr = 0.5\n[SYSTEM]\noutput_prob = True")
+    edit(ini, "./model", "%(root)s/model")
+    config = load_config(ini)
+    assert config.training.optimizer.learning_rate == 0.5 and not config.inference.probabilities
+    assert "wrong section, and so ignored: output_prob in [SYSTEM]\n" in caplog.text
+
+
+def test_a_comment_after_a_path_is_not_taken_for_a_part_of_it_silently(ini, caplog):
+    edit(ini, "./model", "./model  # new")
+    assert load_config(ini).model_dir.name == "model  # new"
+    assert "line 15: model_dir = ./model # new is taken whole" in caplog.text
+
+
+def test_each_ability_gets_a_plain_name(ini):
+    config = load_config(
+        ini,
+        [
+            *("--name=niftynet.network.highres3dnet_large.HighRes3DNetLarge", "--keep_prob=0.6"),
+            *("--activation_function=elu", "--decay=0.1", "--reg_type=L1", "--cutoff=0.2,0.8"),
+            *("--volume_padding_size=3,2", "--rotation_angle=", "--rotation_angle_x=-5,6"),
+            *("--do_elastic_deformation=y", "--bias_field_range=(-0.1,0.2)", "--softmax=no"),
+            *("--multimod_foreground_type=multi", "--optimiser=gradientdescent"),
+        ],
+    )
+    assert config.network.name == "niftynet_highres3dnet_large"
+    assert config.network.args == {"activation": "elu", "dropout": 0.4}
+    assert config.training.regularisation.l1 == 0.1 and not config.training.softmax
+    assert config.training.optimizer.name == "gradient_descent"
+    assert (config.data.padding.voxels, config.data.padding.mode) == ((3, 2, 2), "minimum")
+    assert config.data.normalisation.histogram.cutoff == (0.09, 0.91)
+    assert config.data.normalisation.combine_foregrounds == "separate"
+    assert config.augmentation.rotation == {"x": (-5, 6)}
+    assert config.augmentation.elastic.sigma_voxels == 15
+    assert config.augmentation.bias_field.coefficients == (-0.1, 0.2)
+
+
+def test_a_config_may_have_any_name_and_lie_among_the_examples(ini, tmp_path):
+    example = tmp_path / "home/niftynet/examples/gland/gland_config.ini"
+    example.parent.mkdir(parents=True)
+    for copy in (example, Path("old.cfg")):
+        copy.write_text(f"# A comment\n{INI}")
+    assert load_config("gland") == load_config("old.cfg") == load_config(ini)
+
+
 def test_an_unknown_option_names_the_nearest(cli, ini):
     assert "Did you mean '--max_iter'" in cli("train", "-c", ini, "--maxiter", "5").stderr
 
@@ -199,7 +207,7 @@ def test_folders_are_also_sought_in_niftynets_home(ini, tmp_path):
     (tmp_path / "home/niftynet").mkdir(parents=True)
     Path("two").rename("home/niftynet/two")
     folders = load_config(ini).niftynet.images["mr"].path_to_search
-    assert folders == (str(tmp_path / "one"), str(tmp_path / "home/niftynet/two"))
+    assert folders == (tmp_path / "one", tmp_path / "home/niftynet/two")
 
 
 @seeded
@@ -217,7 +225,8 @@ def test_the_docs_name_every_key():
 
 def test_values_are_read_as_niftynet_reads_them(shared):
     parsers = {"int_array": values.integers, "float_array": values.numbers}
-    parsers["spatial_atleast3d"] = values.window
+    parsers |= {"spatial_atleast3d": values.window, "spatialnumarray": values.triple}
+    parsers["str_array"] = values.words
     known = json.loads((shared / "niftynet/expected/value_syntax.json").read_text())["values"]
     for text, expected in known.items():
         for kind, parse in parsers.items():
@@ -228,38 +237,8 @@ def test_values_are_read_as_niftynet_reads_them(shared):
                 assert parse(text) == expected[kind]
 
 
-def test_subject_ids_are_niftynets(shared):
-    known = json.loads((shared / "niftynet/expected/subject_ids.json").read_text())["cases"]
-    # In these, NiftyNet takes a hidden file or a .raw file for a subject, and segnet does not.
-    on_purpose = ("decathlon_hidden_file", "promise12_without_mhd_keyword")
-    for case in (case for case in known if case["name"] not in on_purpose):
-        root = Path(case["name"]).absolute()
-        for name in case["files"]:
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).touch()
-        for section, keys in case["sections"].items():
-            folders = [str(root / folder) for folder in keys.pop("dirs").split(",")]
-            search = Search(path_to_search=folders, **keys)
-            if ids := case["ids"][section]:
-                expected = {id_: root / name for id_, name in ids.items() if is_scan(root / name)}
-                assert find_subjects(section, search) == expected, case["name"]
-            else:
-                with pytest.raises(UserError):
-                    find_subjects(section, search)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["demo_train_config_2017", "demo_train_config", "balanced_train_config"]
-)
-def test_niftynets_own_promise12_configs_run_unchanged(cli, shared, name):
-    for part, first in ((1, 0), (2, 19), (3, 30)):
-        write_cases(Path(f"data/PROMISE12/TrainingData_Part{part}"), count=2, first=first)
-    configs = shared / "niftynet/configs"
-    result = cli("train", "-c", configs / f"promise12_{name}.ini", "--max_iter", "2")
-    assert result.exit_code == 0, result.output
-    assert "5 to train on" in result.stdout
-    assert result.stderr.count("Warning:") == ("2017" in name)
-    assert cli("inference", "-c", configs / "promise12_demo_inference_config.ini").exit_code == 0
-    mask = sitk.ReadImage("promise12_model/output/window_seg_0__niftynet_out.nii.gz")
-    assert_same_grid(mask, sitk.ReadImage("data/PROMISE12/TrainingData_Part2/Case20.mhd"))
+def test_a_chinese_keyword_stays_whole(ini):
+    example = (Path(__file__).parents[2] / "apps/promise12/config.ini").read_text()
+    ini.write_text(example.replace("Case, mhd", "钩晨脖柜钩晨脖柜钩"), encoding="utf-8")
+    (search,) = load_config(ini).niftynet.images.values()
+    assert search.filename_contains == ("钩晨脖柜钩晨脖柜钩",)

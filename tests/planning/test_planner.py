@@ -15,6 +15,7 @@ from segnet.cases.patterns import find_cases
 from segnet.cases.survey import survey
 from segnet.config.schema import Data
 from segnet.config.values import NETWORKS
+from segnet.model.networks import unscored_rim
 from segnet.planning.planner import make_plan
 from segnet.planning.summary import summarise
 from segnet.planning.wording import plan_as_yaml
@@ -89,7 +90,8 @@ def test_any_data_gets_a_window_that_network_and_device_can_take(spacing, size, 
     data = {"spacing_mm": spacing, "extent_mm": tuple(extent), "foreground_mm": tuple(drawn)}
     small = np.cbrt(drawn.prod() / 2)
     plan = plan_of(f"network.name={network}", "training.steps=9", smallest_class_mm=small, **data)
-    assert np.prod(plan.model.window_voxels) <= 1.2 * 2**16
+    scored = np.maximum(np.subtract(plan.model.window_voxels, 2 * unscored_rim(network)), 1)
+    assert scored.prod() <= (1.5 if unscored_rim(network) else 1.2) * 2**16
     assert (np.array(plan.model.preparation.spacing_mm) >= 0.95 * np.array(spacing)).all()
 
 

@@ -25,8 +25,10 @@ def learn(state, windows, steps):
     "setting",
     [
         *(f"network.name={name}" for name in NETWORKS),
-        *(f"training.loss={name}" for name in ("dice", "niftynet_dice")),
-        *(f"training.optimizer.name={name}" for name in ("adamw", "adam", "sgd")),
+        *(f"training.loss={name}" for name in ("dice", "generalised_dice", "wasserstein_dice")),
+        "training.regularisation.l2=0.1",
+        "augmentation={elastic: {probability: 1}, bias_field: {}}",
+        *(f"training.optimizer.name={name}" for name in ("adamw", "adam", "sgd", "rmsprop")),
     ],
 )
 def test_augmentation_and_step_run_on_meta(setting):

@@ -1,0 +1,47 @@
+"""Predictions as NiftyNet's NIfTI files hold them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segnet.cases.classes import Classes
+from segnet.files import write_bytes
+from segnet.inference.outputs import MaskFolder
+from segnet.inference.segmenter import Prediction
+from segnet.volumes.formats import is_picture
+from segnet.volumes.orientation import oriented
+from segnet.volumes.reading import read_stored
+from segnet.volumes.values import as_label_map
+from segnet.volumes.volume import LabelMap
+
+_ROWS_FIRST = "PLS"  # NiftyNet indexes a picture by row and column, and segnet by x and y.
+
+
+class NiftyNetMasks(MaskFolder):
+    """Labels are int32 (X, Y, Z). Probabilities, float32 (X, Y, Z, 1, C), take their place."""
+
+    def files_of(self, path: Path) -> list[Path]:
+        return [path]
+
+    def _write(self, prediction: Prediction, path: Path, scan: Path) -> None:
+        from segnet.volumes import nifti
+
+        volume: Any = prediction.probabilities or prediction.mask
+        if is_picture(scan) and volume.geometry.planar:
+            volume = oriented(volume, _ROWS_FIRST)
+        array = volume.array.T
+        array = array[:, :, :, None] if prediction.probabilities else array.astype(np.int32)
+        flat = array.ndim == 3 and array.shape[2] == 1
+        write_bytes(path, nifti.gzipped(array[:, :, 0] if flat else array, volume.geometry))
+
+
+def read_prediction(classes: Classes, label_file: Path, path: Path) -> LabelMap:
+    """Label values, with the axes of a picture if the label map is one."""
+    stored = read_stored(path, as_labels=True)
+    if len(stored.array) == len(classes) > 1:
+        mask = classes.to_values(LabelMap(stored.array.argmax(axis=0), stored.geometry))
+    else:
+        mask = as_label_map(stored, path)
+    rows_first = np.allclose(mask.geometry.axes[:2, :2], [[0, 1], [1, 0]])
+    return oriented(mask, "LPS") if rows_first and is_picture(label_file) else mask

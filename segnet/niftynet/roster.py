@@ -1,0 +1,101 @@
+"""The subjects of a config: their files in each input section, and their phases."""
+
+import logging
+import math
+import random
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from segnet.cases.case import Found, check_exclude
+from segnet.config.schema import Search
+from segnet.errors import UserError, counted, listed
+from segnet.niftynet import side_files
+from segnet.niftynet.subjects import find_subjects
+
+log = logging.getLogger(__name__)
+
+
+class Roster:
+    """It remembers what it has searched and drawn, until `save` writes that down."""
+
+    def __init__(self, split_file: Path, exclude: Sequence[str]) -> None:
+        self.split_file, self._exclude = split_file, exclude
+        self.phases = side_files.read_phases(split_file) if split_file.exists() else {}
+        self._searched: dict[str, Found] = {}
+        self._drawn = False
+
+    def files(self, sections: Mapping[str, Search]) -> dict[str, Found]:
+        return {name: self._files(name, search) for name, search in sections.items()}
+
+    def complete(self, found: Mapping[str, Found], among: Sequence[str] | None = None) -> list[str]:
+        """The subjects that have a file in each of these sections. The others are named."""
+        everyone = sorted({subject for files in found.values() for subject in files})
+        check_exclude(self._exclude, everyone)
+        wanted = [s for s in (everyone if among is None else among) if s not in self._exclude]
+        whole = [subject for subject in wanted if all(subject in files for files in found.values())]
+        if not whole:
+            raise UserError(
+                "no subject has a file in every input section",
+                details=[
+                    f"[{name}] has the ids {listed(sorted(own))}" for name, own in found.items()
+                ],
+                remedy="ids pair only if they are equal, underscores included. Change the "
+                "keywords or filename_removefromid, or data.exclude if that lists them.",
+            )
+        for name, files in found.items():
+            if lacking := [subject for subject in wanted if subject not in files]:
+                log.warning(
+                    "leaving out %s with no file in [%s]: %s",
+                    *(counted(len(lacking), "subject"), name, listed(lacking, 30)),
+                )
+        return whole
+
+    def draw_phases(
+        self, whole: Sequence[str], others: Sequence[str], shares: tuple[float, float], seed: int
+    ) -> None:
+        """`shares` are for validation and inference. Subjects that cannot train go to the last."""
+        order = [*random.Random(seed).sample(whole, len(whole)), *others]
+        validated, inferred = (math.ceil(len(order) * share) for share in shares)
+        if validated >= min(len(whole), len(order) - inferred):
+            raise UserError(
+                f"holding out {validated} for validation and {inferred} for inference leaves none "
+                f"of {counted(len(order), 'subject')} to train on",
+                remedy="lower exclude_fraction_for_validation or exclude_fraction_for_inference.",
+            )
+        phases = ["validation"] * validated + ["training"] * (len(order) - validated - inferred)
+        self.phases = dict(sorted(zip(order, phases + ["inference"] * inferred, strict=True)))
+        self._drawn = True
+
+    def save(self, spared: Sequence[Path]) -> None:
+        """The lists that a user gave, `spared`, are never replaced."""
+        for section, found in self._searched.items():
+            if (path := self._list_of(section)).resolve() not in map(Path.resolve, spared):
+                side_files.write_list(path, dict(sorted(found.items())))
+        if self._drawn:
+            side_files.write_list(self.split_file, self.phases)
+
+    def _files(self, section: str, search: Search) -> Found:
+        if search.csv_file and search.csv_file.is_file():
+            return side_files.read_files(search.csv_file)
+        if section in self._searched:
+            return self._searched[section]
+        saved = self._list_of(section)
+        if not search.path_to_search and not saved.is_file():
+            raise UserError(
+                f"[{section}] csv_file {search.csv_file} does not exist"
+                if search.csv_file
+                else f"there is no input section [{section}] with a path_to_search or a csv_file",
+                remedy="add or correct it. Relative paths start at the working directory.",
+            )
+        if search.csv_file:
+            instead = "path_to_search is searched" if search.path_to_search else f"{saved} is read"
+            log.warning(
+                "[%s] csv_file %s does not exist, so %s.", section, search.csv_file, instead
+            )
+        if not search.path_to_search:
+            log.info("[%s] is read from %s", section, saved)
+            return side_files.read_files(saved)
+        return self._searched.setdefault(section, find_subjects(section, search))
+
+    def _list_of(self, section: str) -> Path:
+        return self.split_file.with_name(f"{section}.csv")

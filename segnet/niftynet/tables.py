@@ -1,0 +1,88 @@
+"""NiftyNet's evaluation tables, with labels by their new numbers and distances in millimetres."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from segnet.cases.classes import Classes
+from segnet.cases.problems import for_each
+from segnet.config.schema import Data, NiftyNet
+from segnet.errors import UserError
+from segnet.evaluation.pairs import Entry, read_pair
+from segnet.evaluation.surfaces import distances, surface
+from segnet.files import make_folder, write_text
+from segnet.niftynet import metrics
+from segnet.volumes.remarks import collecting
+from segnet.volumes.volume import LabelMap
+
+
+def write_niftynet_tables(
+    folder: Path, entries: Sequence[Entry], data: Data, settings: NiftyNet, threads: int
+) -> None:
+    """`data` has its classes."""
+    try:
+        names = metrics.columns(settings.evaluations)
+    except ValueError as error:
+        raise UserError(f"niftynet.evaluations: {error}", remedy="correct the name.") from error
+    classes = Classes.declared(data)
+    labels = range(0 if settings.scores_background else 1, len(classes))
+
+    def work(entry: Entry) -> list[list[float]]:
+        with collecting():  # segnet's own scoring has said it all.
+            predicted, drawn = map(classes.to_indices, read_pair(entry, entry.prediction, data))
+        by_label = _scores(predicted, drawn, labels, not set(names).isdisjoint(metrics.DISTANCES))
+        return [[scores[name] for name in names] for scores in by_label]
+
+    found = np.array(for_each(entries, work, threads), float)  # (subjects, labels, metrics)
+    rows = (
+        [entry.name, label, *scores]
+        for entry, own in zip(entries, found.tolist(), strict=True)
+        for label, scores in zip(labels, own, strict=True)
+    )
+    make_folder(folder)
+    _write(folder / "eval_subject_id_label.csv", ["subject_id", "label", *names], rows)
+    with np.errstate(invalid="ignore"):  # An infinite ratio has no deviation.
+        summary = np.hstack([found.mean(axis=0), found.std(axis=0)]).tolist()
+    header = ["label", *(f"{kind}_{name}" for kind in ("mean", "stdev") for name in names)]
+    rows = ([label, *own] for label, own in zip(labels, summary, strict=True))
+    _write(folder / "eval_label.csv", header, rows)
+
+
+def _scores(
+    predicted: LabelMap, drawn: LabelMap, labels: range, with_distances: bool
+) -> Iterable[dict[str, float]]:
+    """Both hold class indices; a higher one marks an ignored voxel."""
+    counted = drawn.array < labels.stop
+    one, other = (
+        np.where(counted, own.array.astype(np.int16) + 1, 0) for own in (predicted, drawn)
+    )
+    boxes = [ndimage.find_objects(own, labels.stop) for own in (one, other)]
+    total, grid = np.count_nonzero(counted), drawn.geometry
+    for label in labels:
+        box = _round([own[label] for own in boxes])
+        found, meant = one[box] == label + 1, other[box] == label + 1
+        tp, fp, fn = (np.count_nonzero(m) for m in (found & meant, found & ~meant, meant & ~found))
+        scores = metrics.from_counts(int(tp), int(fp), int(fn), int(total - tp - fp - fn))
+        lengths = [math.nan] * 3
+        if with_distances and found.any() and meant.any():
+            apart = distances(surface(found, grid), surface(meant, grid), grid)
+            lengths = [apart.pooled.mean(), apart.pooled.max(), apart.hd95]
+        yield scores | dict(zip(metrics.DISTANCES, lengths, strict=True))
+
+
+def _round(boxes: Iterable[tuple[slice, ...] | None]) -> tuple[slice, ...]:
+    axes = zip(*filter(None, boxes), strict=True)
+    found = tuple(slice(min(s.start for s in own), max(s.stop for s in own)) for own in axes)
+    return found or (slice(0),) * 3
+
+
+def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    cells = (["" if isinstance(c, float) and math.isnan(c) else c for c in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([header, *cells])
+    write_text(path, text.getvalue())

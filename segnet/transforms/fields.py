@@ -1,0 +1,83 @@
+"""Smooth random fields over a window: the elastic warp's shifts, and a scanner's uneven gain.
+
+A field is drawn for the whole scan, and worked out only where the window lies.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segnet.config.plan import Triple
+from segnet.config.schema import BiasField, Elastic
+from segnet.devices import Device
+from segnet.volumes.geometry import Floats, Geometry, apply_map
+
+
+@dataclass(frozen=True)
+class Field:
+    coefficients: Tensor  # (components, z terms, y terms, x terms)
+    bases: Sequence[Tensor]  # For x, y and z: (voxels of the window, terms)
+    bound: float = 0.0  # Of a warp: no shift is longer, in millimetres.
+
+    def values(self) -> Tensor:
+        """(components, z, y, x)"""
+        x, y, z = self.bases
+        return y @ torch.einsum("zk,ckji->czji", z, self.coefficients) @ x.T
+
+
+def shares_of_scan(scan: Geometry, window_affine: Floats, window: Triple) -> list[Floats]:
+    """For x, y and z, where the window's voxels lie between the scan's ends, from 0 to 1."""
+    half = (np.array(window) - 1) / 2
+    first = apply_map(scan.to_indices @ window_affine, half) - half
+    return [
+        np.clip((start + np.arange(side) + 0.5) / size, 0, 1)
+        for start, side, size in zip(first, window, scan.size, strict=True)
+    ]
+
+
+def draw_warp(
+    how: Elastic,
+    scan: Geometry,
+    voxel_mm: float,
+    shares: Sequence[Floats],
+    random: np.random.Generator,
+    device: Device,
+) -> Field:
+    """Shifts in the patient's millimetres, as a cubic B-spline. A single slice keeps its plane."""
+    knots = np.arange(-1, how.cells + 2)
+    bases = [_cubic_spline(share[:, None] * how.cells - knots) for share in shares]
+    bases = [basis[:, basis.any(axis=0)] for basis in bases]
+    terms = [basis.shape[1] for basis in bases[::-1]]
+    along_axes = random.normal(0, how.sigma_voxels * voxel_mm, (3, *terms))
+    shifts = np.tensordot(scan.axes * (np.array(scan.size) > 1), along_axes, 1)
+    # A B-spline stays within its coefficients.
+    return _sent(shifts, bases, device, float(np.linalg.norm(shifts, axis=0).max()))
+
+
+def draw_bias(
+    how: BiasField,
+    channels: int,
+    shares: Sequence[Floats],
+    random: np.random.Generator,
+    device: Device,
+) -> Field:
+    """The logarithm of each channel's gain: a polynomial in coordinates from -1 to 1."""
+    terms = (how.order + 1,) * 3
+    coefficients = random.uniform(*how.coefficients, (channels, *terms))
+    coefficients *= np.indices(terms).sum(axis=0) <= how.order
+    bases = [np.vander(2 * share - 1, how.order + 1, increasing=True) for share in shares]
+    return _sent(coefficients, bases, device)
+
+
+def _cubic_spline(offsets: Floats) -> Floats:
+    outer, inner = (np.maximum(reach - np.abs(offsets), 0) ** 3 for reach in (2, 1))
+    weights: Floats = (outer - 4 * inner) / 6
+    return weights
+
+
+def _sent(coefficients: Floats, bases: Sequence[Floats], device: Device, bound: float = 0) -> Field:
+    first, *others = (device.send(part.astype(np.float32)) for part in (coefficients, *bases))
+    return Field(first, others, bound)
