@@ -1,17 +1,21 @@
 """The runs that a config stands for: one, or one for each fold, each in a folder of its own."""
 
 import json
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from segnet import ranks
 from segnet.cases.cache import Cache
 from segnet.cases.folds import fold_count
 from segnet.cases.split import Split
 from segnet.config.schema import Config
 from segnet.config.values import Folds
 from segnet.errors import UserError, listed
-from segnet.files import make_folder, write_text
+from segnet.files import write_text
 from segnet.model.folder import CARD_FILE
+
+log = logging.getLogger(__name__)
 
 _FOLDS_FILE = "folds.json"
 
@@ -53,16 +57,25 @@ class Runs:
 
 
 def note_folds(config: Config) -> None:
-    """So that `--model` knows how many folds make the whole."""
-    if isinstance(folds := config.data.validation, Folds):
-        make_folder(config.model_dir)
+    """So that `--model` knows how many folds make the whole.
+
+    It follows a fold's training, since a call that is refused must leave the ensemble as it was.
+    """
+    if isinstance(folds := config.data.validation, Folds) and ranks.is_first():
         write_text(config.model_dir / _FOLDS_FILE, json.dumps({"folds": fold_count(folds)}) + "\n")
 
 
 def model_folders(folder: Path) -> list[Path]:
     """The folder itself, or else those of its folds."""
     path = folder / _FOLDS_FILE
-    if (folder / CARD_FILE).exists() or not path.exists():
+    if not path.exists():
+        return [folder]
+    if (folder / CARD_FILE).exists():
+        log.warning(
+            "%s holds folds, and a model that was trained without. That model is used; for the "
+            "folds' ensemble, move its %s away.",
+            *(folder, CARD_FILE),
+        )
         return [folder]
     try:
         count = max(int(json.loads(path.read_bytes())["folds"]), 1)

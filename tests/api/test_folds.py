@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import segnet
 from segnet import UserError
+from segnet.api.runs import model_folders
 from segnet.cases.case import Case
 from segnet.cases.split import split_cases
 from segnet.config.schema import Data
@@ -42,7 +44,7 @@ def test_a_patient_is_in_one_fold():
         split_cases(cases, Data(validation={"folds": 5, "fold": 0}), 0)
 
 
-def test_one_command_trains_all_folds_resumes_and_pools(cli, project, monkeypatch):
+def test_one_command_trains_all_folds_resumes_and_pools(cli, project, monkeypatch, caplog):
     take_step, calls = driver._take_step, []
 
     def failing_once(*arguments):
@@ -63,9 +65,17 @@ def test_one_command_trains_all_folds_resumes_and_pools(cli, project, monkeypatc
     )
     held_out = [name for fold in range(3) for name in validation(f"run/fold_{fold}")]
     assert sorted(held_out) == [row["case"] for row in rows] == [f"Case0{n}" for n in range(5)]
-    assert "Segmenting" not in cli("train", *call).stdout
+    said = cli("train", *call, "--set", "evaluation.lesions=true").stdout
+    assert "Segmenting" not in said and "Lesions:" in said
+    assert cli("train", "-c", project, "--set", "data.validation={folds: 2}").exit_code == 2
+    assert model_folders(Path("run")) == [Path(f"run/fold_{fold}") for fold in range(3)]
+    os.utime("run/predictions/validation/Case00.mhd", (0, 0))
+    assert "Segmenting" in cli("train", *call).stdout
     assert cli("train", *call, "--restart").exit_code == 0
     assert len(list(Path("run").glob("fold_?/old-runs/1/model.json"))) == 3
+    assert Path("run/old-runs/1/evaluation/validation/cases.csv").exists()
+    Path("run/model.json").touch()
+    assert model_folders(Path("run")) == [Path("run")] and "trained without" in caplog.text
 
 
 def test_a_validation_case_gets_its_own_fold_and_any_other_the_ensemble(project):
