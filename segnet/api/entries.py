@@ -23,11 +23,10 @@ def entries_of_call(
     patterns = {"prediction": _as_pattern(predictions, "--predictions")}
     patterns |= {"compared": _as_pattern(compare, "--compare")} if compare else {}
     labels = _as_pattern(labels, "--labels")
-    if "{class}" not in str(labels):
-        drawn = {(name, file.resolve()) for name, file in _files(labels).items()}
-        for name, file in (item for p in patterns.values() for item in _files(p).items()):
-            if (name, file.resolve()) in drawn:
-                raise scored_against_itself(file)
+    drawn = {(c.name, file.resolve()) for c in find_cases({}, labels) for file in c.label_files}
+    for name, file in (item for p in patterns.values() for item in _files(p).items()):
+        if (name, file.resolve()) in drawn:
+            raise scored_against_itself(file)
     patterns |= {"image": _as_pattern(images, "--images")} if images else {}
     cases = find_cases(patterns, labels)
     if spare := [
@@ -85,6 +84,11 @@ def _as_pattern(path: Path, option: str) -> Path:
 
 
 def _files(pattern: Path) -> dict[str, Path]:
+    if "{class}" in str(pattern):
+        raise UserError(
+            f"{pattern}: only labels can have a file for each structure",
+            remedy="give one prediction for each case, with a value for each class.",
+        )
     return {case.name: case.images["file"] for case in find_cases({"file": pattern})}
 
 

@@ -35,6 +35,11 @@ class Classes:
         if taken := [name for name in regions if name in self.values]:
             raise UserError(f"data.regions: '{taken[0]}' is a class's name", remedy="rename it.")
         members = {n: tuple(self.named(c, "data.regions") for c in of) for n, of in regions.items()}
+        if wide := [name for name, of in members.items() if next(iter(self.values)) in of]:
+            raise UserError(
+                f"data.regions: '{wide[0]}' holds the background, which is not scored",
+                remedy=f"make it of the other classes: {listed(self.foreground_names)}.",
+            )
         return replace(self, regions=members)
 
     def __len__(self) -> int:

@@ -80,7 +80,9 @@ def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[s
                 shown = listed((f"{case} ({value:.2f})" for value, case in low), 5)
                 yield f"class {summary.name} is far below its median Dice in {shown}"
     scored = [row.scores.values["dice"] for row in results.rows if row.scores.values]
-    if scored and min(scored) == 1 and results.rows[0].seen == "unknown":
+    if not scored:
+        yield "every label map and every prediction is empty, so there are no scores"
+    elif min(scored) == 1 and results.rows[0].seen == "unknown":
         yield "every prediction equals its label map. Are they copies?"
 
 

@@ -11,11 +11,11 @@ from segnet.cases.case import Case
 from segnet.cases.labels import read_labels
 from segnet.config.schema import Data
 from segnet.errors import UserError
-from segnet.volumes.alignment import aligned_labels
+from segnet.volumes.alignment import aligned_labels, shares_lattice
 from segnet.volumes.formats import is_picture
 from segnet.volumes.geometry import Geometry, apply_map, box_corners
 from segnet.volumes.orientation import oriented_like
-from segnet.volumes.reading import read_segment_names
+from segnet.volumes.reading import read_image, read_label_map, read_segment_names, read_stored
 from segnet.volumes.remarks import collecting, notice
 from segnet.volumes.volume import LabelMap
 
@@ -47,19 +47,23 @@ def read_pair(entry: Entry, prediction: Path, data: Data) -> tuple[LabelMap, Lab
     mask = entry.read(prediction) if entry.read else read_labels(plain, None, data)
     boxed = case.label is not None and read_segment_names(case.label) is not None
     unplaced = not data.trust_headers or any(map(is_picture, [prediction, *case.label_files]))
-    if boxed or unplaced:  # Slicer's files span only what is drawn, and so have no grid to keep.
+    if boxed:  # Slicer's files span only what is drawn, and so have no grid to keep.
+        if data.trust_headers and not entry.own:
+            drawn = read_stored(case.label_files[0], as_labels=True).geometry
+            # One voxel is how Slicer saves segments that are all empty.
+            if drawn.size != (1, 1, 1) and not shares_lattice(drawn, mask.geometry):
+                raise _on_another_grid(prediction, mask.geometry, drawn)
         return mask, read_labels(case, mask.geometry, data)
+    if unplaced:
+        labels = read_labels(case, mask.geometry, data)
+        grid = mask.geometry if entry.own else _measuring_grid(entry.case, mask.geometry, data)
+        return LabelMap(mask.array, grid), LabelMap(labels.array, grid)
     labels = read_labels(case, None, data)
     turned = oriented_like(mask, labels.geometry)
     if labels.geometry.matches(turned.geometry):
         return LabelMap(turned.array, labels.geometry), labels
     if not entry.own:
-        raise UserError(
-            f"the prediction is on another grid than the label map  {prediction}",
-            details=[f"prediction: {mask.geometry}", f"label map:  {labels.geometry}"],
-            remedy="write each prediction on its label map's grid; if only a header is wrong, add "
-            "--set data.trust_headers=false to pair the two voxel by voxel.",
-        )
+        raise _on_another_grid(prediction, mask.geometry, labels.geometry)
     with collecting():
         on_scan = read_labels(case, mask.geometry, data)  # It refuses what training would.
         if not _covers(labels.geometry, mask.geometry):
@@ -74,6 +78,32 @@ def scored_against_itself(path: Path) -> UserError:
         f"{path} is both the prediction and the label map, and would score perfectly",
         remedy="point --predictions at the model's masks, and --labels at the drawn ones.",
     )
+
+
+def _on_another_grid(prediction: Path, predicted: Geometry, drawn: Geometry) -> UserError:
+    return UserError(
+        f"the prediction is on another grid than the label map  {prediction}",
+        details=[f"prediction: {predicted}", f"label map:  {drawn}"],
+        remedy="write each prediction on its label map's grid; if only a header is wrong, add "
+        "--set data.trust_headers=false to pair the two voxel by voxel.",
+    )
+
+
+def _measuring_grid(case: Case, predicted: Geometry, data: Data) -> Geometry:
+    """For files that pair voxel by voxel. Tools often drop a header, so theirs comes last."""
+    if is_picture(case.label_files[0]):
+        return predicted
+    drawn = read_label_map(case.label_files[0]).geometry
+    if drawn.matches(predicted):
+        return drawn
+    if case.images and not data.trust_headers:
+        channel, path = next(iter(case.images.items()))
+        scan = read_image(path, case.series.get(channel)).geometry
+        if scan.size == drawn.size and not is_picture(path):
+            notice("Where the headers differ, millimetres are the scan's", case.name)
+            return scan
+    notice("Where the headers differ, millimetres are the label map's", case.name)
+    return drawn
 
 
 def _covers(outer: Geometry, inner: Geometry) -> bool:

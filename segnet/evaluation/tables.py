@@ -104,5 +104,7 @@ def _cell(value: object) -> object:
     """An apostrophe keeps a spreadsheet from running a name as a formula."""
     if isinstance(value, float):
         return f"{value:.8g}"
-    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if formula else value
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\r", "\n")  # The writer quotes only the latter, and both end a row.
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -151,6 +151,9 @@ def test_slicers_cropped_labels_do_not_hide_a_false_alarm_outside_their_box(mask
     edit_voxels(masks[0], np.s_[0], 1)
     found = segnet.evaluate(predictions="masks", labels="gt/{case}.seg.nrrd", output="o")
     assert found["sets"]["unknown"]["classes"]["gland"]["dice"]["mean"] == dice(masks[0], labels)
+    save(sitk.ReadImage(masks[0])[::2, ::2, :], masks[0])
+    with pytest.raises(segnet.UserError, match="on another grid"):
+        segnet.evaluate(predictions="masks", labels="gt/{case}.seg.nrrd", output="o")
 
 
 def test_a_config_scores_what_infer_wrote(cli, refused, copied):
@@ -200,3 +203,68 @@ def test_training_cases_are_known_by_content_and_kept_apart(cli, copied):
             "held_out",
             "training",
         ]
+
+
+def box(path, spacing=(0.5, 0.5, 3.0), shift=0, value=1, slices=4):
+    """Of 2 x 3 voxels in each slice."""
+    array = np.zeros((slices, 6, 8), np.uint8)
+    array[:, 1:3, 1 + shift : 4 + shift] = value
+    image = sitk.GetImageFromArray(array[0] if path.endswith(".png") else array)
+    image.SetSpacing(spacing[: image.GetDimension()])
+    save(image, Path(path))
+
+
+BOXES = ("evaluate", "--predictions", "p", "--labels", "l", "-o", "out")
+
+
+@pytest.mark.parametrize(
+    ("prediction", "slices", "options", "side_mm"),
+    [
+        ("p/a.png", 1, [], 0.5),
+        ("p/a.mha", 4, ["--set=data.trust_headers=false"], 0.5),
+        ("p/a.mha", 4, ["--set=data.trust_headers=false", "--images=scans"], 2),
+    ],
+)
+def test_a_prediction_that_lost_its_header_does_not_set_the_millimetres(
+    cli, prediction, slices, options, side_mm
+):
+    box(prediction, (1, 1, 1), shift=1, slices=slices)
+    box("l/a.mha", slices=slices)
+    box("scans/a.mha", (2, 2, 3))
+    assert cli(*BOXES, *options).exit_code == 0
+    (row,) = table("out/cases.csv")
+    assert float(row["hd_mm"]) == side_mm
+    assert float(row["label_ml"]) == pytest.approx(6 * slices * side_mm**2 * 3 / 1000)
+
+
+def test_masks_that_are_all_empty_are_counted(cli):
+    box("p/a.mha", value=0)
+    box("l/a.mha", value=0)
+    assert "every prediction is empty" in cli(*BOXES).stderr
+    assert [(r["dice"], r["status"]) for r in table("out/cases.csv")] == [("", "both_empty")]
+
+
+def test_a_structures_own_file_is_no_prediction(cli, refused):
+    box("p/a.mha", shift=1)
+    box("l/a/liver.mha")
+    box("l/a/spleen.mha", shift=4)
+    call = ("evaluate", "--labels", "l/{case}/{class}.mha", "-o", "out", "--predictions")
+    assert "both the prediction and the label map" in refused(*call, "l/{case}/liver.mha")
+    assert "only labels can have a file for each" in refused(*call, "p/{case}/{class}.mha")
+    assert "liver (1), spleen (2)" in cli(*call, "p").stdout
+
+
+def test_settings_that_cannot_be_scored_are_refused(refused):
+    box("p/a.mha", value=3)
+    box("l/a.mha")
+    assert "p/a.mha" in refused(*BOXES, "--set=data.classes={liver: 1}")
+    assert "holds the background" in refused(*BOXES, "--set=data.regions={all: [0, 1]}")
+    assert "background's value" in refused(*BOXES, "--set=data.ignore_label=0")
+    assert "cannot be used" not in refused(*BOXES, "--set=data.regions={all: [liver]}")
+
+
+def test_a_carriage_return_in_a_name_starts_no_row(cli):
+    box("p/a\r=b.mha", shift=1)
+    box("l/a\r=b.mha")
+    assert cli(*BOXES).exit_code == 0
+    assert len(table("out/cases.csv")) == 1
