@@ -5,12 +5,14 @@ import json
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
 import torch
 
 import segnet
+from segnet.config.schema import Loss, OptimizerName
 from segnet.config.values import NETWORKS
 from segnet.devices import choose_device
 from segnet.inference import sliding
@@ -29,8 +31,11 @@ pytestmark = [
 ]
 
 
-def test_the_card_draws_the_windows_that_the_cpu_draws():
-    plan = plan_of()
+@pytest.mark.parametrize(
+    "more", ["{}", "{elastic: {probability: 1, sigma_voxels: 2}, bias_field: {}}"]
+)
+def test_the_card_draws_the_windows_that_the_cpu_draws(more):
+    plan = plan_of(f"augmentation={more}")
     for step in range(10):
         on_card = windows_of(plan, choose_device("cuda")).draw(step)
         on_cpu = windows_of(plan).draw(step)
@@ -52,6 +57,14 @@ def test_the_step_never_waits_for_the_card(name):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert math.isfinite(loss.item()) or device.precision == torch.float16
+
+
+@pytest.mark.parametrize("name", get_args(Loss))
+def test_each_loss_can_be_replayed(name):
+    plan, device = plan_of(f"training.loss={name}"), choose_device("cuda")
+    batch = windows_of(plan, device).draw(0)
+    weighted = Batch(batch.image, batch.target, (batch.image[:, 0] > -0.5).float())
+    assert np.isfinite(losses_of(state_of(plan, device), [weighted] * (REHEARSALS + 2))).all()
 
 
 def test_a_large_view_arrives_whole():
@@ -78,7 +91,8 @@ def exact_card(monkeypatch):
 @pytest.mark.parametrize(
     "setting",
     [
-        *(f"training.optimizer.name={name}" for name in ("muon", "adamw", "sgd")),
+        *(f"training.optimizer.name={name}" for name in get_args(OptimizerName)),
+        "training.regularisation.l2=0.1",
         "network.name=monai_vnet",  # It has dropout.
     ],
 )
