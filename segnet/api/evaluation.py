@@ -8,6 +8,7 @@ from typing import Any
 
 from segnet.api.entries import entries_of_call, entries_of_cases
 from segnet.api.loading import PathLike, as_config, config_for_scoring
+from segnet.api.provenance import with_what_trained
 from segnet.api.reports import shown_cases
 from segnet.api.runs import Runs, finished
 from segnet.api.selection import cases_to_infer, check_set
@@ -16,14 +17,14 @@ from segnet.cases.finding import described
 from segnet.cases.structures import with_named_classes
 from segnet.config.schema import Config, Data
 from segnet.devices import usable_threads
-from segnet.errors import UserError, stage
+from segnet.errors import UserError, listed, stage
 from segnet.evaluation import findings
-from segnet.evaluation.pairs import Entry, Seen
+from segnet.evaluation.pairs import Entry
 from segnet.evaluation.scoring import Results, score_cases
 from segnet.evaluation.statistics import summarise
 from segnet.evaluation.tables import check_replaceable, write_tables
 from segnet.files import make_folder
-from segnet.inference.outputs import PREDICTIONS, MaskFolder
+from segnet.inference.outputs import PREDICTIONS
 from segnet.model.folder import WEIGHTS_FILE, load_model
 from segnet.niftynet.project import Project
 from segnet.niftynet.scoring import entries_to_score
@@ -68,10 +69,11 @@ def evaluate(
             ],
             remedy="call it in one of these ways.",
         )
-    loaded = config_for_scoring(overrides) if config is None else as_config(config, overrides)
+    loaded = config_for_scoring(config, overrides)
     entries = entries_of_call(masks, drawn, scans, others)
-    # A config's own exclusions are of its training cases, whose names others may share.
-    kept = without((e.case for e in entries), loaded.data.exclude if config is None else ())
+    kept = without((entry.case for entry in entries), loaded.data.exclude)
+    if excluded := [entry.name for entry in entries if entry.name in loaded.data.exclude]:
+        log.warning("data.exclude leaves out %s", listed(excluded))
     told = {case.name: case for case in described(kept, loaded.data, patient_needed=False)}
     entries = [replace(entry, case=told[entry.name]) for entry in entries if entry.name in told]
     data = with_named_classes(loaded.data, [entry.case for entry in entries])
@@ -140,7 +142,7 @@ def _score(
     check_replaceable(folder, [REPORT_FILE])
     make_folder(folder)
     threads = config.threads or usable_threads()
-    entries = _with_what_trained(entries)
+    entries = with_what_trained(entries, config.model_dir, threads)
     results = score_cases(entries, data, config.evaluation, threads, config.seed)
     summaries = summarise(results)
     summary = write_tables(folder, results, summaries)
@@ -151,16 +153,6 @@ def _score(
     log.info("%s", "\n".join(findings.headline(summaries)))
     log.info("The tables and %s are in %s", REPORT_FILE, folder)
     return results, summary
-
-
-def _with_what_trained(entries: Sequence[Entry]) -> list[Entry]:
-    """`infer` notes beside each mask whether the model had trained on the voxels of its scan."""
-    folders = {folder: MaskFolder(folder) for folder in {e.prediction.parent for e in entries}}
-    words: dict[bool | None, Seen] = {True: "training", False: "held_out", None: "unknown"}
-    return [
-        replace(entry, seen=words[folders[entry.prediction.parent].trained_on(entry.prediction)])
-        for entry in entries
-    ]
 
 
 def _warn_if_outdated(entries: Sequence[Entry], models: Sequence[Path]) -> None:

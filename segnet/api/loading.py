@@ -20,6 +20,10 @@ def load_config(path: PathLike, overrides: Sequence[str] = ()) -> Config:
 
     Each override is `section.key=value` or, for an INI file, NiftyNet's `--key=value`.
     """
+    return checked(_draft(path, overrides))
+
+
+def _draft(path: PathLike, overrides: Sequence[str]) -> Draft:
     file = Path(path).expanduser()
     options = [override for override in overrides if override.startswith("--")]
     if not file.is_file() and is_ini(elsewhere := located_config(file)):
@@ -32,7 +36,7 @@ def load_config(path: PathLike, overrides: Sequence[str] = ()) -> Config:
     network = draft.tree.get("network")
     if isinstance(network, dict) and "." in str(network.get("name")) and not network.get("folder"):
         network["folder"] = file.absolute().parent
-    return checked(draft)
+    return draft
 
 
 def as_config(config: Config | PathLike, overrides: Sequence[str]) -> Config:
@@ -43,11 +47,14 @@ def as_config(config: Config | PathLike, overrides: Sequence[str]) -> Config:
     return config
 
 
-def config_for_scoring(overrides: Sequence[str]) -> Config:
-    """The settings of `evaluate` without a config file."""
-    draft = Draft("--set", Path.cwd(), {"model_dir": Path.cwd()})
-    for override in overrides:
+def config_for_scoring(config: Config | PathLike | None, overrides: Sequence[str]) -> Config:
+    """The settings for scoring any tool's masks, which need no file and no model_dir."""
+    if isinstance(config, Config):
+        return as_config(config, overrides)
+    draft = Draft("--set", Path.cwd()) if config is None else _draft(config, overrides)
+    for override in overrides if config is None else ():
         draft.override(override)
+    draft.tree.setdefault("model_dir", Path(os.devnull))
     return checked(draft)
 
 

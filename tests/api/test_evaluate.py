@@ -268,3 +268,22 @@ def test_a_carriage_return_in_a_name_starts_no_row(cli):
     box("l/a\r=b.mha")
     assert cli(*BOXES).exit_code == 0
     assert len(table("out/cases.csv")) == 1
+
+
+def test_masks_from_elsewhere_are_marked_where_the_configs_model_trained_on_the_scan(copied):
+    for number in range(5):
+        save(make_case(number + 1, 850)[1], Path(f"masks/Case0{number}.mha"))
+    split = json.loads(Path("run/split.json").read_text())
+    expected = dict.fromkeys(split["training"], "training") | {split["validation"][0]: "unknown"}
+    patterns = {"labels": "scans/{case}_segmentation.mhd", "images": "scans/{case}.mhd"}
+    for how in ({"cases": "all"}, patterns):
+        segnet.evaluate(copied, predictions="masks", output="o", **how)
+        assert {row["case"]: row["set"] for row in table("o/cases.csv")} == expected
+
+
+def test_a_config_of_classes_alone_serves_and_its_exclusions_are_said(cli, masks):
+    masks[0].unlink()
+    Path("c.yaml").write_text("data: {classes: {gland: 1}, exclude: Case00}")
+    result = cli(*CALL, "-c", "c.yaml")
+    assert (result.exit_code, result.stderr) == (0, "Warning: data.exclude leaves out Case00\n")
+    assert [row["class"] for row in table("out/cases.csv")] == ["gland"] * 3
