@@ -17,9 +17,9 @@ from segnet.inference.sliding import probabilities
 from segnet.model.networks import Scorer, fitted_window, unscored_rim
 from segnet.transforms.padding import rim_voxels
 from segnet.transforms.preparation import prepare, working_grid
-from segnet.transforms.resampling import resized_slabs
 from segnet.volumes.geometry import as_triple
 from segnet.volumes.orientation import oriented, oriented_like
+from segnet.volumes.resampling import resized_slabs
 from segnet.volumes.volume import Image, LabelMap, Volume, content_checksum, label_type
 
 
@@ -97,15 +97,8 @@ class Segmenter:
 def ensemble(members: Sequence[Segmenter]) -> Segmenter:
     """Their probabilities are averaged, on the finest of their grids."""
     first, *rest = sorted(members, key=lambda m: math.prod(m.plan.preparation.spacing_mm or ()))
-    if (
-        len(
-            {
-                repr((m.plan.channels, m.plan.classes, m.plan.preparation.orientation))
-                for m in members
-            }
-        )
-        > 1
-    ):
+    plans = (member.plan for member in members)
+    if len({repr((p.channels, p.classes, p.preparation.orientation)) for p in plans}) > 1:
         raise UserError(
             "the folds differ in their channels, classes or orientation",
             remedy="train them again from one config, with --restart.",

@@ -5,8 +5,8 @@ import numpy as np
 from segnet.config.plan import Preparation, WindowPlan
 from segnet.transforms.padding import padded
 from segnet.transforms.preparation import on_grid, working_grid
-from segnet.transforms.resampling import cut, sample
 from segnet.volumes.geometry import Floats
+from segnet.volumes.resampling import cut, sample
 from segnet.volumes.volume import Image, LabelMap
 
 _DRAWN = 20_000  # Once for each case, since a draw from the map itself reads all of it.

@@ -9,9 +9,9 @@ from segnet.cases.classes import Classes
 from segnet.config.plan import Preparation
 from segnet.transforms.intensity import normalised
 from segnet.transforms.padding import padded
-from segnet.transforms.resampling import resized
 from segnet.volumes.geometry import Floats, Geometry, apply_map
 from segnet.volumes.orientation import oriented
+from segnet.volumes.resampling import resized
 from segnet.volumes.volume import Image, LabelMap
 
 _POINTS_PER_CLASS = 2000

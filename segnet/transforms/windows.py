@@ -17,7 +17,7 @@ from segnet.transforms.augmentation import draw_distortion, draw_intensity
 from segnet.transforms.fields import Field, draw_bias, draw_warp, shares_of_scan
 from segnet.transforms.placement import place_window
 from segnet.transforms.preparation import PreparedCase
-from segnet.transforms.resampling import Cut, cut, sample
+from segnet.volumes.resampling import Cut, cut, sample
 
 _SPARE_STEPS = 2  # Fetched ahead, beyond one for each thread.
 _VOXELS_PER_THREAD, _MOST_THREADS = 2**19, 4  # More threads on less only fight for the GIL.

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from segnet.errors import UserError, crossed
-from segnet.transforms.resampling import cut, sample
 from segnet.volumes.geometry import Floats, Geometry, affine_map, apply_map, box_corners
 from segnet.volumes.orientation import oriented_like
 from segnet.volumes.remarks import notice
+from segnet.volumes.resampling import cut, sample
 from segnet.volumes.volume import Image, LabelMap, Volume, drawn_part
 
 _SLAB_VOXELS = 2**22

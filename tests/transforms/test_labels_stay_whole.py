@@ -9,10 +9,10 @@ from segnet.cases.classes import Classes
 from segnet.config.plan import AugmentationPlan, Preparation, WindowPlan
 from segnet.config.schema import Normalisation
 from segnet.transforms.preparation import PreparedCase, class_points, prepare
-from segnet.transforms.resampling import cut, sample
 from segnet.transforms.windows import Windows
 from segnet.volumes import itk
 from segnet.volumes.orientation import oriented
+from segnet.volumes.resampling import cut, sample
 from segnet.volumes.volume import Image, LabelMap, cropped
 from tests.plans import CPU
 from tests.scans import voxels
