@@ -58,14 +58,7 @@ def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
     preparation, window, spacing = _grid(choices, data, config, capacity, name)
     levels = sizing.levels_for(window, spacing, capacity)
     augmentation = _augmentation(choices, data, config, window)
-    largest = choices.choose(
-        "inference.largest_component",
-        config.inference.largest_component,
-        data.single_pieces,
-        "each class is one piece in every training case"
-        if data.single_pieces
-        else "some class comes in several pieces",
-    )
+    largest = _largest_component(choices, data, config)
     return p.Plan(
         seed=config.seed,
         model=p.ModelPlan(
@@ -117,12 +110,7 @@ def _grid(
     )
     if 0 in window:
         window = windows.over_whole_scans(window, data, spacing_mm, network, config.network.args)
-    normalisation = choices.choose(
-        "data.normalisation",
-        config.data.normalisation,
-        Normalisation(clip_percentiles=(0, 99.5)),
-        "scanners differ in scale, and a few bright voxels should not set it",
-    )
+    normalisation = _normalisation(choices, config)
     preparation = p.Preparation(
         orientation=config.data.orientation,
         spacing_mm=None if isinstance(spacing_mm, str) else spacing_mm,
@@ -131,6 +119,15 @@ def _grid(
         size_voxels=window if whole_scan else None,
     )
     return preparation, window, np.array(data.extent_mm) / window if whole_scan else spacing
+
+
+def _normalisation(choices: _Choices, config: Config) -> Normalisation:
+    return choices.choose(
+        "data.normalisation",
+        config.data.normalisation,
+        Normalisation(clip_percentiles=(0, 99.5)),
+        "scanners differ in scale, and a few bright voxels should not set it",
+    )
 
 
 def _padding(choices: _Choices, config: Config, network: str, window: p.Triple) -> Padding | None:
@@ -169,6 +166,17 @@ def _augmentation(
             else "no class keeps to the left or the right",
         ),
         **given.model_dump(exclude={"rotation", "scaling", "flip"}),
+    )
+
+
+def _largest_component(choices: _Choices, data: DataSummary, config: Config) -> bool:
+    return choices.choose(
+        "inference.largest_component",
+        config.inference.largest_component,
+        data.single_pieces,
+        "each class is one piece in every training case"
+        if data.single_pieces
+        else "some class comes in several pieces",
     )
 
 
