@@ -33,6 +33,7 @@ class _Kind:
     multiple: int | None = None  # Of each side of a window. None: the product of the strides.
     flattens: bool = False  # It is told which sides of the window are 1, and is then 2D.
     rim: int = 0  # The most voxels at each end of a side that get no scores.
+    least: int = 1  # Of a side that is not flat.
     only_flat: bool = False
 
 
@@ -57,8 +58,8 @@ def _path_of(network: type) -> str:
     return f"{network.__module__}.{network.__name__}"
 
 
-def _of_blocks(network: type, multiple: int = 1, rim: int = 0, only_flat: bool = False) -> _Kind:
-    return _Kind(_path_of(network), multiple=multiple, flattens=True, rim=rim, only_flat=only_flat)
+def _of_blocks(network: type, multiple: int = 1, **limits: Any) -> _Kind:
+    return _Kind(_path_of(network), multiple=multiple, flattens=True, **limits)
 
 
 # Named by path, since MONAI takes seconds to import.
@@ -78,10 +79,10 @@ _KINDS = {
     "niftynet_highres3dnet_large": _of_blocks(highres.HighRes3DNetLarge),
     "niftynet_dense_vnet": _of_blocks(DenseVNet, 8),
     "niftynet_unet": _of_blocks(published_unets.UNet3D, 8),
-    "niftynet_unet_2d": _of_blocks(published_unets.UNet2D, rim=92, only_flat=True),
+    "niftynet_unet_2d": _of_blocks(published_unets.UNet2D, rim=92, least=188, only_flat=True),
     "niftynet_nonewnet": _of_blocks(published_unets.NoNewNet, 16),
     "niftynet_vnet": _of_blocks(published_unets.VNet, 16),
-    "niftynet_deepmedic": _of_blocks(DeepMedic, 3, rim=24),
+    "niftynet_deepmedic": _of_blocks(DeepMedic, 3, rim=24, least=51),
     "niftynet_scalenet": _of_blocks(highres.ScaleNet),
     "niftynet_holisticnet": _of_blocks(highres.HolisticNet),
 }
@@ -113,9 +114,10 @@ def fitted_window(
     name: str, args: Mapping[str, Any], window: Sequence[int], levels: Levels = ()
 ) -> Triple:
     """The next window upwards that the network takes. A side of 1 stays."""
-    multiple, rim = side_multiple(name, args), unscored_rim(name)
+    multiple = side_multiple(name, args)
     units = (multiple,) * 3 if multiple else stride_product(levels)
-    sides = (side if side == 1 else max(side, 2 * rim + 4 * bool(rim)) for side in window)
+    least = _KINDS[name].least if is_built_in(name) else 1
+    sides = (side if side == 1 else max(side, least) for side in window)
     return as_triple(
         [1 if s == 1 else math.ceil(s / u) * u for s, u in zip(sides, units, strict=True)]
     )

@@ -87,6 +87,11 @@ def test_activations_start_as_niftynets_do():
         build_network(plan_for("niftynet_toynet", [8, 8, 8], "network.args.activation=preul").model)
 
 
+def test_the_smallest_windows_of_the_shrinking_networks():
+    assert fitted_window("niftynet_deepmedic", {}, [9, 51, 52]) == (51, 51, 54)
+    assert fitted_window("niftynet_unet_2d", {}, [9, 256, 1]) == (188, 256, 1)
+
+
 def test_a_shrinking_network_is_planned_with_room_and_padding():
     plan = plan_of("network.name=niftynet_deepmedic").model
     assert min(plan.window_voxels) > 48 and plan.preparation.padding.voxels == (24, 24, 24)

@@ -91,7 +91,7 @@ def test_any_data_gets_a_window_that_network_and_device_can_take(spacing, size, 
     small = np.cbrt(drawn.prod() / 2)
     plan = plan_of(f"network.name={network}", "training.steps=9", smallest_class_mm=small, **data)
     scored = np.maximum(np.subtract(plan.model.window_voxels, 2 * unscored_rim(network)), 1)
-    assert scored.prod() <= (1.5 if unscored_rim(network) else 1.2) * 2**16
+    assert scored.prod() <= 1.2 * 2**16
     assert (np.array(plan.model.preparation.spacing_mm) >= 0.95 * np.array(spacing)).all()
 
 
