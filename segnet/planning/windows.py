@@ -21,10 +21,11 @@ def planned(
     network: str,
     args: Mapping[str, Any],
 ) -> Triple:
-    window = sizing.window_for(data, spacing, capacity, side_multiple(network, args) or 1)
+    multiple = side_multiple(network, args) or 1
+    window = sizing.window_for(data, spacing, capacity, multiple)
     if not (rim := unscored_rim(network)):
         return window
-    sides = np.add(window, 2 * rim)
+    sides = np.array(window) // multiple * multiple + 2 * rim
     flat = np.rint(data.extent_mm / spacing) <= 1
     if is_only_2d(network) and not flat.any():
         flat[2 - np.argmax(spacing[::-1])] = True  # The thickest axis, or of equal ones z.
