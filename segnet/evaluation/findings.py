@@ -9,6 +9,7 @@ from segnet.evaluation.scoring import Results, Row
 from segnet.evaluation.statistics import ClassSummary, Spread
 
 _LEAST_CASES = 5  # For the quartiles to mean something.
+_MOST_NOTES = 12  # On single classes, of which an atlas has a hundred.
 _LEAST_DROP = 0.05  # Of Dice, below the median.
 _KINDS = {"held_out": "held-out case", "training": "training case", "unknown": "case"}
 
@@ -65,25 +66,26 @@ def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[s
     by_class = defaultdict(list)
     for row in results.rows:
         by_class[row.name].append(row)
-    for name, rows in by_class.items():
-        yield from _absences(name, rows)
-    for summary in summaries:
-        dice = summary.metrics.get("dice")
-        if dice and dice.cases >= _LEAST_CASES:
-            fence = min(dice.q1 - 1.5 * (dice.q3 - dice.q1), dice.median - _LEAST_DROP)
-            own = (
-                r
-                for r in by_class[summary.name]
-                if r.seen == summary.seen and r.scores.status == "ok"
-            )
-            if low := sorted((d, r.case) for r in own if (d := r.scores.values["dice"]) < fence):
-                shown = listed((f"{case} ({value:.2f})" for value, case in low), 5)
-                yield f"class {summary.name} is far below its median Dice in {shown}"
+    notes = [note for name, rows in by_class.items() for note in _absences(name, rows)]
+    notes += [note for summary in summaries for note in _outliers(summary, by_class[summary.name])]
+    yield from notes[:_MOST_NOTES]
+    if len(notes) > _MOST_NOTES:
+        yield f"{len(notes) - _MOST_NOTES} more of these are left out; cases.csv has them all"
     scored = [row.scores.values["dice"] for row in results.rows if row.scores.values]
     if not scored:
         yield "every label map and every prediction is empty, so there are no scores"
     elif min(scored) == 1 and results.rows[0].seen == "unknown":
         yield "every prediction equals its label map. Are they copies?"
+
+
+def _outliers(summary: ClassSummary, rows: Sequence[Row]) -> Iterator[str]:
+    dice = summary.metrics.get("dice")
+    if dice and dice.cases >= _LEAST_CASES:
+        fence = min(dice.q1 - 1.5 * (dice.q3 - dice.q1), dice.median - _LEAST_DROP)
+        own = (row for row in rows if row.seen == summary.seen and row.scores.status == "ok")
+        if low := sorted((d, row.case) for row in own if (d := row.scores.values["dice"]) < fence):
+            shown = listed((f"{case} ({value:.2f})" for value, case in low), 5)
+            yield f"class {summary.name} is far below its median Dice in {shown}"
 
 
 def _absences(name: str, rows: Sequence[Row]) -> Iterator[str]:

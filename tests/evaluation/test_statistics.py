@@ -64,3 +64,12 @@ def test_an_outlier_needs_attention():
     assert list(attention(results, summarise(results))) == [
         "class a is far below its median Dice in c5 (0.40)"
     ]
+
+
+def test_a_hundred_missed_classes_do_not_bury_the_scores():
+    classes = Classes({str(value): (value,) for value in range(101)})
+    missed = Scores("missed", {"dice": 0})
+    rows = [Row("c", name, missed, None, "held_out", "c") for name in classes.foreground_names]
+    results = Results(rows, classes, Evaluation(), 0)
+    notes = list(attention(results, summarise(results)))
+    assert len(notes) == 13 and notes[-1].startswith("88 more")
