@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from segnet.cases.classes import Classes
 from segnet.config.plan import WindowPlan
-from segnet.transforms import resampling
 from segnet.transforms.augmentation import NO_AUGMENTATION, draw_distortion
 from segnet.transforms.preparation import PreparedCase, class_points
 from segnet.transforms.windows import Windows
+from segnet.volumes import resampling
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import Image, LabelMap
 from tests.plans import CPU, plan_of, windows_of
