@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 import segnet
 from segnet.cli.console import reporting
 from segnet.cli.niftynet import native_arguments, split_options
+from segnet.cli.options import Cases, Debug, Output, Restart, Settings
 from segnet.errors import UserError
 
 
@@ -35,19 +36,6 @@ app = typer.Typer(
 
 _WITH_NIFTYNET_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
 _CONFIG = typer.Option("-c", "--config", "--conf", metavar="FILE", help="YAML, or NiftyNet's INI.")
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; may be repeated."),
-]
-Output = Annotated[
-    Path | None, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")
-]
-Cases = Annotated[
-    str | None,
-    typer.Option(metavar="test|validation|all", help="With -c. Default: the first there is."),
-]
-Restart = Annotated[bool, typer.Option("--restart", help="Set the old run aside and start anew.")]
-Debug = Annotated[bool, typer.Option("--debug", help="Show every frame of a failure.")]
 
 
 def _show_version(asked: bool) -> None:
