@@ -1,6 +1,7 @@
 """The ways in which segnet stops, and the words that go with them."""
 
 import difflib
+import importlib
 import signal
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -89,6 +90,18 @@ def refuse_together(problems: Sequence[UserError], headline: str) -> None:
     ]
     remedies = dict.fromkeys(problem.remedy for problem in problems if problem.remedy)
     raise UserError(headline, details=details, remedy="\n      ".join(remedies))
+
+
+def need_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Refuse with the install command, unless these modules of `segnet[extra]` can be imported."""
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise UserError(
+                f"{purpose} needs {module}, which is not installed ({first_line(error)})",
+                remedy=f"pip install 'segnet[{extra}]'",
+            ) from error
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -2,9 +2,11 @@
 
 import gzip
 
+import highdicom
 import numpy as np
 import pydicom
 import SimpleITK as sitk
+from pydicom.sr.codedict import codes
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, RTStructureSetStorage, generate_uid
 
 from tests.scans import voxels
@@ -26,6 +28,7 @@ def slice_of(scan, z, description="t2_tse_tra"):
     array, axes = voxels(scan)[z], np.reshape(scan.GetDirection(), (3, 3))
     tags = _dataset(MRImageStorage, description, z, array.sum())
     tags.Modality, tags.SeriesDescription = "MR", description
+    tags.StudyInstanceUID, tags.FrameOfReferenceUID = "1.2.3.4711", "1.2.3.4711.1"
     tags.SeriesInstanceUID = generate_uid(entropy_srcs=[description, str(voxels(scan).sum())])
     tags.ImagePositionPatient = [round(n, 5) for n in scan.TransformIndexToPhysicalPoint((0, 0, z))]
     tags.ImageOrientationPatient = np.round(axes.T[:2].ravel(), 8).tolist()
@@ -44,6 +47,34 @@ def write_series(folder, scan, description="t2_tse_tra", name="IM{}", edit=None)
             edit(tags, z)
         tags.save_as(file, enforce_file_format=True)
     return files
+
+
+def write_enhanced(folder, scan):
+    """One file whose ten frames are out of order."""
+
+    def group(**sequences):
+        item = pydicom.Dataset()
+        for name, fields in sequences.items():
+            setattr(item, name, [pydicom.Dataset()])
+            getattr(item, name)[0].update(fields)
+        return item
+
+    tags, order = slice_of(scan, 0), [3, 1, 2, 0, 9, 8, 7, 6, 5, 4]
+    tags.SOPClassUID = pydicom.uid.EnhancedMRImageStorage
+    tags.set_pixel_data(voxels(scan)[order], "MONOCHROME2", 16)
+    tags.SharedFunctionalGroupsSequence = [
+        group(
+            PixelMeasuresSequence={"PixelSpacing": tags.pop("PixelSpacing").value},
+            PlaneOrientationSequence={"ImageOrientationPatient": tags.pop(0x00200037).value},
+        )
+    ]
+    places = (slice_of(scan, z).ImagePositionPatient for z in order)
+    tags.PerFrameFunctionalGroupsSequence = [
+        group(PlanePositionSequence={"ImagePositionPatient": place}) for place in places
+    ]
+    del tags.ImagePositionPatient
+    folder.mkdir()
+    tags.save_as(folder / "all.dcm", enforce_file_format=True)
 
 
 def write_rtstruct(path):
@@ -77,6 +108,32 @@ def write_segmentation(path, layers, segments):
     array = np.stack([voxels(layer) for layer in layers], axis=-1).astype(np.uint8)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes("\n".join([*lines, "", ""]).encode() + gzip.compress(array.tobytes()))
+
+
+def write_dicom_seg(path, files, planes, names, kind="BINARY", **options):
+    """As another program would. `planes` holds segment numbers, or has a last axis of segments."""
+    sources = [pydicom.dcmread(file) for file in files]
+    for keyword in [
+        "PatientBirthDate",
+        "PatientSex",
+        "AccessionNumber",
+        "StudyID",
+        "StudyDate",
+        "StudyTime",
+    ]:
+        setattr(sources[0], keyword, None)
+    tissue = codes.SCT.Tissue
+    segments = [
+        highdicom.seg.SegmentDescription(number, name, tissue, tissue, "MANUAL")
+        for number, name in enumerate(names, start=1)
+    ]
+    identity = generate_uid(entropy_srcs=[str(path)]), 1, generate_uid(entropy_srcs=names), 1
+    made = highdicom.seg.Segmentation(
+        sources, planes, kind, segments, *identity, "maker", "editor", "1", "1", **options
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    made.save_as(path)
+    return path
 
 
 def save(image, path):

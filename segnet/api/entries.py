@@ -11,7 +11,8 @@ from segnet.cases.patterns import find_cases
 from segnet.config.values import composed
 from segnet.errors import UserError, counted, listed
 from segnet.evaluation.pairs import Entry, scored_against_itself
-from segnet.volumes.formats import is_scan, stem
+from segnet.volumes.dicom_files import is_segmentation
+from segnet.volumes.formats import DICOM_SEG, is_scan, mask_stem
 
 log = logging.getLogger(__name__)
 
@@ -96,8 +97,9 @@ def _by_name(place: Path) -> dict[str, list[Path]]:
     if "{case}" in str(place):
         return {name: [file] for name, file in _files(place).items()}
     found = defaultdict(list)
-    for file in filter(is_scan, sorted(place.iterdir()) if place.is_dir() else ()):
-        found[composed(stem(file))].append(file)
+    for file in sorted(place.iterdir()) if place.is_dir() else ():
+        if is_scan(file) or (file.suffix.lower() == DICOM_SEG and is_segmentation(file)):
+            found[composed(mask_stem(file))].append(file)
     return found
 
 

@@ -1,6 +1,7 @@
 """Joining the label files of a case into one label map on its scan's grid."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,9 @@ from segnet.errors import UserError, listed
 from segnet.volumes.alignment import aligned_labels, paired_by_voxel
 from segnet.volumes.formats import is_picture
 from segnet.volumes.geometry import Geometry
-from segnet.volumes.nrrd import read_segments
-from segnet.volumes.reading import read_label_map, read_segment_names, read_stored
+from segnet.volumes.reading import read_label_map, read_segment_names, read_segmentation
 from segnet.volumes.remarks import notice
+from segnet.volumes.segments import as_values
 from segnet.volumes.stored import COPY_AGAIN, Stored
 from segnet.volumes.values import as_label_map, check_drawn
 from segnet.volumes.volume import LabelMap
@@ -23,8 +24,12 @@ from segnet.volumes.volume import LabelMap
 
 def read_labels(case: Case, scan: Geometry | None, data: Data) -> LabelMap:
     """The user's label values. With no `scan`, a label map keeps its own grid."""
-    if case.label is None or read_segment_names(case.label) is not None:
-        return painted(named_masks(case, scan, data), data)
+    if case.label is None:
+        return painted(_masks(case, scan, data), data)
+    if (names := read_segment_names(case.label)) is not None:
+        if not data.classes and (values := as_values(names)):
+            data = data.model_copy(update={"classes": {n: (v,) for n, v in values.items()}})
+        return painted(_segments(case.label, scan, data), data)
     labels = read_label_map(case.label)
     counts = count_values(labels)
     if data.classes:
@@ -55,6 +60,10 @@ def _on_scan(
 
 def _masks(case: Case, scan: Geometry | None, data: Data) -> Iterator[Mask]:
     for name, path in case.structures.items():
+        if read_segment_names(path) is not None:
+            yield (mask := _only_segment(name, path, scan, data))
+            scan = mask.geometry
+            continue
         labels = read_label_map(path)
         values = set(count_values(labels)) - {0}
         # A mask of 0 and 255 is a structure, even if 255 is the ignore value.
@@ -72,8 +81,21 @@ def _masks(case: Case, scan: Geometry | None, data: Data) -> Iterator[Mask]:
             yield Mask("ignore", path, labels.array == ignored, scan)
 
 
+def _only_segment(name: str, path: Path, scan: Geometry | None, data: Data) -> Mask:
+    """The file's name says which structure it is, whatever the segment is called."""
+    masks = _segments(path, scan, data)
+    nothing = next(masks)
+    if len(drawn := [mask for mask in masks if mask.inside.any()]) > 1:
+        raise UserError(
+            f"{path} holds {listed(mask.name for mask in drawn)}, and is to be one structure",
+            remedy="take {class} out of data.labels to match segments by their own names.",
+        )
+    return replace(drawn[0] if drawn else nothing, name=name)
+
+
 def _segments(path: Path, scan: Geometry | None, data: Data) -> Iterator[Mask]:
-    stored, segments = read_stored(path, as_labels=True), read_segments(path) or []
+    """An empty background comes first, so that there is a grid even with no segment."""
+    stored, segments = read_segmentation(path, scan)
     grid = scan or stored.geometry
     nothing = np.zeros(grid.shape, bool)
     yield Mask("background", path, nothing, grid)

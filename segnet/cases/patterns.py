@@ -10,7 +10,7 @@ from pathlib import Path
 from segnet.cases.case import Case, Found, pair
 from segnet.config.values import composed
 from segnet.errors import UserError, listed
-from segnet.volumes.dicom_files import holds_dicom
+from segnet.volumes.dicom_files import holds_dicom, is_segmentation
 from segnet.volumes.formats import FORMATS, is_scan
 
 _TOKEN = r"\{case\}|\{class\}|\*+"
@@ -71,10 +71,11 @@ def _matches(pattern: Path) -> Matches:
     wildcard = "/".join([*exact, "*"])  # Only a first sieve: the expression decides.
     files = (root / name for name in sorted(glob.glob(wildcard, root_dir=root)))  # noqa: PTH207
     fits = ((file, _fit(pattern, file)) for file in files)
+    dicom = is_segmentation if pattern.name.endswith(".*") else holds_dicom  # No single slices.
     return {
         file: fit.groupdict().get("case", "")
         for file, fit in fits
-        if fit and (is_scan(file) or holds_dicom(file))
+        if fit and (is_scan(file) or dicom(file))
     }
 
 
@@ -86,8 +87,12 @@ def _fit(pattern: Path, file: Path, case_length: int | None = None) -> re.Match[
 def _expression(pattern: Path, case_length: int | None) -> re.Pattern[str]:
     text, ending = composed(pattern.as_posix()), ""
     if found := re.search(f"(?i)({_ANY_EXTENSION}|\\.dcm|\\.\\*)$", text):
-        choices = _ANY_EXTENSION if found[0] == ".*" else re.escape(found[0])
-        text, ending = text[: found.start()], f"(?i:{choices})"
+        text, choices = text[: found.start()], re.escape(found[0])
+        if found[0] == ".*":
+            # The .seg of Slicer's extension is no part of a case's name.
+            whole = r"(?<!\.seg\.nrrd)" if text.endswith("}") else ""
+            choices = rf"\.seg\.nrrd|\.dcm|(?:{_ANY_EXTENSION}){whole}"
+        ending = f"(?i:{choices})"
     expression = ""
     for piece in re.split(f"({_TOKEN})", text):
         if piece in ("{case}", "{class}"):

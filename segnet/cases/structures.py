@@ -1,4 +1,4 @@
-"""Labels that are known by name: a mask file for each structure, or 3D Slicer's segments."""
+"""Labels that are known by name: a mask file for each structure, or a file's segments."""
 
 import logging
 from collections import Counter
@@ -16,6 +16,7 @@ from segnet.config.schema import Data
 from segnet.errors import UserError, counted, did_you_mean, listed
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.reading import read_segment_names
+from segnet.volumes.segments import as_values
 from segnet.volumes.volume import LabelMap, label_type
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,8 @@ def structure_names(cases: Sequence[Case]) -> dict[str, list[str] | None]:
     """By case; None if its labels have only values. The survey tells of unreadable files."""
 
     def names(case: Case) -> tuple[str, list[str] | None]:
-        return case.name, read_segment_names(case.label) if case.label else [*case.structures]
+        own = read_segment_names(case.label) if case.label else [*case.structures]
+        return case.name, None if case.label and own and as_values(own) else own
 
     return dict(Problems(len(cases)).attempt([c for c in cases if c.label_files], names, threads=1))
 
@@ -79,6 +81,7 @@ def painted(masks: Iterable[Mask], data: Data) -> LabelMap:
     """Only one mask at a time is in memory, however many there are."""
     classes, values = Classes.declared(data), _values_by_name(data)
     names = {own[0]: name for name, own in classes.values.items()}
+    by_value = {str(value): own[0] for own in classes.values.values() for value in own}
     background = next(iter(names))
     # Lower ranks win. Classes with no priority share one, and what is ignored yields to all.
     ranks = dict.fromkeys(names, len(data.priority))
@@ -93,7 +96,7 @@ def painted(masks: Iterable[Mask], data: Data) -> LabelMap:
         if labels is None:
             kind = label_type(min(ranks), max(ranks))
             labels = LabelMap(np.full(mask.geometry.shape, background, kind), mask.geometry)
-        if (value := values.get(folded(mask.name))) is None:
+        if (value := values.get(folded(mask.name), by_value.get(mask.name))) is None:
             problems.append(_unknown(mask, classes))
             continue
         places = np.flatnonzero(mask.inside)
@@ -131,6 +134,11 @@ def _values_by_name(data: Data) -> Mapping[str, int]:
 
 
 def _unknown(mask: Mask, classes: Classes) -> UserError:
+    if not classes.foreground_names:
+        return UserError(
+            f"the structure '{mask.name}' has a name, and the label maps only values  {mask.file}",
+            remedy="say which value each name has, as in data.classes: {liver: 1}.",
+        )
     hint = did_you_mean(mask.name.lower(), classes.values)
     return UserError(
         f"the structure '{mask.name}' matches no class.{hint}  {mask.file}",

@@ -1,7 +1,8 @@
 """A case's label map and a prediction for it, checked and on one grid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Literal
 
@@ -11,12 +12,13 @@ from segnet.cases.case import Case
 from segnet.cases.labels import read_labels
 from segnet.config.schema import Data
 from segnet.errors import UserError
-from segnet.volumes.alignment import aligned_labels, shares_lattice
-from segnet.volumes.formats import is_picture
+from segnet.volumes.alignment import aligned_labels, grown_to_hold, shares_lattice
+from segnet.volumes.formats import is_picture, is_scan
 from segnet.volumes.geometry import Geometry, apply_map, box_corners
 from segnet.volumes.orientation import oriented_like
-from segnet.volumes.reading import read_image, read_label_map, read_segment_names, read_stored
+from segnet.volumes.reading import read_image, read_label_map, read_segment_names, read_segmentation
 from segnet.volumes.remarks import collecting, notice
+from segnet.volumes.stored import check_size
 from segnet.volumes.volume import LabelMap
 
 Seen = Literal["held_out", "training", "unknown"]  # Whether the model trained on a case's scan.
@@ -43,16 +45,14 @@ def read_pair(entry: Entry, prediction: Path, data: Data) -> tuple[LabelMap, Lab
     case = replace(entry.case, images={"prediction": prediction})
     if any(file.resolve() == prediction.resolve() for file in case.label_files):
         raise scored_against_itself(prediction)
-    plain = Case(case.name, case.images, prediction)
-    mask = entry.read(prediction) if entry.read else read_labels(plain, None, data)
-    boxed = case.label is not None and read_segment_names(case.label) is not None
+    boxed = _is_boxed(case.label_files[0])
     unplaced = not data.trust_headers or any(map(is_picture, [prediction, *case.label_files]))
-    if boxed:  # Slicer's files span only what is drawn, and so have no grid to keep.
+    mask = entry.read(prediction) if entry.read else _read_prediction(entry, prediction, data)
+    if boxed:
         if data.trust_headers and not entry.own:
-            drawn = read_stored(case.label_files[0], as_labels=True).geometry
-            # One voxel is how Slicer saves segments that are all empty.
-            if drawn.size != (1, 1, 1) and not shares_lattice(drawn, mask.geometry):
-                raise _on_another_grid(prediction, mask.geometry, drawn)
+            for drawn in _boxes(case.label_files, mask.geometry):
+                if not shares_lattice(drawn, mask.geometry):
+                    raise _on_another_grid(prediction, mask.geometry, drawn)
         return mask, read_labels(case, mask.geometry, data)
     if unplaced:
         labels = read_labels(case, mask.geometry, data)
@@ -71,6 +71,50 @@ def read_pair(entry: Entry, prediction: Path, data: Data) -> tuple[LabelMap, Lab
         resampled = aligned_labels(mask, labels.geometry, prediction, boxed=True)
     notice("Masks are scored on their label maps' grids, by nearest neighbour", case.name)
     return resampled, labels
+
+
+def _read_prediction(entry: Entry, prediction: Path, data: Data) -> LabelMap:
+    case = Case(entry.name, {"prediction": prediction}, prediction)
+    # segnet's own .seg.nrrd spans its scan. Its DICOM SEG lacks the empty slices, as others do.
+    whole = is_scan(prediction) and (entry.own or not data.trust_headers)
+    if whole or not _is_boxed(prediction) or is_picture(entry.case.label_files[0]):
+        return read_labels(case, None, data)
+    placed = data.model_copy(update={"trust_headers": True})
+    return read_labels(case, _grid_for_box(entry, prediction), placed)
+
+
+def _grid_for_box(entry: Entry, prediction: Path) -> Geometry:
+    """The label map's grid, or else the scan's; with neither, a box round both segmentations."""
+    files, boxed = entry.case.label_files, _is_boxed(entry.case.label_files[0])
+    if entry.case.images and (entry.own or boxed):
+        grid = _scan_grid(entry.case)
+    elif not boxed:
+        grid = read_label_map(files[0]).geometry
+    else:
+        # An object of few frames may not show its slices' distance. The finest is the true one.
+        boxes = sorted(_boxes([prediction, *files], None), key=lambda box: box.voxel_mm3)
+        grid = reduce(grown_to_hold, boxes) if boxes else read_segmentation(prediction)[0].geometry
+        check_size(prediction, grid.size)
+    for box in _boxes([prediction], grid):
+        if not shares_lattice(box, grid):
+            raise _on_another_grid(prediction, box, grid)
+    return grid
+
+
+def _is_boxed(path: Path) -> bool:
+    """Files with segments span only what is drawn, and so have no grid to keep."""
+    return read_segment_names(path) is not None
+
+
+def _boxes(files: Sequence[Path], scan: Geometry | None) -> list[Geometry]:
+    grids = (read_segmentation(file, scan)[0].geometry for file in filter(_is_boxed, files))
+    # One voxel is how Slicer saves segments that are all empty.
+    return [grid for grid in grids if grid.size != (1, 1, 1)]
+
+
+def _scan_grid(case: Case) -> Geometry:
+    channel, path = next(iter(case.images.items()))
+    return read_image(path, case.series.get(channel)).geometry
 
 
 def scored_against_itself(path: Path) -> UserError:
@@ -97,9 +141,8 @@ def _measuring_grid(case: Case, predicted: Geometry, data: Data) -> Geometry:
     if drawn.matches(predicted):
         return drawn
     if case.images and not data.trust_headers:
-        channel, path = next(iter(case.images.items()))
-        scan = read_image(path, case.series.get(channel)).geometry
-        if scan.size == drawn.size and not is_picture(path):
+        scan = _scan_grid(case)
+        if scan.size == drawn.size and not is_picture(next(iter(case.images.values()))):
             notice("Where the headers differ, millimetres are the scan's", case.name)
             return scan
     notice("Where the headers differ, millimetres are the label map's", case.name)

@@ -18,7 +18,7 @@ from segnet.errors import UserError, listed
 from segnet.layouts.layout import Setting
 from segnet.volumes.alignment import shares_lattice
 from segnet.volumes.formats import is_picture
-from segnet.volumes.reading import read_stored
+from segnet.volumes.reading import read_segment_names, read_segmentation, read_stored
 from segnet.volumes.remarks import collecting
 
 if TYPE_CHECKING:  # pydicom is imported only if there is DICOM.
@@ -95,7 +95,10 @@ def _fits(case: Case, folder: Path, series: "Series") -> bool:
 
     try:
         grid = dicom.stacked(folder, series)[1]
-        return shares_lattice(read_stored(case.label_files[0], as_labels=True).geometry, grid)
+        file = case.label_files[0]
+        if read_segment_names(file) is None:
+            return shares_lattice(read_stored(file, as_labels=True).geometry, grid)
+        return shares_lattice(read_segmentation(file, grid)[0].geometry, grid)
     except UserError:  # Such as a localiser, whose slices make no volume.
         return False
 

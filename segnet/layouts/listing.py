@@ -7,8 +7,8 @@ from typing import Literal
 
 from segnet.cases.classes import count_values
 from segnet.errors import UserError
-from segnet.volumes.dicom_files import files_under, is_dicom
-from segnet.volumes.formats import is_scan
+from segnet.volumes.dicom_files import files_under, is_dicom, is_segmentation
+from segnet.volumes.formats import DICOM_SEG, extension, is_scan
 from segnet.volumes.reading import read_segment_names, read_stored
 from segnet.volumes.remarks import collecting
 from segnet.volumes.values import NotLabels, as_label_map, check_drawn
@@ -30,11 +30,18 @@ def scans_in(root: Path) -> list[Path]:
     for file in files_under(root):
         if file.parent not in own:
             own[file.parent] = (file.parent / ".segnet-masks.json").exists()
-        if is_scan(file) and not own[file.parent]:
-            scans[file] = None
+        if is_scan(file) or is_segmentation(file):
+            scans |= {} if own[file.parent] else {file: None}
         elif file.parent not in scans and is_dicom(file):
             scans[file.parent] = None
     return list(scans)
+
+
+def ending(scan: Path) -> str:
+    """Empty for a series' folder, or for a DICOM SEG that is named like its slices."""
+    if scan.is_dir() or not (is_scan(scan) or scan.suffix.lower() == DICOM_SEG):
+        return ""
+    return extension(scan) if is_scan(scan) else DICOM_SEG
 
 
 def words(text: str) -> list[str]:

@@ -10,8 +10,8 @@ import numpy as np
 from segnet.cases.classes import count_values
 from segnet.errors import UserError, counted
 from segnet.layouts.layout import Patterns
+from segnet.layouts.listing import ending
 from segnet.layouts.templates import Family, Members
-from segnet.volumes.formats import extension
 from segnet.volumes.reading import read_label_map, read_segment_names
 from segnet.volumes.remarks import collecting
 
@@ -56,11 +56,11 @@ def _with_extension(templates: Sequence[str], side: Mapping[str, Members], patte
     if not pattern.endswith(".*"):
         return pattern
     files = (file for t in templates for own in side[t].values() for file in own)
-    found = {extension(file) for file in files}
+    found = {ending(file) for file in files}
     if len(found) > 1:
         return pattern
-    (ending,) = found
-    return pattern.removesuffix(".*").removesuffix(ending) + ending
+    (only,) = found
+    return pattern.removesuffix(".*").removesuffix(only) + only
 
 
 def _parted(templates: Sequence[str]) -> tuple[str, list[str], str]:

@@ -9,11 +9,11 @@ from pathlib import Path
 from segnet.errors import UserError, counted, listed
 from segnet.layouts.described import described_layout
 from segnet.layouts.layout import Layout, Patterns, Setting
-from segnet.layouts.listing import Roles, label_words, words
+from segnet.layouts.listing import Roles, ending, label_words, words
 from segnet.layouts.naming import ambiguous, patterns_of
 from segnet.layouts.templates import Family, best_family
 from segnet.volumes.dicom_files import files_under, refuse_contours
-from segnet.volumes.formats import FORMATS, extension, is_scan, stem
+from segnet.volumes.formats import FORMATS, is_scan
 
 Shapes = Mapping[Path, str]  # Each scan's path under the folder, with .* for its extension.
 _RAW = ("sub-", "rawdata/sub-")
@@ -32,7 +32,7 @@ def recognise(root: Path, scans: Sequence[Path]) -> Layout:
         )
     if layout := described_layout(root, scans):
         return layout
-    shapes = {scan: _shape(scan.relative_to(root), scan.is_dir()) for scan in scans}
+    shapes = {scan: _shape(scan.relative_to(root), ending(scan)) for scan in scans}
     roles = Roles()
     if any(shape.startswith(_RAW) for shape in shapes.values()) and (
         (root / "dataset_description.json").exists() or (root / "derivatives").is_dir()
@@ -58,8 +58,8 @@ def recognise(root: Path, scans: Sequence[Path]) -> Layout:
     return Layout("images and label maps that pair by name", found)
 
 
-def _shape(path: Path, dicom: bool) -> str:
-    return path.as_posix() if dicom else f"{(path.parent / stem(path)).as_posix()}.*"
+def _shape(path: Path, extension: str) -> str:
+    return f"{path.as_posix()[: -len(extension)]}.*" if extension else path.as_posix()
 
 
 def _set_of(shape: str) -> str:
@@ -87,7 +87,7 @@ def _family(shapes: Shapes, apart: Sequence[str], roles: Roles) -> Family | None
     if best and len(best.files) == len(shapes):
         return best
     # Image and label map may also differ in nothing but their format.
-    whole = {f: f"{s[:-2]}{extension(f)}.*" if s.endswith(".*") else s for f, s in shapes.items()}
+    whole = {f: f"{s[:-2]}{ending(f)}.*" if s.endswith(".*") else s for f, s in shapes.items()}
     others = (best_family(other, roles) for other in (_loosened(shapes), whole))
     return max(filter(None, [best, *others]), key=lambda family: family.paired, default=None)
 
@@ -117,10 +117,10 @@ def _loosened(shapes: Shapes) -> Shapes:
 
     def loose(shape: str) -> str:
         folder, _, name = shape.rpartition("/")
-        ending = re.search(r"[._-](seg|label|mask|segmentation)\.\*$", name, re.IGNORECASE)
-        if not folder or not name.endswith(".*") or (uses[name] > len(shapes) / 3 and not ending):
+        last = re.search(r"[._-](seg|label|mask|segmentation)\.\*$", name, re.IGNORECASE)
+        if not folder or not name.endswith(".*") or (uses[name] > len(shapes) / 3 and not last):
             return shape
-        return f"{folder}/*{ending[0] if ending else '.*'}"
+        return f"{folder}/*{last[0] if last else '.*'}"
 
     return {file: loose(shape) for file, shape in shapes.items()}
 
@@ -187,7 +187,7 @@ def _unpaired(root: Path, shapes: Shapes, roles: Roles) -> UserError:
 def _unread(root: Path) -> list[str]:
     endings = Counter(file.suffix.lower() for file in files_under(root))
     return [
-        f"{counted(count, f'{ending} file')}, which segnet does not read: convert to PNG or NIfTI"
-        for ending, count in endings.items()
-        if ending in _OTHER_FORMATS
+        f"{counted(count, f'{suffix} file')}, which segnet does not read: convert to PNG or NIfTI"
+        for suffix, count in endings.items()
+        if suffix in _OTHER_FORMATS
     ]

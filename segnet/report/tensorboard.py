@@ -3,10 +3,9 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 
-from segnet.errors import UserError
+from segnet.errors import need_extra
 from segnet.report.run_notes import curve
 from segnet.training.record import METRICS_FILE
 
@@ -14,11 +13,7 @@ TENSORBOARD = "tensorboard"
 
 
 def check_tensorboard() -> None:
-    if find_spec("tensorboard") is None:
-        raise UserError(
-            "training.tensorboard is on, and TensorBoard is not installed",
-            remedy="pip install 'segnet[tensorboard]'",
-        )
+    need_extra("tensorboard", "training.tensorboard", "tensorboard")
 
 
 @contextmanager

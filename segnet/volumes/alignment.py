@@ -5,7 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from segnet.errors import UserError, crossed
-from segnet.volumes.geometry import Floats, Geometry, affine_map, apply_map, box_corners
+from segnet.volumes.geometry import (
+    Floats,
+    Geometry,
+    affine_map,
+    apply_map,
+    as_floats,
+    as_triple,
+    box_corners,
+)
 from segnet.volumes.orientation import oriented_like
 from segnet.volumes.remarks import notice
 from segnet.volumes.resampling import cut, sample
@@ -39,9 +47,27 @@ def aligned_labels(labels: LabelMap, scan: Geometry, name: object, boxed: bool =
         boxed or _overlap(turned.geometry, scan)
     ):
         raise _elsewhere(labels.geometry, scan, name)
-    if not (boxed and shares_lattice(turned.geometry, scan)):
-        notice("Label maps on another grid are aligned by their headers", name)
+    if boxed and shares_lattice(turned.geometry, scan):
+        return pasted(turned, scan)
+    notice("Label maps on another grid are aligned by their headers", name)
     return _regridded(drawn_part(turned), scan)
+
+
+def pasted(box: LabelMap, scan: Geometry) -> LabelMap:
+    """A box of the scan's voxels, in its axis order, on the whole grid."""
+    x, y, z = as_triple(np.rint(apply_map(scan.to_indices, box.geometry.origin_mm)))
+    width, height, depth = box.geometry.size
+    array = np.zeros(scan.shape, box.array.dtype)
+    array[z : z + depth, y : y + height, x : x + width] = box.array
+    return LabelMap(array, scan)
+
+
+def grown_to_hold(grid: Geometry, other: Geometry) -> Geometry:
+    """More voxels of the same lattice, so that it covers the other's too."""
+    corners = np.rint(apply_map(grid.to_indices @ other.affine, box_corners(other.size)))
+    first = np.minimum(corners.min(axis=0), 0)
+    size = as_triple(np.maximum(corners.max(axis=0) + 1, grid.size) - first)
+    return replace(grid, size=size, origin_mm=as_floats(apply_map(grid.affine, first)))
 
 
 def aligned_channel(image: Image, scan: Geometry, name: object) -> Image:

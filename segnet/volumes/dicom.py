@@ -14,7 +14,13 @@ from pydicom.uid import UID
 
 from segnet.errors import UserError, counted, crossed
 from segnet.volumes import itk
-from segnet.volumes.dicom_files import refuse_contours, slice_files
+from segnet.volumes.dicom_files import (
+    SEGMENTATIONS,
+    no_scan,
+    refuse_contours,
+    segmentations,
+    slice_files,
+)
 from segnet.volumes.geometry import Floats, Geometry, as_floats
 from segnet.volumes.remarks import warn
 from segnet.volumes.stored import COPY_AGAIN, Stored, check_size, cut_short
@@ -48,7 +54,7 @@ class Series:
 
 
 def read(folder: Path, wanted: str | None) -> Stored:
-    slices, geometry = stacked(folder, _chosen(folder, series_in(folder), wanted))
+    slices, geometry = stacked(folder, chosen(folder, wanted))
     for assumed in slices[0].assumed:
         warn(f"the DICOM files give no {assumed} is assumed", folder)
     places = defaultdict(list)
@@ -77,7 +83,7 @@ def series_in(folder: Path) -> list[Series]:
         except UserError:
             raise
         except Exception as error:  # pydicom fails in many ways, and its words may quote tags.
-            raise _damaged(file) from error
+            raise damaged(file) from error
     found = [
         Series(*key, [one for own in files.values() for one in own])
         for key, files in sorted(slices.items(), key=lambda item: item[0][::-1])
@@ -159,9 +165,11 @@ def _even_gap(folder: Path, slices: Sequence[_Slice], offsets_mm: Floats) -> flo
     return float(mean)
 
 
-def _chosen(folder: Path, found: Sequence[Series], wanted: str | None) -> Series:
-    if not found:
+def chosen(folder: Path, wanted: str | None) -> Series:
+    if not (found := series_in(folder)):
         refuse_contours(folder)
+        if segmentations(folder):
+            raise no_scan(folder)
         raise UserError(f"{folder} holds no DICOM image", remedy="check the path.")
     fitting = matching(found, wanted) if wanted else found
     if len(fitting) == 1:
@@ -178,21 +186,19 @@ def _chosen(folder: Path, found: Sequence[Series], wanted: str | None) -> Series
 def _slices(file: Path, tags: pydicom.Dataset) -> list[_Slice]:
     """None for an object that is no scan, such as a report, a dose or contours."""
     kind = UID(tags.get("SOPClassUID") or tags.file_meta.get("MediaStorageSOPClassUID") or "")
-    if "Image Storage" not in kind.name and not kind.is_private and kind.keyword:
+    no_image = "Image Storage" not in kind.name and not kind.is_private and kind.keyword
+    if no_image or kind in SEGMENTATIONS:
         return []
     pixels: Any = tags.get_item("PixelData", keep_deferred=True)
     if pixels is None and kind and kind.is_private and "Modality" in tags and "Rows" not in tags:
         return []
     if pixels is None:
-        raise _damaged(file)
+        raise damaged(file)
     size, frames = (int(tags.Columns), int(tags.Rows)), int(tags.get("NumberOfFrames") or 1)
     check_size(file, (*size, frames))
     _check_whole(file, tags, pixels, size[0] * size[1] * frames)
-    shared = list(tags.get("SharedFunctionalGroupsSequence", []))
-    own = tags.get("PerFrameFunctionalGroupsSequence")
-    # An enhanced file keeps in groups what an ordinary one says at its top level.
-    levels = [[*_groups([own[n], *shared] if own else shared), tags] for n in range(frames)]
-    if len({str(_tag(level, "RescaleSlope", "RescaleIntercept")) for level in levels}) > 1:
+    levels = frame_levels(tags)
+    if len({str(tags_at(level, "RescaleSlope", "RescaleIntercept")) for level in levels}) > 1:
         raise UserError(
             f"{file} has a scale of intensity for each frame, which ITK does not apply",
             remedy="convert it to NIfTI with dcm2niix.",
@@ -201,8 +207,10 @@ def _slices(file: Path, tags: pydicom.Dataset) -> list[_Slice]:
 
 
 def _slice(file: Path, frame: int, size: tuple[int, int], levels: list[Any]) -> _Slice:
-    pixel, imager, thickness = _tag(levels, "PixelSpacing", "ImagerPixelSpacing", "SliceThickness")
-    axes, position = _tag(levels, "ImageOrientationPatient", "ImagePositionPatient")
+    pixel, imager, thickness = tags_at(
+        levels, "PixelSpacing", "ImagerPixelSpacing", "SliceThickness"
+    )
+    axes, position = tags_at(levels, "ImageOrientationPatient", "ImagePositionPatient")
     between_rows, between_columns = pixel or imager or (1, 1)
     said = {"PixelSpacing, so 1 mm": pixel or imager, "ImageOrientationPatient, so axial": axes}
     return _Slice(
@@ -216,12 +224,20 @@ def _slice(file: Path, frame: int, size: tuple[int, int], levels: list[Any]) -> 
     )
 
 
+def frame_levels(tags: pydicom.Dataset) -> list[list[Any]]:
+    """Where each frame's tags are: an enhanced file keeps in groups what others have at the top."""
+    shared = _groups(tags.get("SharedFunctionalGroupsSequence", []))
+    own = tags.get("PerFrameFunctionalGroupsSequence")
+    frames = range(int(tags.get("NumberOfFrames") or 1))
+    return [[*_groups([own[n]] if own else []), *shared, tags] for n in frames]
+
+
 def _groups(items: Sequence[pydicom.Dataset]) -> list[Any]:
     public = (part for item in items for part in item if not part.is_private)
     return [part.value[0] for part in public if part.VR == "SQ" and part.value]
 
 
-def _tag(levels: Sequence[Any], *names: str) -> list[Any]:
+def tags_at(levels: Sequence[Any], *names: str) -> list[Any]:
     return [next((level.get(name) for level in levels if name in level), None) for name in names]
 
 
@@ -235,7 +251,7 @@ def _check_whole(file: Path, tags: pydicom.Dataset, pixels: Any, count: int) -> 
         raise cut_short(file, found, needed)
 
 
-def _damaged(file: Path) -> UserError:
+def damaged(file: Path) -> UserError:
     return UserError(f"{file} is cut short or damaged", remedy=COPY_AGAIN)
 
 

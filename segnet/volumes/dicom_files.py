@@ -9,8 +9,8 @@ from segnet.errors import UserError
 from segnet.volumes.formats import is_scan
 
 _SUFFIXES = (".dcm", ".dicom", ".ima")
-# By SOP class, which stands near a file's start.
-_STRUCTURE_SET, _SEGMENTATION = b"1.2.840.10008.5.1.4.1.1.481.3", b"1.2.840.10008.5.1.4.1.1.66.4"
+_STRUCTURE_SET = "1.2.840.10008.5.1.4.1.1.481.3"
+SEGMENTATIONS = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
 
 
 def is_dicom(file: Path) -> bool:
@@ -40,20 +40,36 @@ def slice_files(folder: Path) -> list[Path]:
     return [file for file in files if _without_numbers(file) in kinds]
 
 
+def is_segmentation(file: Path) -> bool:
+    return is_dicom(file) and _sop_class(file) in SEGMENTATIONS
+
+
+def segmentations(path: Path) -> list[Path]:
+    """The DICOM SEG objects in a folder, or the file if it is one."""
+    return list(filter(is_segmentation, files_under(path) if path.is_dir() else [path]))
+
+
+def no_scan(path: Path) -> UserError:
+    return UserError(
+        f"{path} holds a DICOM SEG object: labels, and no scan",
+        remedy="give the folder of the series that it was drawn on.",
+    )
+
+
 def refuse_contours(path: Path) -> None:
-    """Say what to do with labels that are DICOM objects."""
-    heads = [_head(file, 1024) for file in (slice_files(path) if path.is_dir() else [path])]
-    if any(_STRUCTURE_SET in head for head in heads):
+    files = slice_files(path) if path.is_dir() else [path]
+    if _STRUCTURE_SET in map(_sop_class, files):
         raise UserError(
             f"{path} holds an RTSTRUCT: contours, and no voxels",
             remedy="convert it to masks on the scan's grid, with dcmrtstruct2nii, plastimatch "
             "convert, or 3D Slicer with SlicerRT, and point data.labels at these.",
         )
-    if any(_SEGMENTATION in head for head in heads):
-        raise UserError(
-            f"{path} holds a DICOM SEG object, which segnet does not read",
-            remedy="convert it with dcmqi's segimage2itkimage, or save it as .seg.nrrd in Slicer.",
-        )
+
+
+def _sop_class(file: Path) -> str:
+    """A file's own stands near its start, before those of any that it refers to."""
+    found = re.search(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1(\.\d+)+", _head(file, 1024))
+    return found[0].decode() if found else ""
 
 
 def _without_numbers(file: Path) -> tuple[Path, str]:

@@ -16,6 +16,8 @@ FORMATS = {
     ".tiff": "TIFF",
 }
 _EXTENSIONS = tuple(FORMATS)
+DICOM_SEG, SLICER = ".dcm", ".seg.nrrd"  # For masks alone.
+_NAMED = {"dicom-seg": DICOM_SEG, "seg.nrrd": SLICER}
 
 
 def is_scan(path: Path) -> bool:
@@ -46,10 +48,19 @@ def stem(path: Path) -> str:
     return path.name[: -len(extension(path))] if is_scan(path) else path.name
 
 
+def mask_extension(path: Path) -> str:
+    """Like `extension`, and it knows those of the formats with named segments too."""
+    name = path.name.lower()
+    return next((own for own in _NAMED.values() if name.endswith(own)), None) or extension(path)
+
+
+def mask_stem(path: Path) -> str:
+    return path.name[: -len(mask_extension(path))]
+
+
 def named_format(name: str) -> str:
-    """The extension for a name such as `nii.gz`."""
-    suffix = f".{name.lower().removeprefix('.')}"
-    if suffix not in FORMATS:
-        known = ", ".join(known[1:] for known in FORMATS)
-        raise UserError(f"unknown format '{name}'", remedy=f"choose one of {known}.")
+    """The extension for a name such as `nii.gz` or `dicom-seg`."""
+    known = {suffix[1:]: suffix for suffix in FORMATS} | _NAMED
+    if (suffix := known.get(name.lower().removeprefix("."))) is None:
+        raise UserError(f"unknown format '{name}'", remedy=f"choose one of {', '.join(known)}.")
     return suffix

@@ -6,8 +6,17 @@ from pathlib import Path
 
 from segnet.errors import UserError
 from segnet.volumes import metaimage, nrrd
-from segnet.volumes.dicom_files import is_dicom, refuse_contours, slice_files
+from segnet.volumes.dicom_files import (
+    is_dicom,
+    is_segmentation,
+    no_scan,
+    refuse_contours,
+    segmentations,
+    slice_files,
+)
 from segnet.volumes.formats import format_of, is_scan
+from segnet.volumes.geometry import Geometry
+from segnet.volumes.segments import Segment
 from segnet.volumes.stored import COPY_AGAIN, Stored, check_geometry
 from segnet.volumes.values import as_image, as_label_map
 from segnet.volumes.volume import Image, LabelMap
@@ -29,12 +38,31 @@ def read_stored(path: Path, series: str | None = None, as_labels: bool = False) 
 
 
 def read_segment_names(path: Path) -> list[str] | None:
-    """From the header alone. None unless the file is one of 3D Slicer's segmentations."""
-    if not is_scan(path) or format_of(path) != "NRRD":
+    """From the header alone. None unless it is a segmentation: 3D Slicer's, or a DICOM SEG."""
+    if is_scan(path) and format_of(path) != "NRRD":
         return None
     with _reading(path):
-        segments = nrrd.read_segments(path)
-    return None if segments is None else [segment.name for segment in segments]
+        if is_scan(path):
+            segments = nrrd.read_segments(path)
+            return None if segments is None else [segment.name for segment in segments]
+        if file := _dicom_seg_at(path):
+            from segnet.volumes import dicom_seg
+
+            return dicom_seg.read_names(file)
+    return None
+
+
+def read_segmentation(path: Path, scan: Geometry | None = None) -> tuple[Stored, list[Segment]]:
+    """Layers and their segments. They may span only what is drawn, and are not put on `scan`."""
+    with _reading(path):
+        if file := _dicom_seg_at(path):
+            from segnet.volumes import dicom_seg
+
+            stored, segments = dicom_seg.read(file, scan)
+        else:
+            stored, segments = nrrd.read(path), nrrd.read_segments(path) or []
+    check_geometry(path, stored.geometry)
+    return stored, segments
 
 
 def files_of_scan(path: Path) -> list[Path]:
@@ -58,9 +86,25 @@ def check_name(path: Path) -> None:
         ) from error
 
 
+def _dicom_seg_at(path: Path) -> Path | None:
+    """Archives export each object into a folder of its own, which can stand for it."""
+    if len(found := segmentations(path)) > 1:
+        raise UserError(
+            f"{path} holds {len(found)} DICOM SEG objects",
+            details=[str(file) for file in found[:8]],
+            remedy="name the file that is meant; or, if each is one structure, write {class} for "
+            "the part of their paths that differs.",
+        )
+    return found[0] if found else None
+
+
 def _read(path: Path, series: str | None, as_labels: bool) -> Stored:
     # The libraries of a format are imported only when it is met, to keep the start short.
     if path.is_dir() or is_dicom(path):
+        if as_labels and _dicom_seg_at(path):
+            return read_segmentation(path)[0]
+        if is_segmentation(path):
+            raise no_scan(path)
         if as_labels or path.is_file():
             refuse_contours(path)
         if path.is_file():

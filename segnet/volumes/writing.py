@@ -19,8 +19,9 @@ _OTHER_FORMAT = "choose another with --format, such as mha."
 
 
 def files_of_mask(path: Path) -> list[Path]:
-    """The files that `write_label_map` makes."""
-    return [path, _plain(path).with_suffix(".raw")] if extension(path) in _DETACHED else [path]
+    """The files that writing it makes."""
+    detached = path.suffix.lower() in _DETACHED
+    return [path, _plain(path).with_suffix(".raw")] if detached else [path]
 
 
 def write_label_map(labels: LabelMap, path: Path, scan: Path | None = None) -> None:

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from segnet import UserError
 from segnet.volumes import itk
 from segnet.volumes.reading import read_image, read_label_map
-from tests.exports import PATIENT, slice_of, write_rtstruct, write_series
+from tests.exports import PATIENT, slice_of, write_enhanced, write_rtstruct, write_series
 from tests.scans import GRID, make_case, voxels
 
 FOLDER = Path("p1")
@@ -57,29 +57,7 @@ def test_each_slice_has_its_own_scale_and_may_be_compressed():
 
 
 def test_an_enhanced_file_is_stacked_by_its_frames_positions():
-    def group(**sequences):
-        item = pydicom.Dataset()
-        for name, fields in sequences.items():
-            setattr(item, name, [pydicom.Dataset()])
-            getattr(item, name)[0].update(fields)
-        return item
-
-    tags, order = slice_of(SCAN, 0), [3, 1, 2, 0, 9, 8, 7, 6, 5, 4]
-    tags.SOPClassUID = pydicom.uid.EnhancedMRImageStorage
-    tags.set_pixel_data(voxels(SCAN)[order], "MONOCHROME2", 16)
-    tags.SharedFunctionalGroupsSequence = [
-        group(
-            PixelMeasuresSequence={"PixelSpacing": tags.pop("PixelSpacing").value},
-            PlaneOrientationSequence={"ImageOrientationPatient": tags.pop(0x00200037).value},
-        )
-    ]
-    places = (slice_of(SCAN, z).ImagePositionPatient for z in order)
-    tags.PerFrameFunctionalGroupsSequence = [
-        group(PlanePositionSequence={"ImagePositionPatient": place}) for place in places
-    ]
-    del tags.ImagePositionPatient
-    FOLDER.mkdir()
-    tags.save_as(FOLDER / "all.dcm", enforce_file_format=True)
+    write_enhanced(FOLDER, SCAN)
     assert_is_the_scan(read_image(FOLDER))
 
 

@@ -1,0 +1,25 @@
+"""Label files whose structures have names: 3D Slicer's .seg.nrrd, and DICOM SEG."""
+
+import colorsys
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Segment:
+    name: str
+    layer: int  # Segments that overlap lie in different layers.
+    value: int | None  # None where each segment has a layer to itself, as before Slicer 4.11.
+
+
+def as_values(names: Iterable[str]) -> dict[str, int] | None:
+    """Classes that were given no names are called after their values. None for other names."""
+    names = list(names)
+    if not all(name.removeprefix("-").isdecimal() for name in names):
+        return None
+    return {name: int(name) for name in names}
+
+
+def colour(number: int) -> tuple[float, float, float]:
+    """Red, green and blue, from 0 to 1. The golden ratio keeps any number of hues far apart."""
+    return colorsys.hsv_to_rgb((0.618034 * (number - 1)) % 1, 0.7, 0.9)
