@@ -11,7 +11,7 @@ from segnet.config.draft import Draft
 from segnet.devices import Device
 from segnet.model.networks import build_network
 from segnet.planning.planner import make_plan
-from segnet.planning.summary import DataSummary
+from segnet.planning.summary import DataSummary, Intensities
 from segnet.training.state import TrainingState
 from segnet.transforms.preparation import PreparedCase, class_points, prepare
 from segnet.transforms.windows import Windows
@@ -22,10 +22,12 @@ CPU = Device(torch.device("cpu"), threads=2)
 TINY = DataSummary(
     channels={"image": 1},
     classes={"background": (0,), "1": (1,)},
+    cases=3,
     spacing_mm=SPACING,
     extent_mm=(22, 21.6, 25),
     foreground_mm=(12, 11, 13),
-    smallest_class_mm=10,
+    thinnest_mm=(7, 7, 7),
+    intensities=(Intensities((0, 300), (100, 250)),),
     left_right_axis=0,
     one_sided=False,
     single_pieces=True,
@@ -40,6 +42,8 @@ def config_of(*settings):
 
 
 def plan_of(*settings, device=CPU, **data):
+    channels = sum(data.get("channels", TINY.channels).values())
+    data = {"intensities": TINY.intensities * channels} | data
     return make_plan(replace(TINY, **data), device, config_of(*settings))
 
 

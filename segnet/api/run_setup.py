@@ -107,6 +107,8 @@ def examine(given: Config, threads: int, checkpoint: Checkpoint | None) -> Exami
 def new_plan(examined: Examined, device: Device) -> Plan:
     plan = _planned(examined, device)
     log.info("%s", plan_as_yaml(plan))
+    for warning in plan.warnings:
+        log.warning("%s", warning)
     return plan
 
 

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
-from scipy import ndimage
 
 from segnet.cases.cache import Cache, fingerprint
 from segnet.cases.case import Case
@@ -14,14 +13,14 @@ from segnet.cases.labels import read_labels
 from segnet.cases.maps import read_maps
 from segnet.cases.problems import Several
 from segnet.cases.scans import looks_like_labels, stack_channels
-from segnet.config.plan import Triple
+from segnet.cases.shapes import PERCENTILES, Structure, structures_in
 from segnet.config.schema import Data
 from segnet.errors import UserError
-from segnet.volumes.geometry import Geometry, as_triple
+from segnet.volumes.geometry import Geometry
 from segnet.volumes.orientation import oriented
 from segnet.volumes.reading import read_image
 from segnet.volumes.remarks import Remark, collecting, warn
-from segnet.volumes.volume import Image, LabelMap, content_checksum, drawn_part
+from segnet.volumes.volume import Image, LabelMap, content_checksum
 
 _READING_KEYS = {
     *("classes", "num_classes", "aliases", "priority", "ignore_label"),
@@ -30,24 +29,13 @@ _READING_KEYS = {
 _MOST_STRUCTURES = 2000
 
 
-class Structure(BaseModel):
-    """One class in one case."""
-
-    model_config = ConfigDict(frozen=True)
-
-    value: int  # The first of the class's values.
-    voxels: int
-    largest_piece: int  # In voxels.
-    first: Triple  # The corners of its box, as indices of the scan.
-    last: Triple
-
-
 class Facts(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     channels: tuple[int, ...]  # In each of the case's files.
     geometry: Geometry  # In the orientation of the config.
-    intensities: tuple[tuple[float, float], ...]  # Percentiles 0.5 and 99.5 of each channel.
+    intensities: tuple[tuple[float, float], ...]  # The `PERCENTILES` of each channel.
+    zeros: tuple[float, ...]  # The share of each channel that is exactly 0.
     scan_checksum: str
     label_checksum: str = ""
     map_checksums: tuple[str, ...] = ()
@@ -113,32 +101,19 @@ def _look_at(case: Case, data: Data) -> Facts:
     return Facts(
         channels=channels,
         geometry=scan.geometry,
-        intensities=np.percentile(some.astype(float), (0.5, 99.5), axis=1).T.tolist(),
+        intensities=np.percentile(some.astype(float), PERCENTILES, axis=1).T.tolist(),
+        zeros=(some == 0).mean(axis=1).tolist(),
         scan_checksum=content_checksum(scan),
         label_checksum=content_checksum(labels) if labels else "",
         map_checksums=tuple(map(content_checksum, maps.values())),
         counts=counts,
-        structures=tuple(_structures(labels, counts, data)) if labels else (),
+        structures=tuple(_structures(scan, labels, counts, data)) if labels else (),
         remarks=tuple(remarks),
     )
 
 
-def _structures(labels: LabelMap, counts: Counts, data: Data) -> Iterator[Structure]:
+def _structures(scan: Image, labels: LabelMap, counts: Counts, data: Data) -> Iterator[Structure]:
     declared = Classes.declared(data)
-    if len(strays := declared.strays(counts)) > _MOST_STRUCTURES:
-        return
-    classes = Classes({**declared.values, **{f" {v}": (v,) for v in strays}}, declared.ignored)
-    part = drawn_part(labels) if 0 in next(iter(classes.values.values())) else labels
-    corner = np.rint(labels.geometry.to_indices @ part.geometry.affine)[:3, 3]
-    indices = classes.to_indices(part).array
-    boxes = ndimage.find_objects(indices, max_label=len(classes))
-    for index, values in list(enumerate(classes.values.values()))[1:]:
-        if box := boxes[index - 1]:
-            pieces = np.bincount(ndimage.label(indices[box] == index)[0].ravel())[1:]
-            yield Structure(
-                value=values[0],
-                voxels=pieces.sum(),
-                largest_piece=pieces.max(),
-                first=as_triple(corner + [axis.start for axis in box[::-1]]),
-                last=as_triple(corner + [axis.stop - 1 for axis in box[::-1]]),
-            )
+    if len(strays := declared.strays(counts)) <= _MOST_STRUCTURES:
+        values = {**declared.values, **{f" {value}": (value,) for value in strays}}
+        yield from structures_in(scan, labels, Classes(values, declared.ignored))

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from segnet.cases.cache import Cache
 from segnet.cases.case import TEST_PREFIX, Case
 from segnet.cases.classes import Classes
-from segnet.cases.facts import Facts, Structure, facts_of
+from segnet.cases.facts import Facts, facts_of
 from segnet.cases.finding import Sets
 from segnet.cases.problems import Problems
 from segnet.cases.settling import settle_classes
+from segnet.cases.shapes import Structure
 from segnet.cases.split import Split
 from segnet.cases.structures import warn_of_lacking, with_named_classes
 from segnet.config.schema import Data

@@ -68,6 +68,15 @@ class OptimizerPlan(Section):
     schedule: Schedule
 
 
+class Seen(Section):
+    """The least and the most among the training scans, to two digits."""
+
+    spacing_mm: tuple[v.Range, ...]  # For each axis of the preparation's orientation.
+    extent_mm: tuple[v.Range, ...]
+    lows: tuple[v.Range, ...]  # For each channel: percentile 0.5 of the scan as it was read.
+    highs: tuple[v.Range, ...]  # Percentile 99.5.
+
+
 class ModelPlan(Section):
     """The part of a plan that inference needs."""
 
@@ -78,6 +87,7 @@ class ModelPlan(Section):
     window_voxels: v.Voxels
     mirror_axes: v.Axes
     inference: Inference
+    seen: Seen | None = None
 
 
 class Decision(Section):
@@ -96,3 +106,4 @@ class Plan(Section):
     softmax: bool = True
     regularisation: Regularisation = Regularisation()
     decisions: tuple[Decision, ...]
+    warnings: tuple[str, ...] = ()

@@ -39,7 +39,9 @@ PaddingMode = Literal[
     "median",
     "linear_ramp",
 ]
-Foreground = Literal["otsu_plus", "otsu_minus", "threshold_plus", "threshold_minus", "mean_plus"]
+Foreground = Literal[
+    "nonzero", "otsu_plus", "otsu_minus", "threshold_plus", "threshold_minus", "mean_plus"
+]
 Landmarks = Annotated[tuple[float, ...], Field(min_length=13, max_length=13)]
 
 
@@ -66,11 +68,20 @@ class Histogram(Section):
 
 
 class Normalisation(Section):
+    # By the channel's number: the range that becomes 0 to 4. The other keys skip these channels.
+    fixed: dict[v.Whole, v.Range] | None = None
     clip_percentiles: v.Range | None = None
     histogram: Histogram | None = None
     whiten: bool = True
     foreground: Foreground | None = None
     combine_foregrounds: Literal["and", "or", "separate"] = "and"
+
+    @field_validator("fixed")
+    @classmethod
+    def _wide(cls, spans: dict[int, tuple[float, float]] | None) -> object:
+        if any(low == high for low, high in (spans or {}).values()):
+            raise ValueError("expected two different values for each channel: {0: [-150, 250]}")
+        return spans
 
     @field_validator("clip_percentiles")
     @classmethod
@@ -99,6 +110,7 @@ class Data(Section):
     sampling_maps: v.ImagePattern | None = None
     series: v.Series | None = None
     patient: v.Expression | None = None
+    modality: v.Modalities | None = None
     classes: dict[str, v.LabelValues] | None = None
     num_classes: Annotated[int, Field(ge=2)] | None = None
     aliases: dict[str, v.Names] = Field(default_factory=dict)
@@ -227,6 +239,7 @@ class Inference(Section):
     overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.5
     mirror: bool = False
     largest_component: bool | None = None
+    fill_holes: bool | None = None
     window_voxels: v.Sides | None = None
     # These two belong to a call, so no model keeps them.
     probabilities: bool = Field(default=False, exclude=True)

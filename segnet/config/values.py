@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import yaml
 from pydantic import (
@@ -27,6 +27,7 @@ from pydantic import (
 from segnet.errors import did_you_mean
 
 Axis = Literal["x", "y", "z"]
+Modality = Literal["ct", "mr", "colour"]
 AXES: tuple[Axis, ...] = ("x", "y", "z")
 NETWORKS = (
     "unet",
@@ -135,6 +136,23 @@ def _series(value: object) -> object:
     if not all(text and isinstance(text, str) for text in texts):
         raise ValueError("expected a description or UID, or one under each channel's name")
     return value
+
+
+def _modalities(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {name: _modality(kind) for name, kind in value.items()}
+    return _modality(value)
+
+
+def _modality(value: object) -> str:
+    kind = str(value).lower()
+    kind = {"mri": "mr", "color": "colour"}.get(kind, kind)
+    if kind not in get_args(Modality):
+        raise ValueError(
+            "expected ct, mr or colour, or one of them under each channel's name. Scans with no "
+            "fixed scale, such as PET or ultrasound, are treated as mr"
+        )
+    return kind
 
 
 def _channels(value: object) -> object:
@@ -281,6 +299,7 @@ Pattern = Annotated[Path, BeforeValidator(_pattern)]
 ImagePattern = Annotated[Pattern, AfterValidator(_image_pattern)]
 Expression = Annotated[str, AfterValidator(_expression)]
 Series = Annotated[str | dict[str, str], BeforeValidator(_series)]
+Modalities = Annotated[Modality | dict[str, Modality], BeforeValidator(_modalities)]
 Channels = Annotated[dict[str, ImagePattern], BeforeValidator(_channels), Field(min_length=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
 CaseNames = Annotated[

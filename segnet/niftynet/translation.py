@@ -101,6 +101,8 @@ def _cutoff(work: Translator, landmarks: str) -> list[float]:
 
 def _inference(work: Translator, sampling: str) -> None:
     work.put("inference.largest_component", False)
+    work.put("inference.fill_holes", False)
+    work.put("data.modality", "mr")
     work.of("SEGMENTATION").copy("inference.probabilities", "output_prob", v.boolean, False)
     if sampling != "resize":
         work.copy("inference.window_voxels", "spatial_window_size", v.window_voxels)

@@ -3,19 +3,18 @@
 A value that the user gave always wins. Every other choice is recorded with its reason.
 """
 
-from typing import TypeVar
 
 import numpy as np
-from pydantic_core import to_jsonable_python
 
 from segnet.config import plan as p
-from segnet.config.schema import Config, Normalisation, OptimizerName, Padding
+from segnet.config.schema import Config, Inference, OptimizerName, Padding
 from segnet.config.values import AXES
 from segnet.devices import Device
 from segnet.errors import crossed
 from segnet.model.losses import check_loss
 from segnet.model.networks import unscored_rim
-from segnet.planning import sizing, windows
+from segnet.planning import intensity, sizing, windows
+from segnet.planning.choices import Choices
 from segnet.planning.summary import DataSummary
 from segnet.volumes.geometry import Floats, as_floats, as_triple
 
@@ -24,19 +23,6 @@ _RATES: dict[OptimizerName, float] = {"muon": 0.015, "adamw": 1e-3, "adam": 1e-3
 _PLAIN_RATE = 0.01  # For the other optimisers.
 # Wide, since that helped with unusual glands and scanners in PROMISE12; see docs/benchmarks.md.
 _ROTATION, _SCALING = (-15.0, 15.0), (0.65, 1.55)
-_Value = TypeVar("_Value")
-
-
-class _Choices:
-    def __init__(self) -> None:
-        self.made: list[p.Decision] = []
-
-    def choose(self, key: str, given: _Value | None, otherwise: _Value, reason: str) -> _Value:
-        if given is not None:
-            return given
-        value = to_jsonable_python(otherwise, exclude_none=True)
-        self.made.append(p.Decision(key=key, value=value, reason=reason))
-        return otherwise
 
 
 def budget_seconds(config: Config) -> float | None:
@@ -46,7 +32,7 @@ def budget_seconds(config: Config) -> float | None:
 
 
 def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
-    choices, training = _Choices(), config.training
+    choices, training = Choices(), config.training
     name = choices.choose(
         "network.name",
         None if config.network.name == "auto" else config.network.name,
@@ -58,7 +44,6 @@ def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
     preparation, window, spacing = _grid(choices, data, config, capacity, name)
     levels = sizing.levels_for(window, spacing, capacity)
     augmentation = _augmentation(choices, data, config, window)
-    largest = _largest_component(choices, data, config)
     return p.Plan(
         seed=config.seed,
         model=p.ModelPlan(
@@ -68,7 +53,8 @@ def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
             network=p.NetworkPlan(name=name, args=config.network.args, levels=levels),
             window_voxels=window,
             mirror_axes=augmentation.flip,
-            inference=config.inference.model_copy(update={"largest_component": largest}),
+            inference=_inference(choices, data, config.inference),
+            seen=data.seen,
         ),
         windows=p.WindowPlan(
             voxels=window, batch_size=training.batch_size, sampling=training.sampling
@@ -83,7 +69,7 @@ def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
 
 
 def _grid(
-    choices: _Choices,
+    choices: Choices,
     data: DataSummary,
     config: Config,
     capacity: sizing.Capacity,
@@ -110,7 +96,8 @@ def _grid(
     )
     if 0 in window:
         window = windows.over_whole_scans(window, data, spacing_mm, network, config.network.args)
-    normalisation = _normalisation(choices, config)
+    kinds = intensity.modalities(choices, data, config.data)
+    normalisation = intensity.normalisation(choices, data, config.data, kinds)
     preparation = p.Preparation(
         orientation=config.data.orientation,
         spacing_mm=None if isinstance(spacing_mm, str) else spacing_mm,
@@ -121,16 +108,7 @@ def _grid(
     return preparation, window, np.array(data.extent_mm) / window if whole_scan else spacing
 
 
-def _normalisation(choices: _Choices, config: Config) -> Normalisation:
-    return choices.choose(
-        "data.normalisation",
-        config.data.normalisation,
-        Normalisation(clip_percentiles=(0, 99.5)),
-        "scanners differ in scale, and a few bright voxels should not set it",
-    )
-
-
-def _padding(choices: _Choices, config: Config, network: str, window: p.Triple) -> Padding | None:
+def _padding(choices: Choices, config: Config, network: str, window: p.Triple) -> Padding | None:
     if not (rim := unscored_rim(network)):
         return config.data.padding
     mirrored = Padding(voxels=as_triple([rim * (side > 1) for side in window]), mode="symmetric")
@@ -139,7 +117,7 @@ def _padding(choices: _Choices, config: Config, network: str, window: p.Triple) 
 
 
 def _augmentation(
-    choices: _Choices, data: DataSummary, config: Config, window: p.Triple
+    choices: Choices, data: DataSummary, config: Config, window: p.Triple
 ) -> p.AugmentationPlan:
     given = config.augmentation
     flat = [axis for axis, side in zip(AXES, window, strict=True) if side == 1]
@@ -169,18 +147,25 @@ def _augmentation(
     )
 
 
-def _largest_component(choices: _Choices, data: DataSummary, config: Config) -> bool:
-    return choices.choose(
+def _inference(choices: Choices, data: DataSummary, given: Inference) -> Inference:
+    largest = choices.choose(
         "inference.largest_component",
-        config.inference.largest_component,
+        given.largest_component,
         data.single_pieces,
         "each class is one piece in every training case"
         if data.single_pieces
         else "some class comes in several pieces",
     )
+    filled = choices.choose(
+        "inference.fill_holes",
+        given.fill_holes,
+        data.solid,
+        "no class has a cavity in any training case" if data.solid else "some class has a cavity",
+    )
+    return given.model_copy(update={"largest_component": largest, "fill_holes": filled})
 
 
-def _optimizer(choices: _Choices, config: Config) -> p.OptimizerPlan:
+def _optimizer(choices: Choices, config: Config) -> p.OptimizerPlan:
     given = config.training.optimizer
     best: OptimizerName = "muon"
     name = choices.choose("training.optimizer.name", given.name, best, "it needs the fewest steps")

@@ -13,7 +13,7 @@ from segnet.volumes.geometry import Floats, as_triple
 
 THICK = 1.5  # An axis this much coarser than the finest is neither convolved nor halved.
 _CONTEXT = 1.6  # A window should span this many times the structures.
-_VOXELS_ACROSS = 8  # The smallest class keeps at least this many.
+_VOXELS_ACROSS = 5  # A path through the thinnest class keeps this many, on average.
 _SMALLEST_SIDE = 4  # Of the deepest feature map.
 
 
@@ -54,9 +54,9 @@ def wanted_field_mm(data: DataSummary) -> Floats:
 def spacing_for(data: DataSummary, window_voxels: int) -> Floats:
     """The scans' own spacing, with its finest axes coarsened until the field fits a window."""
     own, field = np.array(data.spacing_mm), wanted_field_mm(data)
-    finest, coarsest = own.min(), data.smallest_class_mm / _VOXELS_ACROSS
+    finest, thinnest = own.min(), np.array(data.thinnest_mm)
     while np.prod(np.maximum(field / np.maximum(own, finest), 1)) > window_voxels:
-        if finest * 1.02 > coarsest:
+        if finest * 1.02 > thinnest[own <= finest].min() / _VOXELS_ACROSS:
             break
         finest *= 1.02
     spacing: Floats = np.maximum(own, float(f"{finest:.2g}") if finest > own.min() else 0)

@@ -5,52 +5,104 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from segnet.cases.facts import Structure
+from segnet.cases.facts import Facts
+from segnet.cases.shapes import Structure
 from segnet.cases.survey import Survey
+from segnet.config.plan import Seen
+from segnet.planning import sides
 from segnet.volumes.geometry import Floats, Geometry, as_floats
 
 _WHOLE = 0.98  # The share of a class in its largest piece, above which the rest is crumbs.
+_ByClass = Sequence[Sequence[tuple[Structure, Geometry]]]
+
+
+@dataclass(frozen=True)
+class Intensities:
+    """Of one channel."""
+
+    scan: tuple[float, float]  # Percentiles 0.5 and 99.5, in the median scan.
+    drawn: tuple[float, float]  # The range that holds those of every class, in most scans.
+    zeros: float = 0.0  # The share of voxels that are exactly 0, in the median scan.
 
 
 @dataclass(frozen=True)
 class DataSummary:
     channels: dict[str, int]
     classes: dict[str, tuple[int, ...]]
+    cases: int
     spacing_mm: tuple[float, ...]  # Median.
     extent_mm: tuple[float, ...]  # Median.
     foreground_mm: tuple[float, ...]  # The box round all that is drawn, in a large case.
-    smallest_class_mm: float  # The side of a cube that holds the smallest class's median volume.
+    thinnest_mm: tuple[float, ...]  # The mean length of a path through the thinnest class.
+    intensities: tuple[Intensities, ...]
     left_right_axis: int
     one_sided: bool  # Some class keeps to the patient's left or right.
     single_pieces: bool  # Each class is one connected piece in every case.
+    solid: bool = False  # No class has a cavity in any case.
+    mirrored: tuple[tuple[str, str], ...] = ()  # Classes that are each other's mirror images.
+    rarest_share: float = 1.0  # Of the cases: those that hold the rarest class.
     largest_mm: tuple[float, ...] = ()  # The longest extent along each axis.
     largest_voxels: tuple[float, ...] = ()
+    seen: Seen | None = None
 
 
 def summarise(survey: Survey, training: Sequence[str]) -> DataSummary:
-    cases = survey.named(training)
-    grids = [case.facts.geometry for case in cases]
-    drawn = [case.structures(survey.classes) for case in cases]
-    by_class = [
-        [(own[name], grid) for own, grid in zip(drawn, grids, strict=True) if name in own]
-        for name in survey.classes.foreground_names
-    ]
-    volumes = [np.median([s.voxels * g.voxel_mm3 for s, g in group]) for group in by_class if group]
-    sides = [np.mean([_side(s, grid) for s, grid in group]) for group in by_class if group]
-    boxes = [_box_mm(own.values(), grid) for own, grid in zip(drawn, grids, strict=True) if own]
+    cases, names = survey.named(training), survey.classes.foreground_names
+    facts = [case.facts for case in cases]
+    grids = [own.geometry for own in facts]
+    drawn = [(case.structures(survey.classes), case.facts.geometry) for case in cases]
+    by_name = ([(own[name], grid) for own, grid in drawn if name in own] for name in names)
+    by_class = [group for group in by_name if group]
+    found = [structure for group in by_class for structure, _ in group]
+    boxes = [_box_mm(own.values(), grid) for own, grid in drawn if own]
+    paths = [_median([_path_mm(*one) for one in group]) for group in by_class]
     sideways = np.mean([np.abs(grid.axes[0]) for grid in grids], axis=0)
     return DataSummary(
         channels=survey.channels,
         classes=dict(survey.classes.values),
+        cases=len(cases),
         spacing_mm=_median([grid.spacing_mm for grid in grids]),
         extent_mm=_median([grid.extent_mm for grid in grids]),
         largest_mm=as_floats(np.max([grid.extent_mm for grid in grids], axis=0)),
         largest_voxels=as_floats(np.max([grid.size for grid in grids], axis=0)),
         foreground_mm=as_floats(np.percentile(boxes, 90, axis=0)),
-        smallest_class_mm=float(np.cbrt(min(volumes))),
+        thinnest_mm=as_floats(np.min(paths, axis=0)),
+        intensities=_intensities(facts, by_class),
         left_right_axis=int(np.argmax(sideways)),
-        one_sided=any(abs(side) >= 0.8 for side in sides),
-        single_pieces=all(s.largest_piece >= _WHOLE * s.voxels for g in by_class for s, _ in g),
+        one_sided=sides.one_sided(names, drawn),
+        mirrored=tuple(sides.mirrored_pairs(names, drawn)),
+        single_pieces=all(one.largest_piece >= _WHOLE * one.voxels for one in found),
+        solid=not any(one.encloses for one in found),
+        rarest_share=min(map(len, by_class)) / len(cases),
+        seen=_seen(facts),
+    )
+
+
+def _intensities(facts: Sequence[Facts], by_class: _ByClass) -> tuple[Intensities, ...]:
+    scans = np.median([own.intensities for own in facts], axis=0)
+    zeros = np.median([own.zeros for own in facts], axis=0)
+    # Shaped (classes, 2, channels, 2). Class by class, so that no large one outvotes a small one.
+    usual = np.array(
+        [np.percentile([s.intensities for s, _ in group], (10, 90), axis=0) for group in by_class]
+    )
+    lows, highs = usual[:, 0, :, 0].min(axis=0), usual[:, 1, :, 1].max(axis=0)
+    return tuple(
+        Intensities((float(scan[0]), float(scan[1])), (float(low), float(high)), float(share))
+        for scan, low, high, share in zip(scans, lows, highs, zeros, strict=True)
+    )
+
+
+def _seen(facts: Sequence[Facts]) -> Seen:
+    def ranges(rows: object) -> list[tuple[float, float]]:
+        columns = np.array(rows).T  # Rounded, so that no figure is one patient's own.
+        return [(float(f"{own.min():.2g}"), float(f"{own.max():.2g}")) for own in columns]
+
+    intensities = np.array([own.intensities for own in facts])
+    return Seen(
+        spacing_mm=tuple(ranges([own.geometry.spacing_mm for own in facts])),
+        extent_mm=tuple(ranges([own.geometry.extent_mm for own in facts])),
+        lows=tuple(ranges(intensities[..., 0])),
+        highs=tuple(ranges(intensities[..., 1])),
     )
 
 
@@ -60,12 +112,9 @@ def _box_mm(structures: Collection[Structure], grid: Geometry) -> Floats:
     return box
 
 
-def _side(found: Structure, grid: Geometry) -> int:
-    """-1 or 1 if it lies mostly right or left of the scan's middle, else 0."""
-    from_middle = np.array([found.first, found.last]) - (np.array(grid.size) - 1) / 2
-    right, left = np.sort(from_middle @ grid.affine[0, :3])
-    margin = 0.2 * (left - right)
-    return int(right > -margin) - int(left < margin)
+def _path_mm(found: Structure, grid: Geometry) -> Floats:
+    path: Floats = found.voxels / np.array(found.runs) * grid.spacing_mm
+    return path
 
 
 def _median(triples: Sequence[Sequence[float] | Floats]) -> tuple[float, ...]:

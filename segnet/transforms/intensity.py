@@ -14,6 +14,8 @@ from segnet.volumes.volume import Image
 Channel = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
+# A fixed range starts at 0, so that what fills a window beyond the scan looks like air.
+FIXED_TOP = 4.0
 _INNER_QUANTILES = (0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9)
 _LANDMARKS_USED = {
     "percentile": [0, 1, 2, 4, 5, 6, 7, 8, 10, 11, 12],
@@ -29,6 +31,10 @@ def normalised(image: Image, how: Normalisation) -> Image:
     references = list(how.histogram.reference.values()) if how.histogram else []
     channels = []
     for number, channel in enumerate(image.array):
+        if how.fixed and number in how.fixed:
+            low, high = how.fixed[number]
+            channels.append((channel.clip(low, high) - low) * (FIXED_TOP / (high - low)))
+            continue
         if how.foreground and separate:
             inside = foreground_mask(channel, how.foreground) if channel.any() else ...
         if how.clip_percentiles:
@@ -73,6 +79,9 @@ def with_reference(
 
 
 def foreground_mask(channel: Channel, kind: Foreground) -> Mask:
+    if kind == "nonzero":
+        nonzero: Mask = channel != 0
+        return nonzero
     rule, _, side = kind.partition("_")
     threshold = _otsu(channel) if rule == "otsu" else channel.mean() if rule == "mean" else 0
     found = channel > threshold if side == "plus" else channel < threshold

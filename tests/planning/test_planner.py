@@ -27,7 +27,7 @@ GLAND = {
     "spacing_mm": (0.6, 0.6, 3.6),
     "extent_mm": (200, 200, 80),
     "foreground_mm": (60, 50, 55),
-    "smallest_class_mm": 35,
+    "thinnest_mm": (28, 25, 28),
 }
 
 
@@ -42,7 +42,7 @@ def test_a_large_structure_gets_coarser_voxels_and_a_window_that_holds_it():
 
 
 def test_a_small_class_keeps_the_scans_own_spacing():
-    plan = plan_of(**GLAND | {"smallest_class_mm": 3})
+    plan = plan_of(**GLAND | {"thinnest_mm": (2, 2, 4)})
     assert plan.model.preparation.spacing_mm == GLAND["spacing_mm"]
 
 
@@ -88,8 +88,8 @@ def test_any_data_gets_a_window_that_network_and_device_can_take(spacing, size, 
     extent = np.multiply(spacing, size)
     drawn = np.maximum(extent * share, spacing)
     data = {"spacing_mm": spacing, "extent_mm": tuple(extent), "foreground_mm": tuple(drawn)}
-    small = np.cbrt(drawn.prod() / 2)
-    plan = plan_of(f"network.name={network}", "training.steps=9", smallest_class_mm=small, **data)
+    small = tuple(drawn / 2)
+    plan = plan_of(f"network.name={network}", "training.steps=9", thinnest_mm=small, **data)
     scored = np.maximum(np.subtract(plan.model.window_voxels, 2 * unscored_rim(network)), 1)
     assert scored.prod() <= 1.2 * 2**16
     assert (np.array(plan.model.preparation.spacing_mm) >= 0.95 * np.array(spacing)).all()
