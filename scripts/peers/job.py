@@ -1,0 +1,65 @@
+"""What the peers share: their orders, their clock, and the CPU's fastest way to run a network.
+
+nnU-Net's environment has no segnet, so nothing in this folder imports it.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+BATCH_SIZE = 2
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str
+    classes: int  # Without the background. Their values count from 1.
+    cases: dict[str, list[str]]  # The scan and the label map.
+    held_out: list[str]
+    seconds: float
+    threads: int
+    masks: str  # A folder, for CASE.nii.gz.
+    prepared: str  # A folder that all runs on these cases share.
+
+    @property
+    def training(self) -> list[str]:
+        return [name for name in self.cases if name not in self.held_out]
+
+
+def start() -> Job:
+    job = Job(**json.loads(Path(sys.argv[1]).read_text()))
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(job.threads)
+    torch.manual_seed(0)
+    return job
+
+
+def train_by_the_clock(job: Job, step: Callable[[float], object]) -> None:
+    """`step` is told the share of the budget that is spent. Steps and seconds go to the caller."""
+    began, steps, spent = time.monotonic(), 0, 0.0
+    while spent < job.seconds:
+        step(spent / job.seconds)
+        steps, spent = steps + 1, time.monotonic() - began
+    Path(sys.argv[2]).write_text(json.dumps([steps, spent]))
+
+
+def speed_up(network: torch.nn.Module) -> None:
+    """Channels-last, and bfloat16 where the CPU has it. Scores stay float32, for the loss."""
+    layout, plain = torch.channels_last_3d, network.forward
+    abilities = torch.cpu.get_capabilities()
+    halved = bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+
+    def forward(image: torch.Tensor) -> torch.Tensor | list[torch.Tensor]:
+        with torch.autocast("cpu", torch.bfloat16, enabled=halved):
+            scores = plain(image.contiguous(memory_format=layout))
+        if isinstance(scores, list):
+            return [level.float().contiguous() for level in scores]
+        return scores.float().contiguous()
+
+    network.to(memory_format=layout)
+    network.forward = forward
