@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from segnet.api.checking import check
     from segnet.api.converting import convert_config
     from segnet.api.evaluation import evaluate
+    from segnet.api.exporting import export
     from segnet.api.inference import infer
     from segnet.api.loading import load_config
     from segnet.api.model import Model
@@ -27,6 +28,7 @@ __all__ = [
     "convert_config",
     "demo",
     "evaluate",
+    "export",
     "infer",
     "init",
     "load_config",
@@ -40,6 +42,7 @@ _HOMES = {
     "convert_config": "segnet.api.converting",
     "demo": "segnet.demos.running",
     "evaluate": "segnet.api.evaluation",
+    "export": "segnet.api.exporting",
     "infer": "segnet.api.inference",
     "init": "segnet.api.starting",
     "load_config": "segnet.api.loading",

@@ -13,11 +13,9 @@ from segnet.config.schema import Config
 from segnet.config.values import Folds
 from segnet.errors import UserError, listed
 from segnet.files import write_text
-from segnet.model.folder import CARD_FILE
+from segnet.model.archive import CARD_FILE, COPY_AGAIN, FOLDS_FILE, archive_of, holds, read_part
 
 log = logging.getLogger(__name__)
-
-_FOLDS_FILE = "folds.json"
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Runs:
 
         def run(number: int) -> Config:
             data = config.data.model_copy(update={"validation": replace(folds, fold=number)})
-            folder = config.model_dir / f"fold_{number}"
+            folder = config.model_dir / fold_name(number)
             return config.model_copy(update={"model_dir": folder, "cache_dir": cache, "data": data})
 
         if folds.fold is None:
@@ -62,15 +60,22 @@ def note_folds(config: Config) -> None:
     It follows a fold's training, since a call that is refused must leave the ensemble as it was.
     """
     if isinstance(folds := config.data.validation, Folds) and ranks.is_first():
-        write_text(config.model_dir / _FOLDS_FILE, json.dumps({"folds": fold_count(folds)}) + "\n")
+        write_text(config.model_dir / FOLDS_FILE, folds_note(fold_count(folds)))
+
+
+def folds_note(count: int) -> str:
+    return json.dumps({"folds": count}) + "\n"
+
+
+def fold_name(number: int) -> str:
+    return f"fold_{number}"
 
 
 def model_folders(folder: Path) -> list[Path]:
-    """The folder itself, or else those of its folds."""
-    path = folder / _FOLDS_FILE
-    if not path.exists():
+    """The folder or zip file itself, or else its folds."""
+    if (note := read_part(folder, FOLDS_FILE)) is None:
         return [folder]
-    if (folder / CARD_FILE).exists():
+    if holds(folder, CARD_FILE):
         log.warning(
             "%s holds folds, and a model that was trained without. That model is used; for the "
             "folds' ensemble, move its %s away.",
@@ -78,14 +83,15 @@ def model_folders(folder: Path) -> list[Path]:
         )
         return [folder]
     try:
-        count = max(int(json.loads(path.read_bytes())["folds"]), 1)
+        count = max(int(json.loads(note)["folds"]), 1)
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged", remedy="run its net_segment train again.") from error
-    return finished([folder / f"fold_{number}" for number in range(count)])
+        remedy = COPY_AGAIN if archive_of(folder) else "run its net_segment train again."
+        raise UserError(f"{folder / FOLDS_FILE} is damaged", remedy=remedy) from error
+    return finished([folder / fold_name(number) for number in range(count)])
 
 
 def finished(folders: list[Path]) -> list[Path]:
-    waiting = [folder.name for folder in folders if not (folder / CARD_FILE).exists()]
+    waiting = [folder.name for folder in folders if not holds(folder, CARD_FILE)]
     if waiting and len(folders) > 1:
         raise UserError(
             f"the cross-validation in {folders[0].parent} lacks {listed(waiting)}",

@@ -1,0 +1,148 @@
+"""Networks as an ONNX graph, with all that another runtime must know in its metadata."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from segnet.config.plan import ModelPlan
+from segnet.errors import UserError, first_line, need_extra
+from segnet.model.networks import is_built_in
+from segnet.version import __version__
+
+FORMAT = 1  # Of the metadata.
+_OPSET = 18
+_TOLERANCE = 1e-3  # Of the largest score. Rounding in float32 gives about a thousandth of this.
+_TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
+
+
+class _Scores(nn.Module):
+    """The main output alone. For folds, its softmax is the mean of their probabilities."""
+
+    def __init__(self, networks: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+
+    def forward(self, image: Tensor) -> Tensor:
+        outputs = (network(image) for network in self.networks)
+        firsts = (out[0] if isinstance(out, list | tuple) else out for out in outputs)
+        scores: list[Tensor] = [out[:, 0] if out.ndim == 6 else out for out in firsts]
+        if len(scores) == 1:
+            return scores[0]
+        return torch.stack([own.log_softmax(dim=1) for own in scores]).logsumexp(dim=0)
+
+
+def need_onnx() -> None:
+    need_extra("onnx", "exporting to ONNX", "onnx", "onnxruntime", "onnxscript")
+
+
+def checked_onnx(networks: Sequence[nn.Module], plan: ModelPlan) -> tuple[bytes, float]:
+    """The file, and how far its scores are from PyTorch's, as a share of the largest."""
+    import onnx
+
+    whole, random = _Scores(networks).eval(), torch.Generator().manual_seed(0)
+    shape = (sum(plan.channels.values()), *plan.window_voxels[::-1])
+    images = [torch.randn(count, *shape, generator=random) for count in _CHECKED_BATCHES]
+    with torch.no_grad():
+        expected = [whole(image).numpy() for image in images]
+    if not all(np.isfinite(scores).all() for scores in expected):
+        raise FloatingPointError("the network gives scores that are not finite")
+    with _blaming(plan):
+        graph = _traced(whole, torch.zeros(_TRACED_BATCH, *shape))
+        onnx.helper.set_model_props(graph, _metadata(plan, expected[0].shape[:1:-1]))
+        data: bytes = graph.SerializeToString()
+        found = _run(data, images)
+        pairs = zip(found, expected, strict=True)
+        error = float(np.max([_distance(theirs, own) for theirs, own in pairs]))
+        if not error <= _TOLERANCE:
+            raise ArithmeticError(f"ONNX Runtime's scores differ from PyTorch's by {error:.2%}")
+    return data, error
+
+
+def _distance(theirs: Any, own: Any) -> float:
+    if theirs.shape != own.shape:
+        raise ArithmeticError(f"ONNX Runtime gives the shape {theirs.shape}, PyTorch {own.shape}")
+    return float(np.abs(theirs - own).max() / max(np.abs(own).max(), 1e-6))
+
+
+def _traced(network: nn.Module, example: Tensor) -> Any:
+    with _quietly():
+        program = torch.onnx.export(
+            network,
+            (example,),
+            input_names=["image"],
+            output_names=["scores"],
+            dynamic_shapes=({0: "batch"},),
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    graph = program.model_proto  # type: ignore[union-attr]
+    graph.producer_name, graph.producer_version = "segnet", __version__
+    _without_notes(graph)
+    return graph
+
+
+def _without_notes(part: Any) -> None:
+    """The exporter notes each node's stack trace, with the paths of this machine."""
+    for field, value in part.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            part.ClearField(field.name)
+        elif field.message_type and field.name != "initializer":
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                _without_notes(inner)
+
+
+def _metadata(plan: ModelPlan, scored_voxels: Sequence[int]) -> dict[str, str]:
+    """Lists stand for the plan's ordered tables, since not all readers of JSON keep an order."""
+    told = plan.model_dump(
+        mode="json", include={"preparation", "window_voxels", "mirror_axes", "inference"}
+    )
+    told["format"], told["scored_voxels"] = FORMAT, list(scored_voxels)
+    told["channels"] = [{"name": name, "count": count} for name, count in plan.channels.items()]
+    told["classes"] = [{"name": name, "value": own[0]} for name, own in plan.classes.items()]
+    return {key: json.dumps(value) for key, value in told.items()}
+
+
+def _run(data: bytes, images: Sequence[Tensor]) -> list[Any]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+    return [session.run(None, {"image": image.numpy()})[0] for image in images]
+
+
+@contextmanager
+def _blaming(plan: ModelPlan) -> Iterator[None]:
+    """If a built-in network fails to export, the fault is segnet's, and shows as such."""
+    try:
+        yield
+    except Exception as error:
+        if is_built_in(plan.network.name) or isinstance(error, MemoryError):
+            raise
+        raise UserError(
+            f"{plan.network.name} cannot be exported to ONNX",
+            details=[first_line(error.__cause__ or error)],
+            remedy="keep its forward to what torch.onnx.export takes, with no branch on the "
+            "voxels' values and nothing random; or export a .zip.",
+        ) from error
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter tells of packages that it does not need, and of its own deprecated calls."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    try:
+        logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

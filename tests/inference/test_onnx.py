@@ -1,0 +1,182 @@
+import json
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import SimpleITK as sitk
+import torch
+from scipy import ndimage
+from torch import nn
+
+import segnet
+from segnet import UserError
+from segnet.api.runs import folds_note
+from segnet.config.values import NETWORKS
+from segnet.inference import onnx_export
+from segnet.model.folder import ModelCard, save_model
+from segnet.model.networks import build_network
+from tests.plans import plan_of
+from tests.scans import assert_same_grid, make_case, on_grid, voxels
+
+ROOT = Path(__file__).parents[2]
+SCRIPT = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"))[1]
+QUICK = ("unet", "niftynet_toynet")
+WINDOW = "training.window_voxels=[12, 10, 6]"
+
+
+class Branching(nn.Conv3d):
+    def __init__(self, in_channels, out_channels):
+        super().__init__(in_channels, out_channels, 1)
+
+    def forward(self, image):
+        return super().forward(image if image.mean() > 0 else -image)
+
+
+def untrained(folder, *settings, seed=0, **data):
+    """Its batch norms have seen noise, so that its masks have all classes, in many pieces."""
+    plan = plan_of(*settings, **data).model
+    torch.manual_seed(seed)
+    network = build_network(plan)
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm3d):
+            layer.momentum = None
+    with torch.no_grad():
+        network(torch.randn(2, sum(plan.channels.values()), *plan.window_voxels[::-1]))
+    card = ModelCard(model=plan, training_checksums=(), steps=0, record={})
+    save_model(Path(folder), card, network.state_dict())
+    return plan, network.eval()
+
+
+def by_script(monkeypatch, scans, mask="mask.mha"):
+    Path("segment.py").write_text(SCRIPT)
+    monkeypatch.setattr(sys, "argv", ["segment.py", "model.onnx", mask, *scans])
+    runpy.run_path("segment.py")
+    return sitk.ReadImage(mask)
+
+
+def assert_same_mask(found, expected):
+    assert_same_grid(found, expected)
+    assert len(np.unique(voxels(expected))) > 1
+    assert (voxels(found) != voxels(expected)).sum() <= 1  # Rounding may decide a tie.
+
+
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in NETWORKS]
+)
+def test_every_network_exports_and_gives_pytorchs_scores(name, capfd):
+    narrow = ["network.args.width=0.1"] * name.startswith("niftynet_")
+    plan, network = untrained("run", f"network.name={name}", *narrow)
+    path = segnet.export("run", "model.onnx")
+    assert capfd.readouterr() == ("", "")
+    for place in (ROOT, Path(torch.__file__).parent):
+        assert str(place).encode() not in path.read_bytes()
+    image = 3 * torch.rand(4, 1, *plan.window_voxels[::-1])
+    (scores,) = onnxruntime.InferenceSession(path).run(["scores"], {"image": image.numpy()})
+    with torch.no_grad():
+        expected = network(image)
+    expected = (expected[0] if isinstance(expected, list | tuple) else expected).numpy()
+    np.testing.assert_allclose(scores, expected, atol=1e-3 * np.abs(expected).max())
+
+
+def test_the_documented_script_gets_segnets_mask_with_neither_segnet_nor_torch(trained):
+    run, scan = trained.parent / "run", sitk.DICOMOrient(make_case(9)[0], "SRA")
+    scan.SetSpacing((1.7, 1.3, 0.8))
+    sitk.WriteImage(scan, "scan.nii.gz")
+    first = segnet.export(run, "model.onnx").read_bytes()
+    assert segnet.export(run, "model.onnx").read_bytes() == first
+    told = onnxruntime.InferenceSession(first).get_modelmeta().custom_metadata_map
+    classes = [{"name": "background", "value": 0}, {"name": "850", "value": 850}]
+    assert json.loads(told["classes"]) == classes
+    assert all(f"`{key}`" in (ROOT / "docs/export.md").read_text("utf-8") for key in told)
+    without = "import sys; sys.modules.update(segnet=None, torch=None, scipy=None)\n"
+    Path("segment.py").write_text(without + SCRIPT)
+    call = [sys.executable, "segment.py", "model.onnx", "mask.nii.gz", "scan.nii.gz"]
+    subprocess.run(call, check=True)
+    assert_same_mask(sitk.ReadImage("mask.nii.gz"), segnet.Model.load(run).predict("scan.nii.gz"))
+
+
+def smooth_noise(shape, seed):
+    noise = np.random.default_rng(seed).normal(size=shape)
+    return (100 + 900 * ndimage.gaussian_filter(noise, 1.2)).astype(np.int16)
+
+
+@pytest.mark.parametrize("cleaning", ["largest_component"])
+def test_the_script_follows_fixed_and_masked_channels_cleaning_and_folds(cleaning, monkeypatch):
+    scale = "{fixed: {0: [50, 150]}, clip_percentiles: [0, 99.5], foreground: nonzero, "
+    scale = f"data.normalisation={scale}combine_foregrounds: separate}}"
+    off = "inference={largest_component: false, fill_holes: false, overlap: 0.3}"
+    classes = {"background": (0,), "b": (9,), "a": (4, 5)}
+    for fold in (0, 1):
+        changes = {"seed": fold, "channels": {"ct": 1, "mr": 1}, "classes": classes}
+        untrained(f"run/fold_{fold}", WINDOW, scale, off, **changes)
+    Path("run/folds.json").write_text(folds_note(2))
+    scans = {"ct": "ct.mha", "mr": "mr.mha"}
+    for number, path in enumerate(scans.values()):
+        array = smooth_noise((21, 40, 45), number)
+        array[:, :9] = 0
+        sitk.WriteImage(on_grid(array, spacing=(0.7, 1.5, 0.5)), path)
+    on = [f"inference.{cleaning}=true"]
+    segnet.export("run", "model.onnx", overrides=on)
+    expected = segnet.Model.load("run", on).predict(scans)
+    assert (voxels(expected) != voxels(segnet.Model.load("run").predict(scans))).sum() > 1
+    assert_same_mask(by_script(monkeypatch, scans.values()), expected)
+    with pytest.raises(SystemExit, match="The model takes"):
+        by_script(monkeypatch, ["ct.mha"])
+
+
+def test_the_script_segments_a_colour_picture(monkeypatch):
+    fixed = "data.normalisation.fixed={0: [0, 255], 1: [0, 255], 2: [0, 255]}"
+    flat = ("training.window_voxels=[12, 10, 1]", "data.orientation=file", fixed)
+    untrained("run", *flat, "data.spacing_mm=[1, 1, 1]", channels={"image": 3})
+    colours = smooth_noise((25, 31, 3), 0).clip(0, 255).astype(np.uint8)
+    sitk.WriteImage(sitk.GetImageFromArray(colours, isVector=True), "scan.png")
+    segnet.export("run", "model.onnx")
+    expected = segnet.Model.load("run").predict("scan.png")
+    assert_same_mask(by_script(monkeypatch, ["scan.png"], "mask.png"), expected)
+
+
+def test_the_script_refuses_what_it_does_not_implement(monkeypatch):
+    odd = ["data.padding.voxels=[2, 2, 2]", "data.normalisation.foreground=otsu_plus"]
+    untrained("run", "network.name=niftynet_toynet", WINDOW, *odd, "inference.mirror=true")
+    segnet.export("run", "model.onnx")
+    with pytest.raises(SystemExit, match="implement the model's padding, mirror, foreground"):
+        by_script(monkeypatch, ["scan.mha"])
+
+
+def test_folds_that_are_prepared_differently_are_to_be_exported_one_by_one():
+    for fold in (0, 1):
+        untrained(f"run/fold_{fold}", WINDOW, f"data.spacing_mm=[1, 1, {2 + fold}]")
+    Path("run/folds.json").write_text(folds_note(2))
+    with pytest.raises(UserError, match=r"(?s)differ in their preparation.*--model .*fold_0"):
+        segnet.export("run", "model.onnx")
+
+
+def test_a_graph_that_gives_other_scores_is_never_written(monkeypatch):
+    plan, _ = untrained("run", "network.name=niftynet_toynet", WINDOW)
+    traced, other = onnx_export._traced, build_network(plan).eval()
+    monkeypatch.setattr(onnx_export, "_traced", lambda _, x: traced(other, x))
+    with pytest.raises(ArithmeticError, match="differ from PyTorch's"):
+        segnet.export("run", "model.onnx")
+    assert not Path("model.onnx").exists()
+
+
+def test_a_users_class_must_be_named_and_is_blamed_if_it_cannot_be_traced(caplog):
+    Path("own.py").write_text("from tests.inference.test_onnx import Branching\n")
+    untrained("run", named := "network.name=own.Branching")
+    with pytest.raises(UserError, match="imports no code unless you name it"):
+        segnet.export("run", "model.onnx")
+    with pytest.raises(UserError, match=r"own\.Branching cannot be exported to ONNX"):
+        segnet.export("run", "model.onnx", overrides=[named])
+    segnet.export("run", "model.zip")
+    assert "hand on the module of own.Branching" in caplog.text
+
+
+def test_a_missing_extra_gives_the_install_command(trained, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(UserError, match=r"pip install 'segnet\[onnx\]'"):
+        segnet.export(trained.parent / "run", "model.onnx")
