@@ -48,18 +48,17 @@ def checked_onnx(networks: Sequence[nn.Module], plan: ModelPlan) -> tuple[bytes,
 
     whole, random = _Scores(networks).eval(), torch.Generator().manual_seed(0)
     shape = (sum(plan.channels.values()), *plan.window_voxels[::-1])
-    images = [torch.randn(count, *shape, generator=random) for count in _CHECKED_BATCHES]
-    with torch.no_grad():
-        expected = [whole(image).numpy() for image in images]
-    if not all(np.isfinite(scores).all() for scores in expected):
+    image = torch.randn(max(_CHECKED_BATCHES), *shape, generator=random)
+    with torch.no_grad():  # In one batch: torch's group norm refuses a single window of one voxel.
+        expected = whole(image).numpy()
+    if not np.isfinite(expected).all():
         raise FloatingPointError("the network gives scores that are not finite")
     with _blaming(plan):
         graph = _traced(whole, torch.zeros(_TRACED_BATCH, *shape))
-        onnx.helper.set_model_props(graph, _metadata(plan, expected[0].shape[:1:-1]))
+        onnx.helper.set_model_props(graph, _metadata(plan, expected.shape[:1:-1]))
         data: bytes = graph.SerializeToString()
-        found = _run(data, images)
-        pairs = zip(found, expected, strict=True)
-        error = float(np.max([_distance(theirs, own) for theirs, own in pairs]))
+        pairs = zip(_run(data, image), _CHECKED_BATCHES, strict=True)
+        error = float(np.max([_distance(theirs, expected[:count]) for theirs, count in pairs]))
         if not error <= _TOLERANCE:
             raise ArithmeticError(f"ONNX Runtime's scores differ from PyTorch's by {error:.2%}")
     return data, error
@@ -110,13 +109,13 @@ def _metadata(plan: ModelPlan, scored_voxels: Sequence[int]) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in told.items()}
 
 
-def _run(data: bytes, images: Sequence[Tensor]) -> list[Any]:
+def _run(data: bytes, image: Tensor) -> list[Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
     session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
-    return [session.run(None, {"image": image.numpy()})[0] for image in images]
+    return [session.run(None, {"image": image[:count].numpy()})[0] for count in _CHECKED_BATCHES]
 
 
 @contextmanager

@@ -31,6 +31,7 @@ def test_the_public_names_are_few_and_all_load():
         "convert_config",
         "demo",
         "evaluate",
+        "export",
         "infer",
         "init",
         "load_config",
