@@ -20,6 +20,7 @@ from segnet.training import driver, warm_up
 from segnet.training.replay import REHEARSALS, Replay
 from segnet.training.step import apply_gradients, compute_gradients
 from segnet.transforms.windows import Batch
+from tests.models import probabilities
 from tests.plans import plan_of, state_of, windows_of
 from tests.processes import run
 from tests.runs import advised, saved_steps, summary_of
@@ -140,9 +141,9 @@ def test_a_users_network_that_fails_on_the_card_is_saved_and_resumes(cli, projec
 def test_sums_on_the_card_equal_sums_on_the_host(exact_card, monkeypatch):
     scorer, image = state_of(plan_of(), exact_card).scorer, torch.randn(1, 7, 30, 41)
     scorer.network.eval().requires_grad_(False)
-    on_card = sliding.probabilities(image, scorer, (16, 12, 8), 0.5, ["x"])
+    on_card = probabilities(image, scorer, (16, 12, 8), 0.5, ["x"])
     monkeypatch.setattr(sliding, "_SHARE_OF_FREE_MEMORY", 0)
-    on_host = sliding.probabilities(image, scorer, (16, 12, 8), 0.5, ["x"])
+    on_host = probabilities(image, scorer, (16, 12, 8), 0.5, ["x"])
     torch.testing.assert_close(on_card, on_host)
 
 

@@ -1,11 +1,16 @@
 """A trained model, ready to segment."""
 
+import hashlib
 import logging
-from collections.abc import Mapping, Sequence
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
+import safetensors.torch
 import SimpleITK as sitk
 import torch
 from torch import Tensor
@@ -16,7 +21,8 @@ from segnet.cases.scans import stack_channels
 from segnet.config.plan import ModelPlan
 from segnet.config.schema import Config
 from segnet.errors import UserError
-from segnet.inference.segmenter import Segmenter, ensemble
+from segnet.inference.folding import fold
+from segnet.inference.segmenter import Job, Segmenter, ensemble
 from segnet.model.folder import CARD_FILE, load_model, load_weights
 from segnet.model.networks import Scorer, build_network, is_built_in
 from segnet.training.checkpoints import checkpoint_at, checkpoint_files, step_of
@@ -29,6 +35,7 @@ from segnet.volumes.volume import Image
 log = logging.getLogger(__name__)
 
 _INFERENCE_KEY = "inference.checkpoint (in an INI file, inference_iter; -1 is the newest)"
+_BUILDING = threading.Lock()
 Scan: TypeAlias = PathLike | sitk.Image
 
 
@@ -39,22 +46,63 @@ class Model:
         self._segmenter = segmenter
 
     @classmethod
-    def load(cls, folder: PathLike, overrides: Sequence[str] = ()) -> "Model":
-        """Overrides are those of `--set`, such as `device=cpu` or `inference.mirror=true`."""
-        return cls(load_whole(config_for_model(folder, overrides)))
+    def load(cls, folder: PathLike | Sequence[PathLike], overrides: Sequence[str] = ()) -> "Model":
+        """Several folders make an ensemble.
+
+        Overrides are those of `--set`, such as `device=cpu` or `inference.mirror=true`.
+        """
+        with _unprinted():
+            return cls(load_ensemble(configs_for_models(folder, overrides)))
 
     def predict(self, image: Scan | Mapping[str, Scan]) -> sitk.Image:
-        """The mask of a scan, or of one scan per channel, on the scan's own grid."""
-        channels = self._segmenter.plan.channels
+        """The mask of a scan, or of one scan per channel, on the scan's own grid.
+
+        Several threads may call it at once.
+        """
+        with _unprinted():
+            return itk.from_label_map(self._segmenter.run(self._job(image)).mask)
+
+    def _job(self, image: Scan | Mapping[str, Scan]) -> Job:
+        model, channels = self._segmenter, self._segmenter.plan.channels
         given = image if isinstance(image, Mapping) else {next(iter(channels)): image}
         scan = stack_channels({name: _as_image(part) for name, part in given.items()}, channels)
-        return itk.from_label_map(self._segmenter.segment(scan))
+        grid, views = scan.geometry, model.views(scan)
+        del scan
+        for doubt in model.doubts(views):
+            log.warning(
+                "%s %s", image if isinstance(image, str | os.PathLike) else "the scan", doubt
+            )
+        return model.prepare(grid, views)
+
+
+@contextmanager
+def _unprinted() -> Iterator[None]:
+    """With no handler at all, Python would print warnings. The caller's own still get them."""
+    logger, handler = logging.getLogger("segnet"), logging.NullHandler()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def configs_for_models(
+    folders: PathLike | Sequence[PathLike], overrides: Sequence[str]
+) -> list[Config]:
+    several = [folders] if isinstance(folders, str | os.PathLike) else folders
+    if not several:
+        raise UserError("no model is named", remedy="give a model's folder, or several.")
+    return [config_for_model(folder, overrides) for folder in several]
+
+
+def load_ensemble(configs: Sequence[Config]) -> Segmenter:
+    return ensemble([(config.model_dir, load_whole(config)) for config in configs])
 
 
 def load_whole(config: Config) -> Segmenter:
     """The model in `model_dir`, or the ensemble of its folds."""
     folds = (config.model_copy(update={"model_dir": f}) for f in model_folders(config.model_dir))
-    return ensemble([load_segmenter(fold) for fold in folds])
+    return ensemble([(fold.model_dir, load_segmenter(fold)) for fold in folds])
 
 
 def load_segmenter(config: Config) -> Segmenter:
@@ -65,14 +113,18 @@ def load_segmenter(config: Config) -> Segmenter:
             f"the model uses the class {name}, and segnet imports no code unless you name it",
             remedy=f"if you trust that code, add --set network.name={name}",
         )
-    with torch.random.fork_rng(devices=[]):  # Building draws weights; the caller's seed stays.
+    # Building draws weights; the caller's seed stays.
+    with _BUILDING, torch.random.fork_rng(devices=[]):
         network = build_network(plan, config.network.folder)
         load_weights(network, weights, config.model_dir)
         tried = partial(try_model, plan, config.network.folder)
         device = on_working_device(config.device, config.threads, tried)
-    scorer = Scorer(network.eval(), plan, device)
+    network.eval()
+    if is_built_in(name):
+        fold(network)
+    scorer = Scorer(network, plan, device)
     options = plan.inference.updated(config.inference)
-    segmenter = Segmenter(plan, scorer, options, frozenset(checksums))
+    segmenter = Segmenter(plan, scorer, options, frozenset(checksums), _checksum(weights))
     asked = options.window_voxels or ()
     taken = segmenter.window_for([side or 1 for side in asked]) if asked else ()
     if any(side not in (0, own) for side, own in zip(asked, taken, strict=True)):
@@ -106,7 +158,17 @@ def _trained(config: Config) -> tuple[ModelPlan, Mapping[str, Tensor], Sequence[
     return run.plan.model, checkpoint.weights, checksums
 
 
+def _checksum(weights: Mapping[str, Tensor]) -> str:
+    return hashlib.sha256(safetensors.torch.save(dict(weights))).hexdigest()
+
+
 def _as_image(scan: Scan) -> Image:
     if isinstance(scan, sitk.Image):
         return itk.to_image(scan, "the image")
+    if not isinstance(scan, str | os.PathLike):
+        raise UserError(
+            f"a scan is a path or a SimpleITK image, and this is a {type(scan).__name__}",
+            remedy="make an array an image with SimpleITK.GetImageFromArray, and set its spacing "
+            "and direction.",
+        )
     return read_image(Path(scan).expanduser())

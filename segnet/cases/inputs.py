@@ -31,9 +31,7 @@ def cases_from_paths(paths: Sequence[Path], channel: str) -> list[Case]:
 
 def _scans_at(path: Path) -> list[Path]:
     """A folder with DICOM files directly in it is one scan. Any other holds scans."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist", remedy="check the path.")
-    if not path.is_dir():
+    if not path.is_dir():  # One that is missing is listed with the other bad files.
         return [path]
     inside = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
     if any(map(is_dicom, inside)):

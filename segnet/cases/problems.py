@@ -1,8 +1,9 @@
 """Working through cases side by side, so that the problems of all of them show in one run."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 from segnet import ranks
@@ -39,20 +40,26 @@ class Problems:
     def add(self, name: str, error: UserError) -> None:
         self.found += [(name, e) for e in (error.parts if isinstance(error, Several) else [error])]
 
+    @contextmanager
+    def catching(self, name: str) -> Iterator[None]:
+        """A user's mistake ends only the work on this case."""
+        try:
+            yield
+        except UserError as error:
+            self.add(name, _without_frames(error))
+        except Exception as error:
+            error.add_note(f"This happened while working on {name}.")
+            raise
+
     def attempt(
         self, cases: Sequence[_Item], work: Callable[[_Item], _Result], threads: int
     ) -> list[_Result]:
         """The results of the cases that have no problem."""
 
         def outcome(case: _Item) -> list[_Result]:
-            try:
+            with self.catching(case.name):
                 return [work(case)]
-            except UserError as error:
-                self.add(case.name, _without_frames(error))
-                return []
-            except Exception as error:
-                error.add_note(f"This happened while working on {case.name}.")
-                raise
+            return []
 
         # Ranks that all began with the first case would only queue for the cache's locks.
         later = len(cases) * ranks.rank() // ranks.count()

@@ -17,8 +17,13 @@ def read_scan(case: Case, channels: Mapping[str, int]) -> Image:
 
 
 def looks_like_labels(scan: Image) -> bool:
-    drawn = scan.array[scan.array != 0]
-    return len(np.unique(drawn[:: max(drawn.size // 10_000, 1)])) < 10
+    values: set[float] = set()
+    for plane in scan.array.reshape(-1, *scan.array.shape[2:]):
+        drawn = plane[plane != 0]
+        values.update(drawn[:: max(drawn.size // 1000, 1)].tolist())
+        if len(values) >= 10:
+            return False
+    return True
 
 
 def stack_channels(

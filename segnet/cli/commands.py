@@ -148,7 +148,10 @@ def infer(
     ] = None,
     config: Annotated[Path | None, _CONFIG] = None,
     cases: Cases = None,
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder.")] = None,
+    model: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="A model folder; repeat it for an ensemble."),
+    ] = None,
     images: Annotated[
         list[str] | None,
         typer.Option(metavar="[CHANNEL=]PATTERN", help="Scans by a {case} pattern, for --model."),
@@ -156,11 +159,15 @@ def infer(
     output: Output = None,
     suffix: Annotated[
         str | None,
-        typer.Option("--format", metavar="EXT", help="Such as nii.gz. Default: each scan's own."),
+        typer.Option(
+            "--format",
+            metavar="EXT",
+            help="Such as nii.gz, seg.nrrd or dicom-seg. Default: each scan's own.",
+        ),
     ] = None,
     overwrite: Annotated[
         bool,
-        typer.Option("--overwrite", help="Replace masks that are not, or no longer, segnet's."),
+        typer.Option("--overwrite", help="Do all anew, over any file but an input."),
     ] = False,
     settings: Settings = None,
     debug: Debug = False,

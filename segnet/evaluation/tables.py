@@ -37,7 +37,7 @@ def write_tables(
     folder: Path, results: Results, summaries: Sequence[ClassSummary]
 ) -> dict[str, Any]:
     """Returns what summary.json holds."""
-    _write_csv(
+    write_csv(
         folder / "cases.csv",
         ["case", "class", *results.metrics, "status", "set"],
         (
@@ -45,7 +45,7 @@ def write_tables(
             for r in results.rows
         ),
     )
-    _write_csv(
+    write_csv(
         folder / "summary.csv",
         ["class", "metric", *_SPREAD, *_COUNTED, "set"],
         (
@@ -66,7 +66,7 @@ def write_tables(
         for metric, spread in summary.differences.items()
     ]
     if differences:
-        _write_csv(folder / "comparison.csv", ["class", "metric", *_SPREAD, "set"], differences)
+        write_csv(folder / "comparison.csv", ["class", "metric", *_SPREAD, "set"], differences)
     else:  # An earlier one would pass for this run's.
         (folder / "comparison.csv").unlink(missing_ok=True)
     summary = _as_json(results, summaries)
@@ -94,7 +94,7 @@ def _cells(spread: Spread | None) -> list[object]:
     return list(astuple(spread)) if spread else [0, *[None] * (len(_SPREAD) - 1)]
 
 
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([header, *(map(_cell, row) for row in rows)])
     write_text(path, text.getvalue())

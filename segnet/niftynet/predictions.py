@@ -1,7 +1,6 @@
 """Predictions as NiftyNet's NIfTI files hold them."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,19 +20,25 @@ _ROWS_FIRST = "PLS"  # NiftyNet indexes a picture by row and column, and segnet 
 class NiftyNetMasks(MaskFolder):
     """Labels are int32 (X, Y, Z). Probabilities, float32 (X, Y, Z, 1, C), take their place."""
 
+    @property
+    def kind(self) -> str:
+        return f"NiftyNet's {'probabilities' if self.probabilities else 'labels'}"
+
     def files_of(self, path: Path) -> list[Path]:
         return [path]
 
-    def _write(self, prediction: Prediction, path: Path, scan: Path) -> None:
+    def _write(self, prediction: Prediction, path: Path, scan: Path, series: str | None) -> None:
         from segnet.volumes import nifti
 
-        volume: Any = prediction.probabilities or prediction.mask
-        if is_picture(scan) and volume.geometry.planar:
-            volume = oriented(volume, _ROWS_FIRST)
-        array = volume.array.T
-        array = array[:, :, :, None] if prediction.probabilities else array.astype(np.int32)
-        flat = array.ndim == 3 and array.shape[2] == 1
-        write_bytes(path, nifti.gzipped(array[:, :, 0] if flat else array, volume.geometry))
+        mask, found = prediction.mask, prediction.probabilities
+        if is_picture(scan) and mask.geometry.planar:
+            mask = oriented(mask, _ROWS_FIRST)
+        if found:
+            nifti.write_stack(path, found.slices(mask.geometry), mask.geometry, [1, found.classes])
+        else:
+            array = mask.array.T.astype(np.int32)
+            flat = array.shape[2] == 1
+            write_bytes(path, nifti.gzipped(array[:, :, 0] if flat else array, mask.geometry))
 
 
 def read_prediction(classes: Classes, label_file: Path, path: Path) -> LabelMap:

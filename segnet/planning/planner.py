@@ -3,7 +3,6 @@
 A value that the user gave always wins. Every other choice is recorded with its reason.
 """
 
-
 import numpy as np
 
 from segnet.config import plan as p

@@ -6,6 +6,7 @@ Of a header's two placements, qform and sform, the one counts that ITK and 3D Sl
 import gzip
 import io
 import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +17,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from segnet.errors import UserError
+from segnet.files import written_aside
 from segnet.volumes.geometry import Floats, Geometry, as_floats, as_triple
 from segnet.volumes.remarks import warn
 from segnet.volumes.stored import (
@@ -88,6 +90,20 @@ def gzipped(array: NDArray[Any], geometry: Geometry) -> bytes:
     image: Any = nibabel.Nifti1Image(array, _RAS_TO_LPS @ geometry.affine)
     image.header.set_xyzt_units("mm")
     return gzip.compress(image.to_bytes(), 3, mtime=0)
+
+
+def write_stack(
+    path: Path, slices: Iterable[NDArray[np.float32]], geometry: Geometry, more: Sequence[int]
+) -> None:
+    """As `gzipped`, for (y, x) slices that are too many to hold. `more` are the axes after z."""
+    nothing = np.broadcast_to(np.float32(0), (*geometry.size, *more))
+    image: Any = nibabel.Nifti1Image(nothing, _RAS_TO_LPS @ geometry.affine)
+    image.header.set_xyzt_units("mm")
+    image.header.set_slope_inter(1, 0)
+    with written_aside(path) as staged, gzip.GzipFile(staged, "wb", 1, mtime=0) as stream:
+        image.header.write_to(stream)
+        for plane in slices:
+            stream.write(plane.data)
 
 
 def _opened(path: Path) -> IO[bytes] | gzip.GzipFile:

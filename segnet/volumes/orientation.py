@@ -1,12 +1,54 @@
 """Swapping and reversing axes. No voxel changes its value or its place in the patient."""
 
 import itertools
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from segnet.volumes.geometry import Floats, Geometry, apply_map, as_floats, as_triple
 from segnet.volumes.volume import Volume
+
+
+@dataclass(frozen=True)
+class Turn:
+    """For each new axis of x, y and z: the old axis that it is, and whether that is reversed."""
+
+    order: tuple[int, ...] = (0, 1, 2)
+    reverse: tuple[bool, ...] = (False, False, False)
+
+    @classmethod
+    def between(cls, old_axes: Floats, wanted_axes: Floats) -> "Turn":
+        cosines = wanted_axes.T @ old_axes
+        orders = itertools.permutations(range(3))
+        order = max(orders, key=lambda order: np.abs(cosines[range(3), order]).sum())
+        return cls(order, tuple((cosines[range(3), order] < 0).tolist()))
+
+    @property
+    def dimensions(self) -> list[int]:
+        """The old dimensions of an array in their new order. Axis n is dimension -1 - n."""
+        return [-1 - axis for axis in self.order[::-1]]
+
+    @property
+    def flipped(self) -> list[int]:
+        """The new dimensions that are reversed."""
+        return [-1 - axis for axis in range(3) if self.reverse[axis]]
+
+    def of_array(self, array: NDArray[Any]) -> NDArray[Any]:
+        """A view."""
+        return np.flip(np.moveaxis(array, self.dimensions, [-3, -2, -1]), tuple(self.flipped))
+
+    def of_geometry(self, old: Geometry) -> Geometry:
+        order, first_voxel = list(self.order), np.zeros(3)
+        first_voxel[order] = np.where(self.reverse, np.array(old.size)[order] - 1, 0)
+        return replace(
+            old,
+            size=as_triple(np.array(old.size)[order]),
+            spacing_mm=as_floats(np.array(old.spacing_mm)[order]),
+            origin_mm=as_floats(apply_map(old.affine, first_voxel)),
+            direction=as_floats(old.axes[:, order] * np.where(self.reverse, -1, 1)),
+        )
 
 
 def oriented(volume: Volume, orientation: str) -> Volume:
@@ -26,24 +68,7 @@ def oriented_like(volume: Volume, geometry: Geometry) -> Volume:
 
 
 def _along(volume: Volume, wanted_axes: Floats) -> Volume:
-    old = volume.geometry
-    cosines = wanted_axes.T @ old.axes
-    order = list(
-        max(itertools.permutations(range(3)), key=lambda o: np.abs(cosines[range(3), o]).sum())
-    )
-    reverse = cosines[range(3), order] < 0
-    if order == [0, 1, 2] and not reverse.any():
+    turn = Turn.between(volume.geometry.axes, wanted_axes)
+    if turn == Turn():
         return volume
-    first_voxel = np.zeros(3)
-    first_voxel[order] = np.where(reverse, np.array(old.size)[order] - 1, 0)
-    geometry = replace(
-        old,
-        size=as_triple(np.array(old.size)[order]),
-        spacing_mm=as_floats(np.array(old.spacing_mm)[order]),
-        origin_mm=as_floats(apply_map(old.affine, first_voxel)),
-        direction=as_floats(old.axes[:, order] * np.where(reverse, -1, 1)),
-    )
-    # Axis n of a geometry is axis -1 - n of its array.
-    array = np.moveaxis(volume.array, [-1 - axis for axis in order], [-1, -2, -3])
-    array = np.flip(array, tuple(-1 - axis for axis in range(3) if reverse[axis]))
-    return type(volume)(array.copy() if reverse.any() else np.ascontiguousarray(array), geometry)
+    return type(volume)(turn.of_array(volume.array).copy(), turn.of_geometry(volume.geometry))

@@ -1,6 +1,6 @@
 """All resampling. Labels are only ever looked up, so no arithmetic touches their values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from segnet.devices import Device
 from segnet.volumes.geometry import Floats, affine_map, apply_map, box_corners
 from segnet.volumes.volume import Image, LabelMap, cropped
 
-_SLAB_VALUES = 2**24
+_SLAB_VALUES = 2**21  # Such a slab stays in the processor's cache.
 _HOST = Device(torch.device("cpu"), threads=1)
 
 
@@ -82,21 +82,59 @@ def resized(image: Image, size: Triple) -> Image:
     """The same field of view in another number of voxels."""
     if size == image.geometry.size:
         return image
-    slabs = list(resized_slabs(torch.from_numpy(image.array), size))
-    return Image(torch.cat(slabs, dim=1).numpy(), image.geometry.resized(size))
+    values = torch.from_numpy(image.array)
+    result, done = np.empty((len(values), *size[::-1]), np.float32), 0
+    for slab in resized_slabs([values], image.geometry.size, size):
+        result[:, done : done + slab.shape[1]] = slab.numpy()
+        done += slab.shape[1]
+    return Image(result, image.geometry.resized(size))
 
 
-def resized_slabs(values: Tensor, size: Triple) -> Iterator[Tensor]:
-    """Resize (channels, z, y, x) linearly, edge to edge, and yield a few slices at a time."""
-    channels, depth, height, width = values.shape
-    along_x, along_y, along_z = (
-        _linear_weights(old, new).to(values.device)
-        for old, new in zip((width, height, depth), size, strict=True)
-    )
-    slices = max(1, _SLAB_VALUES // (channels * max(size[0] * size[1], width * height)))
-    for rows in along_z.split(slices):
-        slab = (rows @ values.flatten(2)).unflatten(2, (height, width))
-        yield along_y @ slab @ along_x.T
+def resized_slabs(slabs: Iterable[Tensor], old: Triple, new: Triple) -> Iterator[Tensor]:
+    """Resize linearly, edge to edge, a volume that comes and goes a few slices at a time.
+
+    Slabs are (channels, z, y, x), in the order of z. Only the slices still needed are held.
+    """
+    if old == new:
+        yield from slabs
+        return
+    along_z = _linear_weights(old[2], new[2])
+    reached = along_z.numpy() > 0
+    starts, stops = reached.argmax(axis=1), old[2] - reached[:, ::-1].argmax(axis=1)
+    area = max(old[0] * old[1], new[0] * new[1])
+    held: Tensor | None = None
+    first = done = 0  # The first slice that is held, and the next that is due.
+    for slab in slabs:
+        held = slab if held is None or not held.numel() else torch.cat([held, slab], dim=1)
+        ready = int(np.searchsorted(stops, first + held.shape[1], side="right"))
+        while done < ready:
+            end = min(done + slices_per_slab(len(held) * area), ready)
+            start, stop = int(starts[done]), int(stops[end - 1])
+            part = held[:, start - first : stop - first]
+            if old[2] != new[2]:
+                rows = along_z[done:end, start:stop].to(part.device)
+                part = (rows @ part.flatten(2)).unflatten(2, part.shape[2:])
+            yield _resized_in_plane(part, (new[1], new[0]))
+            done = end
+        needed = int(starts[done]) if done < new[2] else old[2]
+        spent = min(needed - first, held.shape[1])
+        held, first = held[:, spent:], first + spent
+
+
+def slices_per_slab(values_per_slice: int) -> int:
+    return max(_SLAB_VALUES // values_per_slice, 1)
+
+
+def _resized_in_plane(slab: Tensor, shape: tuple[int, int]) -> Tensor:
+    if slab.shape[2:] == shape:
+        return slab
+    if shape[1] == 1:  # torch's antialiasing mixes up the rows of a single column.
+        along_y = _linear_weights(slab.shape[2], shape[0]).to(slab.device)
+        return along_y @ slab @ _linear_weights(slab.shape[3], 1).T.to(slab.device)
+    shrinks = shape[0] < slab.shape[2] or shape[1] < slab.shape[3]
+    planes = slab.reshape(-1, 1, *slab.shape[2:])
+    planes = functional.interpolate(planes, shape, mode="bilinear", antialias=shrinks)
+    return planes.view(*slab.shape[:2], *shape)
 
 
 def _linear_weights(old: int, new: int) -> Tensor:

@@ -8,11 +8,11 @@ from torch import nn
 
 from segnet.cases.classes import Classes
 from segnet.evaluation.overlap import dice_by_class
-from segnet.inference.segmenter import Segmenter, largest_components
-from segnet.inference.sliding import probabilities
+from segnet.inference.segmenter import Segmenter
 from segnet.model.networks import Scorer
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import Image, LabelMap
+from tests.models import probabilities
 from tests.plans import CPU, plan_of
 from tests.strategies import seeded, triples
 
@@ -72,11 +72,6 @@ def test_a_broken_network_does_not_pass_for_an_empty_mask():
 
 def row(*values):
     return LabelMap(np.array([[values]], np.uint8), Geometry((len(values), 1, 1), (1, 1, 1)))
-
-
-def test_each_class_keeps_its_largest_piece():
-    kept = largest_components(row(1, 0, 1, 1, 3, 0, 3, 3, 1))
-    assert kept.array.ravel().tolist() == [0, 0, 1, 1, 0, 0, 3, 3, 0]
 
 
 def test_dice_by_hand():

@@ -1,0 +1,101 @@
+"""Where the windows of an image lie, and how much each of their voxels counts."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional
+
+from segnet.config.plan import Triple
+
+Place = tuple[int, ...]  # A window's number along z, y and x.
+
+
+@dataclass(frozen=True)
+class Side:
+    """The windows along one axis. Their scores cover a little more than the scan."""
+
+    size: int  # Of the scan.
+    window: int
+    scored: int  # The middle of a window that gets scores.
+    starts: tuple[int, ...]  # Of windows in the framed image, and of their scores in the cover.
+    margin: int  # Where the scan starts in the cover.
+    lead: int  # Where the scan starts in the framed image.
+    added: tuple[int, int]  # What frames the image, before and after; less than 0 cuts it.
+
+    @classmethod
+    def of(cls, length: int, window: int, scored: int, overlap: float, rim: list[int]) -> "Side":
+        size = length - sum(rim)
+        # Windows reach a little into the rim, so that the scan's edge is not theirs too.
+        covered = scored if size <= scored else size + 2 * min(*rim, scored // 8)
+        spare, unscored = covered - size, window - scored
+        before = spare // 2 + unscored // 2
+        added = (before - rim[0], spare + unscored - before - rim[1])
+        starts = _starts(covered, scored, overlap)
+        return cls(size, window, scored, starts, spare // 2, before, added)
+
+    @property
+    def covered(self) -> int:
+        return self.starts[-1] + self.scored
+
+    def weights(self) -> Tensor:
+        """(windows, scored). For each voxel, those of all windows add up to 1.
+
+        A network sees least at a window's edges, so they count least. Sigma is an eighth.
+        """
+        bell = torch.exp(-32 * ((torch.arange(self.scored) + 0.5) / self.scored - 0.5) ** 2)
+        total = torch.zeros(self.covered)
+        for start in self.starts:
+            total[start : start + self.scored] += bell
+        return torch.stack([bell / total[start : start + self.scored] for start in self.starts])
+
+    def seen(self, length: int) -> list[tuple[int, int]]:
+        """What each window sees of the scan, in voxels of a grid that has `length` of them."""
+        firsts = np.array(self.starts) - self.lead
+        # The resampler reaches a voxel further, on whichever grid is coarser.
+        starts = np.floor((firsts - 1) * length / self.size).astype(int) - 1
+        stops = np.ceil((firsts + self.window + 1) * length / self.size).astype(int) + 1
+        return list(zip(starts.clip(0).tolist(), stops.tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    image: Tensor  # (channels, z, y, x), cut or filled up to all that the windows see.
+    sides: tuple[Side, ...]  # z, y, x
+
+    @classmethod
+    def of(
+        cls, image: Tensor, shape: Triple, scored: Triple, overlap: float, rim: ArrayLike = 0
+    ) -> "Tiling":
+        """`shape` and `scored` are a window's z, y and x.
+
+        The `rim`, in voxels before and after each of x, y and z, is context and gets no scores.
+        """
+        rims = np.broadcast_to(rim, (3, 2))[::-1].tolist()
+        sides = [
+            Side.of(image.shape[1 + n], shape[n], scored[n], overlap, rims[n]) for n in range(3)
+        ]
+        added = [end for side in sides[::-1] for end in side.added]
+        return cls(functional.pad(image, added) if any(added) else image, tuple(sides))
+
+    @property
+    def counts(self) -> Place:
+        return tuple(len(side.starts) for side in self.sides)
+
+    def window(self, place: Place) -> Tensor:
+        pairs = zip(self.sides, place, strict=True)
+        return self.image[:, *(slice(s.starts[n], s.starts[n] + s.window) for s, n in pairs)]
+
+    def held_voxels(self, dimension: int) -> int:
+        """How many voxels have unfinished sums while the windows advance along z, y or x."""
+        across = (side.covered for n, side in enumerate(self.sides) if n != dimension)
+        return self.sides[dimension].scored * math.prod(across)
+
+
+def _starts(size: int, window: int, overlap: float) -> tuple[int, ...]:
+    """Evenly spread, from one end to the other, and overlapping by at least that fraction."""
+    steps = math.ceil((size - window) / max(math.floor(window * (1 - overlap)), 1))
+    return tuple(round(start) for start in np.linspace(0, size - window, steps + 1))

@@ -1,0 +1,161 @@
+"""Slab by slab gives what the plain method gives, and holds far less."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from segnet import UserError
+from segnet.inference import probabilities, segmenter, sliding
+from segnet.inference.segmenter import ensemble
+from segnet.inference.streams import put_winners
+from segnet.volumes import resampling
+from segnet.volumes.orientation import oriented
+from segnet.volumes.volume import Image
+from tests.models import plain_probabilities, predicted, random_network, segmenter_of
+from tests.scans import GRID
+from tests.strategies import seeded, triples
+
+CODES = st.sampled_from(["LPS", "RAI", "SAR", "PIL", "AIR", "ILP"])
+COARSE = "data.spacing_mm=[2.6, 2.9, 3.3]"  # More than the scan's, whichever way it is turned.
+
+
+def noise(size, channels=1):
+    values = np.random.default_rng(0).standard_normal((channels, *size[::-1]), np.float32)
+    return Image(values, replace(GRID, size=size))
+
+
+def joined(*members):
+    return ensemble([(Path(f"model{n}"), member) for n, member in enumerate(members)])
+
+
+def assert_alike(found, expected):
+    mask, scores = found
+    np.testing.assert_allclose(scores, expected, atol=2e-5)
+    second, best = np.sort(expected, axis=0)[-2:]
+    clear = best - second > 1e-4
+    np.testing.assert_array_equal(mask[clear], expected.argmax(axis=0)[clear])
+
+
+@seeded
+@given(
+    triples(st.integers(1, 30)),
+    triples(st.integers(3, 7)),
+    st.sampled_from([0, 0.3, 0.5]),
+    st.sampled_from([COARSE, "data.spacing_mm=file"]),
+    CODES,
+    st.booleans(),
+)
+def test_any_scan_gets_the_plain_methods_result(size, window, overlap, spacing, code, tight):
+    size = size if spacing == COARSE else tuple(-(-side // 3) for side in size)
+    keys = (f"data.orientation={code}", f"inference.overlap={overlap}", spacing)
+    model = segmenter_of(random_network(4), *keys, classes=4, window_voxels=window)
+    with pytest.MonkeyPatch.context() as patch:
+        if tight:  # As for a large scan: any axis, single slices, and probabilities on the disk.
+            patch.setattr(segmenter, "_LIGHT_BYTES", 0)
+            patch.setattr(resampling, "_SLAB_VALUES", 1)
+            patch.setattr(probabilities, "_IN_MEMORY_BYTES", 1)
+        assert_alike(predicted(model, noise(size)), plain_probabilities(model, noise(size)))
+
+
+@settings(seeded, max_examples=30)
+@given(CODES, CODES, CODES, st.sampled_from([1, 2**21]))
+def test_an_ensemble_is_the_mean_of_models_of_any_spacing_and_orientation(one, other, stored, slab):
+    scan = oriented(noise((15, 11, 9)), stored)
+    members = [
+        segmenter_of(random_network(seed=n), f"data.orientation={code}", spacing, window_voxels=w)
+        for n, code, spacing, w in (
+            (0, one, COARSE, (4, 3, 5)),
+            (1, other, "data.spacing_mm=file", (8, 7, 6)),
+            (2, one, COARSE, (4, 3, 5)),
+        )
+    ]
+    first, second, third = (plain_probabilities(member, scan) for member in members)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(resampling, "_SLAB_VALUES", slab)
+        folds_and_one = joined(members[0], joined(*members[1:]))
+        assert_alike(predicted(folds_and_one, scan), first / 2 + second / 4 + third / 4)
+
+
+def test_padding_that_was_resized_is_undone_in_a_member_of_another_orientation():
+    scan = noise((15, 11, 9))
+    resized = ("training.sampling=resize", "training.window_voxels=[12, 10, 8]")
+    uneven = ("data.padding.up_to_voxels=[14, 14, 18]", "data.spacing_mm=file")
+    members = [
+        segmenter_of(random_network(), COARSE),
+        segmenter_of(random_network(seed=1), *resized, *uneven, "data.orientation=IAR"),
+    ]
+    alone = [predicted(member, scan)[1] for member in members]
+    assert_alike(predicted(joined(*members), scan), np.mean(alone, axis=0))
+
+
+def test_members_may_order_classes_and_channels_differently():
+    scan, network = noise((9, 8, 7), channels=2), random_network(3, channels=2)
+    one = segmenter_of(network, COARSE, classes=3, channels={"t2": 1, "adc": 1})
+    swapped = random_network(3, channels=2)
+    swapped.weight[:], swapped.bias[:] = network.weight[[0, 2, 1]].flip(1), network.bias[[0, 2, 1]]
+    classes = {"background": (0,), "2": (2,), "1": (1,)}
+    plan = one.plan.model_copy(update={"channels": {"adc": 1, "t2": 1}, "classes": classes})
+    other = replace(segmenter_of(swapped, classes=3), plan=plan)
+    assert_alike(predicted(joined(one, other), scan), plain_probabilities(one, scan))
+
+
+def test_models_of_other_classes_make_no_ensemble():
+    with pytest.raises(UserError, match=r"different classes(.|\n)*model1: .* 2 \(2\)"):
+        joined(segmenter_of(random_network()), segmenter_of(random_network(3), classes=3))
+
+
+class LargestTensor(TorchDispatchMode):
+    values = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.values = max(self.values, result.numel())
+        return result
+
+
+@pytest.mark.parametrize("size", [(16, 16, 160), (16, 160, 16), (200, 200, 1)])
+@pytest.mark.parametrize("spacing", ["file", "[1.3, 1.5, 3]"])
+def test_no_tensor_holds_more_than_a_row_of_windows(monkeypatch, size, spacing):
+    monkeypatch.setattr(segmenter, "_LIGHT_BYTES", 0)
+    monkeypatch.setattr(resampling, "_SLAB_VALUES", 1)
+    monkeypatch.setattr(sliding, "_BATCH_VOXELS", 1)
+    window = tuple(min(side, 16) for side in size)
+    keys = (f"data.spacing_mm={spacing}", "inference.overlap=0.2")
+    model = segmenter_of(random_network(30), *keys, classes=30, window_voxels=window)
+    with LargestTensor() as largest:
+        model.segment(noise(size))
+    assert 0 < largest.values <= 30 * np.prod(size) / 5
+
+
+@seeded
+@given(triples(st.integers(1, 14)), triples(st.integers(1, 14)), st.integers(1, 5))
+def test_resizing_in_slabs_is_the_tent_filter(old, new, slices):
+    values = expected = torch.from_numpy(noise(old, channels=2).array)
+    for dimension, (before, after) in enumerate(zip(old[::-1], new[::-1], strict=True), start=1):
+        distances = (np.arange(after)[:, None] + 0.5) * before / after - (np.arange(before) + 0.5)
+        tent = np.maximum(1 - np.abs(distances) / max(before / after, 1), 0)
+        weights = torch.from_numpy(tent / tent.sum(axis=1, keepdims=True)).float()
+        expected = torch.tensordot(weights, expected, ([1], [dimension])).movedim(0, dimension)
+    found = resampling.resized_slabs(values.split(slices, dim=1), old, new)
+    torch.testing.assert_close(torch.cat(list(found), dim=1), expected)
+
+
+def test_ties_go_to_the_first_class_also_among_hundreds():
+    scores = torch.randint(200, (300, 2, 5, 7), generator=torch.Generator().manual_seed(0)).float()
+    winners = np.empty((2, 5, 7), np.int16)
+    put_winners(scores, winners)
+    np.testing.assert_array_equal(winners, scores.numpy().argmax(axis=0))
+
+
+def test_a_header_in_the_wrong_unit_is_refused_before_it_takes_all_memory():
+    scan = noise((9, 8, 7))
+    in_microns = Image(scan.array, replace(scan.geometry, spacing_mm=(1000, 1200, 2500)))
+    with pytest.raises(UserError, match="another unit"):
+        segmenter_of(random_network(), COARSE).segment(in_microns)
