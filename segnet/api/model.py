@@ -23,7 +23,7 @@ from segnet.config.schema import Config
 from segnet.errors import UserError
 from segnet.inference.folding import fold
 from segnet.inference.segmenter import Job, Segmenter, ensemble
-from segnet.model.folder import CARD_FILE, load_model, load_weights
+from segnet.model.folder import CARD_FILE, check_trusted, load_model, load_weights
 from segnet.model.networks import Scorer, build_network, is_built_in
 from segnet.training.checkpoints import checkpoint_at, checkpoint_files, step_of
 from segnet.training.trial import try_model
@@ -107,12 +107,7 @@ def load_whole(config: Config) -> Segmenter:
 
 def load_segmenter(config: Config) -> Segmenter:
     plan, weights, checksums = _trained(config)
-    name = plan.network.name
-    if not is_built_in(name) and config.network.name != name:
-        raise UserError(
-            f"the model uses the class {name}, and segnet imports no code unless you name it",
-            remedy=f"if you trust that code, add --set network.name={name}",
-        )
+    check_trusted(plan, config.network.name)
     # Building draws weights; the caller's seed stays.
     with _BUILDING, torch.random.fork_rng(devices=[]):
         network = build_network(plan, config.network.folder)
@@ -120,7 +115,7 @@ def load_segmenter(config: Config) -> Segmenter:
         tried = partial(try_model, plan, config.network.folder)
         device = on_working_device(config.device, config.threads, tried)
     network.eval()
-    if is_built_in(name):
+    if is_built_in(plan.network.name):
         fold(network)
     scorer = Scorer(network, plan, device)
     options = plan.inference.updated(config.inference)

@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 
 import segnet
 from segnet.cli.console import reporting
+from segnet.cli.exporting import export
 from segnet.cli.niftynet import native_arguments, split_options
 from segnet.cli.options import Cases, Debug, Output, Restart, Settings
 from segnet.errors import UserError
@@ -95,7 +96,9 @@ def init(
 def check(
     context: typer.Context,
     config: Annotated[Path | None, _CONFIG] = None,
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder.")] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A model's folder, or its .zip.")
+    ] = None,
     report: Annotated[
         bool,
         typer.Option(
@@ -150,7 +153,7 @@ def infer(
     cases: Cases = None,
     model: Annotated[
         list[Path] | None,
-        typer.Option(metavar="DIR", help="A model folder; repeat it for an ensemble."),
+        typer.Option(metavar="DIR", help="A model's folder or .zip; repeat it for an ensemble."),
     ] = None,
     images: Annotated[
         list[str] | None,
@@ -225,6 +228,9 @@ def evaluate(
             output=output,
             overrides=[*_only_options(context), *(settings or ())],
         )
+
+
+app.command()(export)
 
 
 @app.command("convert-config", context_settings=_WITH_NIFTYNET_OPTIONS)

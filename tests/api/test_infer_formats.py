@@ -68,3 +68,10 @@ def test_evaluate_scores_what_infer_wrote_for_slicer(project):
     assert mask.name.endswith(".seg.nrrd")
     segnet.evaluate(project)
     assert ",held_out" in Path("run/evaluation/validation/cases.csv").read_text()
+
+
+def test_an_exported_zip_is_the_same_model_to_infer(cli, infer, trained):
+    sitk.WriteImage(make_case(90)[0], "a.mha")
+    assert cli("export", "--model", trained.parent / "run", "-o", "model.zip").exit_code == 0
+    assert infer("a.mha").exit_code == 0
+    assert "Skipped 1 scan" in cli("infer", "--model", "model.zip", "a.mha", "-o", "out").stdout
