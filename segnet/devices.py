@@ -32,6 +32,7 @@ class Device:
     memory_gib: float = 0.0
     precision: torch.dtype = torch.float32
     layout: torch.memory_format = torch.channels_last_3d
+    throughput: float = 0.0  # Operations per second. Measured only for a time budget.
 
     def __str__(self) -> str:
         precision = str(self.precision).removeprefix("torch.")

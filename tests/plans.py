@@ -18,7 +18,7 @@ from segnet.transforms.windows import Windows
 from segnet.volumes import itk
 from tests.scans import SPACING, make_case
 
-CPU = Device(torch.device("cpu"), threads=2)
+CPU = Device(torch.device("cpu"), threads=2, throughput=1.2e11)
 TINY = DataSummary(
     channels={"image": 1},
     classes={"background": (0,), "1": (1,)},
@@ -41,10 +41,10 @@ def config_of(*settings):
     return checked(draft)
 
 
-def plan_of(*settings, device=CPU, **data):
+def plan_of(*settings, device=CPU, first=None, **data):
     channels = sum(data.get("channels", TINY.channels).values())
     data = {"intensities": TINY.intensities * channels} | data
-    return make_plan(replace(TINY, **data), device, config_of(*settings))
+    return make_plan(replace(TINY, **data), device, config_of(*settings), first)
 
 
 def state_of(plan, device=CPU):

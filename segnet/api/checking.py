@@ -21,6 +21,7 @@ from segnet.report.page import REPORT_FILE, write_report
 from segnet.report.run_notes import NOTES_FILE
 from segnet.report.tensorboard import check_tensorboard
 from segnet.training import resuming
+from segnet.training.probe import for_training
 from segnet.training.verdicts import on_working_device
 from segnet.transforms.windows import Windows
 
@@ -77,6 +78,7 @@ def _report_path(report: bool | PathLike, config: Config) -> Path | None:
 def _check_config(config: Config, report: Path | None, device: Device) -> str:
     if config.training.tensorboard:
         check_tensorboard()
+    device = for_training(device, config)
     log.info("Device: %s", device)
     checkpoint = resuming.checkpoint_to_resume(config)
     if checkpoint:
@@ -91,7 +93,7 @@ def _check_config(config: Config, report: Path | None, device: Device) -> str:
         if checkpoint:
             log.info("%s", plan_as_yaml(checkpoint.run.plan))
         plan = checkpoint.run.plan if checkpoint else new_plan(examined, device)
-        new_state(plan, config, device)
+        new_state(plan, examined, device)
         cases, _ = prepare(examined, plan, device.threads)
         if report:
             trained = [case for case in cases if case.name in examined.split.training]

@@ -148,9 +148,7 @@ def _trained(config: Config) -> tuple[ModelPlan, Mapping[str, Tensor], Sequence[
             return card.model, weights, card.training_checksums
     checkpoint = checkpoint_at(folder, None if wanted == "newest" else wanted, _INFERENCE_KEY)
     log.info("Using the checkpoint of step %d", checkpoint.counters.step)
-    run = checkpoint.run
-    checksums = [run.checksums[name].split()[0] for name in run.split.training]
-    return run.plan.model, checkpoint.weights, checksums
+    return checkpoint.run.plan.model, checkpoint.weights, checkpoint.run.training_checksums
 
 
 def _checksum(weights: Mapping[str, Tensor]) -> str:

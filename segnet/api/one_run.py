@@ -39,6 +39,7 @@ from segnet.training.checkpoints import (
 )
 from segnet.training.driver import run_training
 from segnet.training.log_file import logging_to
+from segnet.training.probe import for_training
 from segnet.training.record import METRICS_FILE
 from segnet.training.saver import Saver
 from segnet.training.signals import deferred_signals
@@ -60,14 +61,7 @@ _RUN_FILES = (
 
 def train_run(config: Config, restart: bool, started: float, run_started: bool = False) -> None:
     with holding(config.model_dir), stage("setting up the run", run_started):
-        # All ranks read the first one's clock, and so decide alike whatever depends on the time.
-        budget = Budget(
-            config.training.steps,
-            budget_seconds(config),
-            gathered_numbers(started)[0],
-            lambda: gathered_numbers(time.monotonic())[0],
-        )
-        on_working_device(config.device, config.threads, partial(_train, config, budget, restart))
+        on_working_device(config.device, config.threads, partial(_train, config, started, restart))
 
 
 @contextmanager
@@ -81,12 +75,21 @@ def holding(folder: Path) -> Iterator[None]:
         yield
 
 
-def _train(config: Config, budget: Budget, restart: bool, device: Device) -> None:
+def _train(config: Config, started: float, restart: bool, device: Device) -> None:
+    device = for_training(device, config)
     log.info("Device: %s%s", device, f", in {counted(ranks.count(), 'rank')}" * ranks.launched())
     with tuned_for(device):
         checkpoint = None if restart else resuming.checkpoint_to_resume(config)
         run, state, cases, survey = set_up(config, device, checkpoint)
         resuming.check_ranks_agree(gathered((state.counters.step, run)), config.model_dir)
+        # All ranks read the first one's clock, and so decide alike whatever depends on the time.
+        budget = Budget(
+            config.training.steps,
+            budget_seconds(config, run.plan.pace.default_seconds),
+            gathered_numbers(started)[0],
+            lambda: gathered_numbers(time.monotonic())[0],
+            state.average.closing_steps,
+        )
         finished = checkpoint is not None and budget.finished(state.counters)
         del checkpoint  # It is several times as large as the network.
         if finished:
@@ -100,7 +103,7 @@ def _train(config: Config, budget: Budget, restart: bool, device: Device) -> Non
                 stop_if_asked()  # The caller may have more in mind, such as the next of many runs.
         except Exception as error:
             if is_out_of_memory(error):
-                del state
+                del state, budget
                 advice = advice_on_memory(error, run.plan, device, config.network.folder)
                 error.add_note(f"If no other program took the memory, {advice}, and add --restart.")
             raise
@@ -148,18 +151,25 @@ def _train_and_write(
     if budget:
         _announce(config, budget, run, state)
         plain = replace(windows, cases=held_out, augmentation=NO_AUGMENTATION)
-        validation = Validation(plain, training.validate_every, training.validation_batches)
+        every = (
+            plan.pace.validate_every if training.validate_every is None else training.validate_every
+        )
+        validation = Validation(
+            plain, every, training.validation_batches, not training.validate_every
+        )
         if training.validate_every and not run.split.validation:
             log.warning("no case is held out, so there is no validation.")
         keep, seconds = training.keep_checkpoints, state.counters.seconds
-        saver = Saver(config.model_dir, run, training.save_every, keep, seconds)
+        interval = plan.pace.save_every if training.save_every is None else training.save_every
+        saver = Saver(config.model_dir, run, interval, keep, seconds)
         with ExitStack() as watching:
             if training.tensorboard and ranks.is_first():
                 watching.enter_context(curves_to_tensorboard(config.model_dir, state.counters.step))
             run_training(state, windows, validation, budget, saver)
     if ranks.is_first():
+        state.average.adopt(state.scorer, windows, state.counters.step)
         check_scores(state.scorer, windows)
-        _write_model(config, run, state, trained)
+        _write_model(config, run, state)
         if budget or not (config.model_dir / REPORT_FILE).exists():
             notes = notes_before_training(survey, run.split, plan, windows)
             report_training(config.model_dir, notes, state.counters, state.scorer.device.name)
@@ -184,15 +194,13 @@ def _announce(config: Config, budget: Budget, run: Run, state: TrainingState) ->
     log.info("Budget: %s%s", budget, "" if chosen else " (set training.time or training.steps)")
 
 
-def _write_model(
-    config: Config, run: Run, state: TrainingState, trained: Sequence[PreparedCase]
-) -> None:
+def _write_model(config: Config, run: Run, state: TrainingState) -> None:
     counters, model = state.counters, run.plan.model
     if counters.skipped:
         log.warning("%s skipped, as not finite.", counted(counters.skipped, "step"))
     card = ModelCard(
         model=model.model_copy(update={"inference": model.inference.updated(config.inference)}),
-        training_checksums=tuple(sorted(case.checksum for case in trained)),
+        training_checksums=run.training_checksums,
         steps=counters.step,
         world_size=counters.ranks,
         record={

@@ -1,5 +1,7 @@
 """The plan: every choice of a run, made once and frozen. Triples are x, y, z."""
 
+from datetime import timedelta
+
 from pydantic import JsonValue
 
 from segnet.config import values as v
@@ -36,6 +38,7 @@ class Level(Section):
     width: v.Count
     kernel: v.Voxels
     stride: v.Voxels
+    blocks: v.Whole = 0  # Residual ones, in place of the encoder's second convolution.
 
 
 class NetworkPlan(Section):
@@ -54,12 +57,16 @@ class AugmentationPlan(Section):
     bias_field: BiasField | None = None
     intensity_scale: v.Range
     intensity_shift: v.Range
+    strength: float = 0  # Of the changes in `transforms/appearance.py`, and of a gentle warp.
+    fine_axes: v.Axes = ()  # Those that blur and warp work along.
+    uneven_channels: tuple[int, ...] = ()  # Those whose contrast and gain vary: all but CT.
 
 
 class WindowPlan(Section):
     voxels: v.Voxels
     batch_size: v.Count
     sampling: Sampling
+    least_share: float = 0  # Cases are repeated until about this share of them holds each class.
 
 
 class OptimizerPlan(Section):
@@ -90,6 +97,14 @@ class ModelPlan(Section):
     seen: Seen | None = None
 
 
+class Pace(Section):
+    default_seconds: float  # The budget while the config gives none.
+    validate_every: v.Whole
+    save_every: timedelta
+    expected_steps: int
+    expected_gib: float
+
+
 class Decision(Section):
     key: str
     value: JsonValue
@@ -102,8 +117,11 @@ class Plan(Section):
     windows: WindowPlan
     augmentation: AugmentationPlan
     optimizer: OptimizerPlan
+    averaging: float = 0
     loss: Loss
     softmax: bool = True
     regularisation: Regularisation = Regularisation()
+    frozen_layers: tuple[str, ...] = ()
+    pace: Pace
     decisions: tuple[Decision, ...]
     warnings: tuple[str, ...] = ()

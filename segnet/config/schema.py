@@ -1,7 +1,6 @@
 """The one schema of settings. A key that is None is left to the planner."""
 
 from collections import Counter
-from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -183,15 +182,16 @@ class BiasField(Section):
 
 
 class Augmentation(Section):
+    strength: v.Fraction | None = None
     rotation: v.AnglesPerAxis | None = None
     scaling: v.FactorsPerAxis | None = None
-    scale_axes_together: bool = False
-    probability: v.Fraction = 0.9
+    scale_axes_together: bool | None = None
+    probability: v.Fraction | None = None
     flip: v.Axes | None = None
     elastic: Elastic | None = None
     bias_field: BiasField | None = None
-    intensity_scale: v.Factors = (0.6, 1.6)
-    intensity_shift: v.Range = (-0.5, 0.5)
+    intensity_scale: v.Factors | None = None
+    intensity_shift: v.Range | None = None
 
 
 class Network(Section):
@@ -220,19 +220,30 @@ class Training(Section):
     time: v.Duration | None = None
     steps: v.Count | None = None
     window_voxels: v.Sides | None = None
-    batch_size: v.Count = 2
+    batch_size: v.Count | None = None
     sampling: Sampling = "foreground"
     optimizer: Optimizer = Optimizer()
     schedule: Schedule = "trapezoid"
+    averaging: v.Fraction | None = None
     loss: Loss = "dice_ce"
     softmax: bool = True
+    mixed_precision: bool = True
     regularisation: Regularisation = Regularisation()
     validate_every: v.Whole | None = None
     validation_batches: v.Count = 8
+    init_from: v.Location | None = None
+    freeze: v.Names = ()
     from_checkpoint: v.Count | None = None
-    save_every: v.Interval = timedelta(minutes=1)
+    save_every: v.Interval | None = None
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
     tensorboard: bool = False
+
+    @field_validator("freeze")
+    @classmethod
+    def _trained_layers(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        if names and not info.data.get("init_from", True):
+            raise ValueError("it needs training.init_from, or the layers would stay random")
+        return names
 
 
 class Inference(Section):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from segnet.config.plan import Level, Triple
@@ -21,11 +22,10 @@ class LeanUNet(nn.Module):
         self.down, self.up, self.decode = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         for above, level in pairwise(levels):
             stride = level.stride[::-1]
+            first = _block(above.width, level.width, level.kernel, level.stride)
+            rest: list[nn.Module] = [_Residual(level) for _ in range(level.blocks)]
             self.down.append(
-                nn.Sequential(
-                    _block(above.width, level.width, level.kernel, level.stride),
-                    _block(level.width, level.width, level.kernel),
-                )
+                nn.Sequential(first, *rest or [_block(level.width, level.width, level.kernel)])
             )
             self.up.append(nn.ConvTranspose3d(level.width, above.width, stride, stride, bias=False))
             self.decode.append(_block(above.width, above.width, above.kernel))
@@ -45,7 +45,17 @@ class LeanUNet(nn.Module):
         return scores
 
 
-def _block(inputs: int, outputs: int, kernel: Triple, stride: Triple = (1, 1, 1)) -> nn.Module:
+class _Residual(nn.Module):
+    def __init__(self, level: Level) -> None:
+        super().__init__()
+        first, second = (_block(level.width, level.width, level.kernel) for _ in range(2))
+        self.branch = nn.Sequential(*first, second[0], second[1])
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.relu(features + self.branch(features))
+
+
+def _block(inputs: int, outputs: int, kernel: Triple, stride: Triple = (1, 1, 1)) -> nn.Sequential:
     x, y, z = kernel
     return nn.Sequential(
         nn.Conv3d(inputs, outputs, (z, y, x), stride[::-1], (z // 2, y // 2, x // 2), bias=False),

@@ -50,6 +50,7 @@ def translate_training(work: Translator, network_name: str) -> None:
     work.copy("training.optimizer.name", "optimiser", v.one_of(_OPTIMISERS), "adam")
     work.copy("training.optimizer.learning_rate", "lr", v.number, 0.01)
     work.put("training.schedule", "constant")
+    work.put("training.averaging", 0)
     loss = work.get("loss_type", _loss, "niftynet_dice")
     work.put("training.loss", loss, "loss_type")
     if loss not in ("cross_entropy", "niftynet_dice_ce"):
@@ -138,6 +139,7 @@ def _geometric(work: Translator) -> None:
             if axis != "y" and any(own):
                 work.note(key, f"turns about axis {AXES.index(axis)}; NiftyNet swaps _x and _z")
     work.put("augmentation.probability", 1)
+    work.put("augmentation.strength", 0)
     work.put("augmentation.intensity_scale", [1, 1])
     work.put("augmentation.intensity_shift", [0, 0])
 

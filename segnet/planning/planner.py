@@ -3,108 +3,136 @@
 A value that the user gave always wins. Every other choice is recorded with its reason.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from segnet.config import plan as p
 from segnet.config.schema import Config, Inference, OptimizerName, Padding
-from segnet.config.values import AXES
+from segnet.config.values import Modality, format_duration
 from segnet.devices import Device
 from segnet.errors import crossed
 from segnet.model.losses import check_loss
 from segnet.model.networks import unscored_rim
-from segnet.planning import intensity, sizing, windows
+from segnet.planning import intensity, ladder, pace, sizing
+from segnet.planning.augmentation import augmentation
 from segnet.planning.choices import Choices
+from segnet.planning.inheriting import inherited
 from segnet.planning.summary import DataSummary
-from segnet.volumes.geometry import Floats, as_floats, as_triple
+from segnet.volumes.geometry import as_triple
 
-DEFAULT_SECONDS = 600.0
-_RATES: dict[OptimizerName, float] = {"muon": 0.015, "adamw": 1e-3, "adam": 1e-3, "rmsprop": 1e-3}
+_RATES: dict[OptimizerName, float] = {"muon": 0.02, "adamw": 1e-3, "adam": 1e-3, "rmsprop": 1e-3}
 _PLAIN_RATE = 0.01  # For the other optimisers.
-# Wide, since that helped with unusual glands and scanners in PROMISE12; see docs/benchmarks.md.
-_ROTATION, _SCALING = (-15.0, 15.0), (0.65, 1.55)
+_GENTLE = 0.2  # Of the usual rate, for fine-tuning.
+_RARE = 0.25  # Of the cases.
 
 
-def budget_seconds(config: Config) -> float | None:
+def budget_seconds(config: Config, default: float) -> float | None:
     if config.training.time:
         return config.training.time.total_seconds()
-    return None if config.training.steps else DEFAULT_SECONDS
+    return None if config.training.steps else default
 
 
-def make_plan(data: DataSummary, device: Device, config: Config) -> p.Plan:
-    choices, training = Choices(), config.training
+def make_plan(
+    data: DataSummary, device: Device, config: Config, first: p.ModelPlan | None = None
+) -> p.Plan:
+    """`first` is the model that the run starts from, if any."""
+    choices = Choices()
+    if first:
+        config = inherited(choices, config, first, make_plan(data, device, config).model)
+    training = config.training
     name = choices.choose(
         "network.name",
         None if config.network.name == "auto" else config.network.name,
         "unet",
         "the lean U-Net learns most in a short time",
     )
-    capacity = sizing.capacity_of(device, budget_seconds(config))
     check_loss(training.loss, training.softmax, len(data.classes))
-    preparation, window, spacing = _grid(choices, data, config, capacity, name)
-    levels = sizing.levels_for(window, spacing, capacity)
-    augmentation = _augmentation(choices, data, config, window)
+    sizes = ladder.sizes_for(data, config, name, first.network.levels if first else ())
+    default = pace.suitable_seconds(data, sizes, device)
+    if not (training.time or training.steps):
+        reason = "no budget is given, and this one suits the data and the device"
+        choices.choose("training.time", None, format_duration(default), reason)
+    seconds = budget_seconds(config, default)
+    size = ladder.largest_affordable(sizes, device, training.steps, seconds)
+    steps = pace.expected_steps(size, device, training.steps, seconds)
+    kinds = intensity.modalities(choices, data, config.data)
+    preparation = _preparation(choices, data, config, size, name, kinds)
+    windows = _windows(choices, data, config, size)
+    draws = steps * size.batch_size / data.cases
+    varied = augmentation(choices, data, config.augmentation, size, draws, kinds)
     return p.Plan(
         seed=config.seed,
         model=p.ModelPlan(
             channels=data.channels,
             classes=data.classes,
             preparation=preparation,
-            network=p.NetworkPlan(name=name, args=config.network.args, levels=levels),
-            window_voxels=window,
-            mirror_axes=augmentation.flip,
+            network=p.NetworkPlan(name=name, args=config.network.args, levels=size.levels),
+            window_voxels=size.window,
+            mirror_axes=varied.flip,
             inference=_inference(choices, data, config.inference),
             seen=data.seen,
         ),
-        windows=p.WindowPlan(
-            voxels=window, batch_size=training.batch_size, sampling=training.sampling
-        ),
-        augmentation=augmentation,
+        windows=windows,
+        augmentation=varied,
         optimizer=_optimizer(choices, config),
+        averaging=_averaging(choices, training.averaging, draws),
         loss=training.loss,
         softmax=training.softmax,
         regularisation=training.regularisation,
+        frozen_layers=training.freeze,
+        pace=pace.pace(choices, training, size, device, default, steps),
         decisions=tuple(choices.made),
+        warnings=tuple(choices.warnings),
     )
 
 
-def _grid(
+def _preparation(
     choices: Choices,
     data: DataSummary,
     config: Config,
-    capacity: sizing.Capacity,
+    size: ladder.Size,
     network: str,
-) -> tuple[p.Preparation, p.Triple, Floats]:
-    """The preparation, the window, and the spacing that the network will usually see."""
-    given_window, whole_scan = config.training.window_voxels, config.training.sampling == "resize"
-    voxels = int(np.prod(given_window or 0)) or capacity.window_voxels
-    x, y, z = as_floats(np.round(sizing.spacing_for(data, voxels), 5))
+    kinds: Sequence[Modality],
+) -> p.Preparation:
+    whole_scan, (x, y, z) = config.training.sampling == "resize", size.spacing_mm
+    field = sizing.wanted_field_mm(data, np.equal(size.window, 1))
     spacing_mm = choices.choose(
         "data.spacing_mm",
         config.data.spacing_mm or ("file" if whole_scan else None),
         (x, y, z),
-        f"the scans have {crossed(data.spacing_mm)} mm, and a window should span about "
-        f"{crossed(np.rint(sizing.wanted_field_mm(data)))} mm",
+        f"the scans have {crossed(data.spacing_mm)} mm, a window should span "
+        f"{crossed(np.rint(field))} mm, and the thinnest class is {min(data.thinnest_mm):.2g} mm",
     )
-    spacing = np.array(data.spacing_mm if spacing_mm == "file" else spacing_mm)
-    planned = windows.planned(data, spacing, capacity, network, config.network.args)
-    window = choices.choose(
-        "training.window_voxels",
-        given_window,
-        planned,
-        f"the device and the budget allow about {capacity.window_voxels:,} voxels",
-    )
-    if 0 in window:
-        window = windows.over_whole_scans(window, data, spacing_mm, network, config.network.args)
-    kinds = intensity.modalities(choices, data, config.data)
-    normalisation = intensity.normalisation(choices, data, config.data, kinds)
-    preparation = p.Preparation(
+    return p.Preparation(
         orientation=config.data.orientation,
         spacing_mm=None if isinstance(spacing_mm, str) else spacing_mm,
-        padding=_padding(choices, config, network, window),
-        normalisation=normalisation,
-        size_voxels=window if whole_scan else None,
+        padding=_padding(choices, config, network, size.window),
+        normalisation=intensity.normalisation(choices, data, config.data, kinds),
+        size_voxels=size.window if whole_scan else None,
     )
-    return preparation, window, np.array(data.extent_mm) / window if whole_scan else spacing
+
+
+def _windows(
+    choices: Choices, data: DataSummary, config: Config, size: ladder.Size
+) -> p.WindowPlan:
+    given, flat = config.training, 1 in size.window
+    choices.choose(
+        "training.window_voxels",
+        given.window_voxels,
+        size.window,
+        "the largest that leaves enough steps and fits the memory"
+        + "; 2D, since the scans have too few slices" * bool(sizing.flat_axes(data).any()),
+    )
+    reason = "slices are small, and vary much" if flat else "more steps teach more than larger ones"
+    choices.choose("training.batch_size", given.batch_size, size.batch_size, reason)
+    rare = given.sampling == "foreground" and data.rarest_share < _RARE
+    return p.WindowPlan(
+        voxels=size.window,
+        batch_size=size.batch_size,
+        sampling=given.sampling,
+        least_share=_RARE if rare else 0,
+    )
 
 
 def _padding(choices: Choices, config: Config, network: str, window: p.Triple) -> Padding | None:
@@ -113,37 +141,6 @@ def _padding(choices: Choices, config: Config, network: str, window: p.Triple) -
     mirrored = Padding(voxels=as_triple([rim * (side > 1) for side in window]), mode="symmetric")
     reason = "the network scores only the middle of a window"
     return choices.choose("data.padding", config.data.padding, mirrored, reason)
-
-
-def _augmentation(
-    choices: Choices, data: DataSummary, config: Config, window: p.Triple
-) -> p.AugmentationPlan:
-    given = config.augmentation
-    flat = [axis for axis, side in zip(AXES, window, strict=True) if side == 1]
-    turned, scaled = flat[:1] or AXES, [axis for axis in AXES if axis not in flat]
-    return p.AugmentationPlan(
-        rotation=choices.choose(
-            "augmentation.rotation",
-            given.rotation,
-            dict.fromkeys(turned, _ROTATION),
-            "a single slice turns in its plane" if flat else "anatomy varies in its tilt",
-        ),
-        scaling=choices.choose(
-            "augmentation.scaling",
-            given.scaling,
-            dict.fromkeys(scaled, _SCALING),
-            "anatomy varies in size and shape",
-        ),
-        flip=choices.choose(
-            "augmentation.flip",
-            given.flip,
-            () if data.one_sided else (AXES[data.left_right_axis],),
-            "a class keeps to one side of the body"
-            if data.one_sided
-            else "no class keeps to the left or the right",
-        ),
-        **given.model_dump(exclude={"rotation", "scaling", "flip"}),
-    )
 
 
 def _inference(choices: Choices, data: DataSummary, given: Inference) -> Inference:
@@ -164,14 +161,20 @@ def _inference(choices: Choices, data: DataSummary, given: Inference) -> Inferen
     return given.model_copy(update={"largest_component": largest, "fill_holes": filled})
 
 
+def _averaging(choices: Choices, given: float | None, draws: float) -> float:
+    reach = round(float(np.interp(np.log(draws), np.log([15, 150]), [0.15, 0.4])), 2)
+    reason = "the more often a case is drawn, the more a mean of the weights helps"
+    return choices.choose("training.averaging", given, reach, reason)
+
+
 def _optimizer(choices: Choices, config: Config) -> p.OptimizerPlan:
-    given = config.training.optimizer
+    given, tuning = config.training.optimizer, config.training.init_from
     best: OptimizerName = "muon"
     name = choices.choose("training.optimizer.name", given.name, best, "it needs the fewest steps")
     rate = choices.choose(
         "training.optimizer.learning_rate",
         given.learning_rate,
-        _RATES.get(name, _PLAIN_RATE),
-        f"usual for {name}",
+        round(_RATES.get(name, _PLAIN_RATE) * (_GENTLE if tuning else 1), 6),
+        "low, to keep what the first model has learnt" if tuning else f"usual for {name}",
     )
     return p.OptimizerPlan(name=name, learning_rate=rate, schedule=config.training.schedule)

@@ -41,6 +41,7 @@ class DataSummary:
     solid: bool = False  # No class has a cavity in any case.
     mirrored: tuple[tuple[str, str], ...] = ()  # Classes that are each other's mirror images.
     rarest_share: float = 1.0  # Of the cases: those that hold the rarest class.
+    size_spread: float = 0.0  # The deviation of a typical class's log length, among the cases.
     largest_mm: tuple[float, ...] = ()  # The longest extent along each axis.
     largest_voxels: tuple[float, ...] = ()
     seen: Seen | None = None
@@ -74,6 +75,7 @@ def summarise(survey: Survey, training: Sequence[str]) -> DataSummary:
         single_pieces=all(one.largest_piece >= _WHOLE * one.voxels for one in found),
         solid=not any(one.encloses for one in found),
         rarest_share=min(map(len, by_class)) / len(cases),
+        size_spread=float(np.median([np.std([_log_length(*s) for s in g]) for g in by_class])),
         seen=_seen(facts),
     )
 
@@ -110,6 +112,12 @@ def _box_mm(structures: Collection[Structure], grid: Geometry) -> Floats:
     corners = [corner for found in structures for corner in (found.first, found.last)]
     box: Floats = (np.ptp(corners, axis=0) + 1) * grid.spacing_mm
     return box
+
+
+def _log_length(found: Structure, grid: Geometry) -> float:
+    """Of the side of a cube, or in a single slice of a square, that is as large."""
+    steps = [mm for mm, side in zip(grid.spacing_mm, grid.size, strict=True) if side > 1]
+    return float(np.log(found.voxels * np.prod(steps))) / max(len(steps), 1)
 
 
 def _path_mm(found: Structure, grid: Geometry) -> Floats:

@@ -38,7 +38,7 @@ def over_whole_scans(
     """A side of 0 becomes that of the largest scan."""
     sizes = (
         data.largest_voxels
-        if spacing_mm == "file"
+        if isinstance(spacing_mm, str)
         else np.divide(data.largest_mm, np.array(spacing_mm))
     )
     sides = np.maximum(np.rint(sizes), 1).astype(int)

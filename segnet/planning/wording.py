@@ -23,9 +23,18 @@ def plan_as_yaml(plan: Plan) -> str:
         f"# A step takes {counted(windows.batch_size, 'window')} of {crossed(windows.voxels)} "
         f"voxels, by {windows.sampling} sampling, and the loss is {plan.loss}."
     )
+    if windows.least_share:
+        lines.append("# Some class is in few cases, so these are drawn more often.")
     if plan.model.network.name == "unet":
-        levels = plan.model.network.levels
-        lines.append(f"# The U-Net's levels have {listed(own.width for own in levels)} features.")
+        levels, pace = plan.model.network.levels, plan.pace
+        blocks = sum(level.blocks for level in levels)
+        lines += [
+            f"# The U-Net's levels have {listed(own.width for own in levels)} features"
+            + f", and {counted(blocks, 'residual block')}" * bool(blocks)
+            + ".",
+            f"# Expect about {counted(pace.expected_steps, 'step')}, which take about "
+            f"{max(pace.expected_gib, 0.1):g} GiB of memory.",
+        ]
     return "\n".join(lines)
 
 

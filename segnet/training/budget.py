@@ -19,6 +19,7 @@ class Budget:
     seconds: float | None
     last_tick: float  # At first, when the command began.
     clock: Callable[[], float]
+    closing: Callable[[int], int] = lambda step: 0  # What follows a last step, in steps.
     _latest: deque[float] = field(default_factory=lambda: deque(maxlen=3))  # Steps, in seconds.
 
     def __str__(self) -> str:
@@ -68,7 +69,9 @@ class Budget:
 
     def has_time_for(self, counters: Counters, steps: int) -> bool:
         """Judged by the quickest of the latest steps, so that one stall does not end a run."""
-        end = counters.seconds + steps * min(self._latest, default=0)
+        end = counters.seconds + (steps + self.closing(counters.step)) * min(
+            self._latest, default=0
+        )
         return self.seconds is None or end <= self.seconds + _GRACE_SECONDS
 
     def finished(self, counters: Counters) -> bool:

@@ -35,6 +35,12 @@ class Run(Section):
     split: Split
     settings: dict[str, JsonValue]  # By dotted key, as given or as planned.
     checksums: dict[str, str]  # Of each case's scan and label map.
+    inherited: tuple[str, ...] = ()  # Of the scans that trained the model which it started from.
+
+    @property
+    def training_checksums(self) -> tuple[str, ...]:
+        own = (self.checksums[name].split()[0] for name in self.split.training)
+        return tuple(sorted({*own, *self.inherited}))
 
 
 @dataclass(frozen=True)
@@ -120,7 +126,7 @@ def tidy_checkpoints(model_dir: Path, step: int) -> None:
 def check_room_for_run(model_dir: Path, state: TrainingState, keep: int) -> None:
     """Room for the kept checkpoints, one being written, and the model."""
     weights = sum(tensor.nbytes for tensor in state.network.state_dict().values())
-    moments = sum(
+    moments = sum(mean.nbytes for mean in state.average.tensors.values()) + sum(
         weight.nbytes * (2 if "betas" in group else 1)
         for optimizer in state.optimizers
         for group in optimizer.param_groups

@@ -10,6 +10,7 @@ import numpy as np
 from segnet import ranks
 from segnet.errors import counted, listed, stage
 from segnet.exchange import gathered_numbers
+from segnet.training.allocator import keep_freed_memory
 from segnet.training.budget import Budget
 from segnet.training.optimizers import rate_share
 from segnet.training.record import Record
@@ -40,6 +41,8 @@ def run_training(
         _saving_on_failure(state, windows, saver),
         closing(own.stream(counters.step)) as batches,
     ):
+        if state.scorer.device.where.type == "cpu":
+            keep_freed_memory()
         if state.replays:
             warm_up(state, windows.draw(counters.step))
             budget.charge_preparation(counters)  # Or it would use up the rate's own warm-up.
@@ -72,6 +75,7 @@ def _take_step(state: TrainingState, batch: Batch, share: float, seed: int) -> f
         state.whole = False
         if math.isfinite(loss):
             apply_gradients(state, share)
+            state.average.add(counters.step + 1)
             counters.skipped_in_a_row = 0
         else:
             undo()

@@ -23,7 +23,7 @@ class Muon(Optimizer):
     """
 
     def __init__(self, kernels: Iterable[Tensor], lr: float) -> None:
-        super().__init__(kernels, {"lr": lr, "momentum": 0.9, "weight_decay": 0.1})
+        super().__init__(kernels, {"lr": lr, "momentum": 0.8, "weight_decay": 0.1})
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -69,11 +69,13 @@ def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
     wide = [matrix / (torch.linalg.vector_norm(matrix) + 1e-12) for matrix in wide]
     gram = torch.stack([matrix @ matrix.T for matrix in wide]).squeeze(0)
     add_product = torch.addmm if len(wide) == 1 else torch.baddbmm
-    total = identity = torch.eye(gram.shape[-1], device=gram.device).expand_as(gram)
+    identity = torch.eye(gram.shape[-1], device=gram.device).expand_as(gram)
     a, b, c = _QUINTIC
-    for _ in range(4):
+    total = factor = add_product(a * identity + b * gram, gram, gram, alpha=c)
+    for _ in range(3):
+        gram = factor @ gram @ factor
         factor = add_product(a * identity + b * gram, gram, gram, alpha=c)
-        total, gram = factor @ total, factor @ gram @ factor
+        total = factor @ total
     totals = total.view(len(wide), *total.shape[-2:])
     done = [left @ matrix for left, matrix in zip(totals, wide, strict=True)]
     return [
@@ -91,7 +93,8 @@ def make_optimizers(network: nn.Module, plan: OptimizerPlan) -> list[Optimizer]:
     optimizers: list[Optimizer]
     if plan.name == "muon":
         # Not the first and last kernels, whose inputs or outputs each have a meaning of their own.
-        inner = [weight for weight in weights if weight.ndim > 1][1:-1]
+        kernels = [weight for weight in network.parameters() if weight.ndim > 1][1:-1]
+        inner = [kernel for kernel in kernels if kernel.requires_grad]
         rest = [weight for weight in weights if not any(weight is kernel for kernel in inner)]
         optimizers = [AdamW(rest, rate / 3, betas=(0.9, 0.99), weight_decay=0.01, **fused)]
         optimizers += [Muon(inner, rate)] if inner else []

@@ -32,7 +32,7 @@ _FREE = (
     *("training.validate_every", "training.validation_batches", "training.from_checkpoint"),
     *("data.weight_maps", "data.sampling_maps"),
     *("cache_dir", "data.cases", "data.series", "data.regions"),
-    *("evaluation.", "training.tensorboard"),
+    *("evaluation.", "training.tensorboard", "training.mixed_precision"),
 )
 _START_KEY = "training.from_checkpoint (in an INI file, starting_iter)"
 _REMEDY = (
@@ -42,8 +42,15 @@ _REMEDY = (
 
 
 def frozen_settings(config: Config, plan: Plan) -> dict[str, JsonValue]:
-    settings = dotted_settings(config) | {made.key: made.value for made in plan.decisions}
+    settings = _settings(config) | {made.key: made.value for made in plan.decisions}
     return {key: value for key, value in settings.items() if not key.startswith(_FREE)}
+
+
+def _settings(config: Config, only_given: bool = False) -> dict[str, JsonValue]:
+    settings = dotted_settings(config, only_given)
+    if first := config.training.init_from:  # By its name alone, so that folders may move.
+        settings["training.init_from"] = first.name
+    return settings
 
 
 def checkpoint_to_resume(config: Config) -> Checkpoint | None:
@@ -73,7 +80,7 @@ def _check_settings(config: Config, frozen: Mapping[str, JsonValue]) -> None:
     """Only the keys that the user gives are compared."""
     changes = [
         f"{key} was {_shown(frozen[key])}, and is now {_shown(value)}"
-        for key, value in dotted_settings(config, only_given=True).items()
+        for key, value in _settings(config, only_given=True).items()
         if key in frozen and value not in (frozen[key], "auto")
     ]
     if changes:

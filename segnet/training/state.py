@@ -14,9 +14,11 @@ from segnet.config.plan import Plan
 from segnet.devices import Device
 from segnet.model.folder import load_weights
 from segnet.model.networks import Scorer, is_built_in
+from segnet.training.averaging import Average
 from segnet.training.objective import Objective
 from segnet.training.optimizers import NEVER_REPLAYED, make_optimizers
 from segnet.training.replay import Replay
+from segnet.training.transfer import freeze
 
 
 class Counters(BaseModel):
@@ -33,9 +35,11 @@ class TrainingState:
     def __init__(self, network: nn.Module, plan: Plan, device: Device) -> None:
         self.scorer = Scorer(network.train(), plan.model, device)
         self.network = self.scorer.network
+        freeze(self.network, plan.frozen_layers)
         self.trainee = self.scorer  # What the step calls: with ranks, one that averages gradients.
         self.objective = Objective(plan, self.network)
         self.optimizers = make_optimizers(self.network, plan.optimizer)
+        self.average = Average(self.network, plan.averaging)
         self.scaler = torch.GradScaler(device.where.type, enabled=device.precision == torch.float16)
         self.counters = Counters()
         self.whole = True  # False while weights and optimisers may belong to different steps.
@@ -72,6 +76,7 @@ class TrainingState:
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = {f"network/{name}": value for name, value in self.network.state_dict().items()}
+        tensors |= {f"average/{name}": mean for name, mean in self.average.tensors.items()}
         for number, optimizer in enumerate(self.optimizers):
             for weight, fields in optimizer.state_dict()["state"].items():
                 tensors |= {f"optimizer{number}/{weight}/{k}": v for k, v in fields.items()}
@@ -85,6 +90,7 @@ class TrainingState:
             part, _, name = key.partition("/")
             parts[part][name] = tensor
         load_weights(self.network, parts["network"], source)
+        self.average.restore(parts["average"])
         for number, optimizer in enumerate(self.optimizers):
             weights = optimizer.param_groups[0]["params"]
             saved: dict[int, dict[str, Tensor]] = defaultdict(dict)

@@ -11,23 +11,20 @@ from segnet.model.losses import one_hot, weighted
 from segnet.model.networks import Scorer
 from segnet.transforms.windows import Windows
 
-# Eight forward passes in a hundred steps cost about 3% of the time.
-_EVERY, _FIRST = 100, 20
-_EVERY_ON_CUDA = 500  # There, steps are replayed and fed ahead, and these passes are not.
+_EARLY = 20
 DIVERGED = "Lower the learning rate, and train again with --restart."
 
 
 @dataclass(frozen=True)
 class Validation:
     windows: Windows  # With no cases where none is held out, or on all ranks but the first.
-    every: int | None  # In steps: 0 for never, and None for what suits the device.
+    every: int  # In steps: 0 for never.
     batches: int
+    early: bool = False  # Once near the start too, so that the user soon sees a figure.
 
     def is_due(self, step: int, last: bool) -> bool:
-        if self.every is not None:
-            return self.every > 0 and (last or step % self.every == 0)
-        usual = _EVERY_ON_CUDA if self.windows.device.is_cuda else _EVERY
-        return last or step == _FIRST or step % usual == 0
+        due = last or (self.early and step == _EARLY)
+        return self.every > 0 and (due or step % self.every == 0)
 
     def dice(self, scorer: Scorer) -> float | None:
         return window_dice(scorer, self.windows, self.batches) if self.windows.cases else None

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from segnet.config.plan import Triple
 from segnet.config.schema import BiasField, Elastic
+from segnet.config.values import AXES, Axis
 from segnet.devices import Device
 from segnet.volumes.geometry import Floats, Geometry, apply_map
 
@@ -38,6 +39,11 @@ def shares_of_scan(scan: Geometry, window_affine: Floats, window: Triple) -> lis
     ]
 
 
+def shares_of_window(window: Triple) -> list[Floats]:
+    """For a field that spans only the window."""
+    return [(np.arange(side, dtype=np.float64) + 0.5) / side for side in window]
+
+
 def draw_warp(
     how: Elastic,
     scan: Geometry,
@@ -45,6 +51,7 @@ def draw_warp(
     shares: Sequence[Floats],
     random: np.random.Generator,
     device: Device,
+    along: Sequence[Axis] = AXES,
 ) -> Field:
     """Shifts in the patient's millimetres, as a cubic B-spline. A single slice keeps its plane."""
     knots = np.arange(-1, how.cells + 2)
@@ -52,7 +59,8 @@ def draw_warp(
     bases = [basis[:, basis.any(axis=0)] for basis in bases]
     terms = [basis.shape[1] for basis in bases[::-1]]
     along_axes = random.normal(0, how.sigma_voxels * voxel_mm, (3, *terms))
-    shifts = np.tensordot(scan.axes * (np.array(scan.size) > 1), along_axes, 1)
+    moving = (np.array(scan.size) > 1) & np.isin(AXES, along)
+    shifts = np.tensordot(scan.axes * moving, along_axes, 1)
     # A B-spline stays within its coefficients.
     return _sent(shifts, bases, device, float(np.linalg.norm(shifts, axis=0).max()))
 

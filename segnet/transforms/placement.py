@@ -6,7 +6,7 @@ from segnet.config.plan import WindowPlan
 from segnet.transforms.preparation import PreparedCase
 from segnet.volumes.geometry import Floats, affine_map
 
-_FOREGROUND_SHARE = 0.6
+_FOREGROUND_SHARE = 2 / 3
 _SPREAD = 0.25  # Of the window: how far from its centre the chosen foreground voxel may be.
 _OVERHANG = 0.125  # Of the window: lets structures at a scan's edge move about in it too.
 

@@ -5,20 +5,26 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from segnet.config.plan import AugmentationPlan, WindowPlan
+from segnet.config.schema import Elastic
 from segnet.devices import Device
+from segnet.transforms.appearance import Appearance, draw_appearance
 from segnet.transforms.augmentation import draw_distortion, draw_intensity
-from segnet.transforms.fields import Field, draw_bias, draw_warp, shares_of_scan
+from segnet.transforms.fields import Field, draw_bias, draw_warp, shares_of_scan, shares_of_window
 from segnet.transforms.placement import place_window
 from segnet.transforms.preparation import PreparedCase
 from segnet.volumes.resampling import Cut, cut, sample
 
+_GENTLE = Elastic(cells=3, sigma_voxels=6, probability=0.3)  # Over a window, at full strength.
+_MOST_REPEATS = 10  # More would teach one case by heart.
 _SPARE_STEPS = 2  # Fetched ahead, beyond one for each thread.
 _VOXELS_PER_THREAD, _MOST_THREADS = 2**19, 4  # More threads on less only fight for the GIL.
 
@@ -39,6 +45,7 @@ class _Fetched:
     weights: Cut | None
     warp: Field | None
     bias: Field | None
+    appearance: Appearance | None
 
 
 @dataclass(frozen=True)
@@ -64,13 +71,21 @@ class Windows:
                 yield self._resample(fetched)
 
     def cases_of(self, step: int) -> list[PreparedCase]:
-        """Cases come in shuffled passes, so that each is seen equally often."""
+        """Cases come in shuffled passes, so that none is seen more often by chance."""
         chosen = []
         for window in range(step * self.plan.batch_size, (step + 1) * self.plan.batch_size):
-            lap, place = divmod(window, len(self.cases))
-            order = np.random.default_rng([self.seed, 0, lap]).permutation(len(self.cases))
+            lap, place = divmod(window, len(self._lap))
+            order = np.random.default_rng([self.seed, 0, lap]).permutation(self._lap)
             chosen.append(self.cases[order[place]])
         return chosen
+
+    @cached_property
+    def _lap(self) -> NDArray[np.int_]:
+        """The cases of one pass. Those that hold a rare class come several times."""
+        holds = np.array([[len(points) > 0 for points in case.points[1:]] for case in self.cases])
+        wanted = holds * self.plan.least_share * len(holds) / np.maximum(holds.sum(axis=0), 1)
+        repeats = np.rint(wanted.max(axis=1, initial=0)).clip(1, _MOST_REPEATS).astype(int)
+        return np.repeat(np.arange(len(holds)), repeats)
 
     def _threads(self) -> int:
         """One thread cannot cut large windows as fast as a card takes them."""
@@ -97,6 +112,9 @@ class Windows:
         if how.elastic and random.random() < how.elastic.probability:
             shares = shares_of_scan(grid, where, self.plan.voxels)
             warp = draw_warp(how.elastic, grid, case.voxel_mm, shares, random, self.device)
+        elif not how.elastic and how.strength and random.random() < _GENTLE.probability:
+            shares, reach = shares_of_window(self.plan.voxels), case.voxel_mm * how.strength
+            warp = draw_warp(_GENTLE, grid, reach, shares, random, self.device, how.fine_axes)
         if how.bias_field:
             shares = shares_of_scan(grid, where, self.plan.voxels)
             bias = draw_bias(how.bias_field, channels, shares, random, self.device)
@@ -109,6 +127,7 @@ class Windows:
             cut(case.weights, *around) if case.weights else None,
             warp,
             bias,
+            draw_appearance(how, self.plan.voxels, random, self.device) if how.strength else None,
         )
 
     def _resample(self, fetched: Sequence[_Fetched]) -> Batch:
@@ -118,6 +137,8 @@ class Windows:
             image = sample(window.image, *where)
             if window.bias:
                 image *= window.bias.values().exp()
+            if window.appearance:
+                image = window.appearance.of(image)
             images.append(image * window.intensity[0] + window.intensity[1])
             targets.append(sample(window.labels, *where))
             weights += [sample(window.weights, *where)] if window.weights else []

@@ -80,7 +80,7 @@ def test_one_command_trains_all_folds_resumes_and_pools(cli, project, monkeypatc
 
 def test_a_validation_case_gets_its_own_fold_and_any_other_the_ensemble(project):
     settings = ["data.validation={folds: 2}", "training.steps=40"]
-    for fold, spacing in enumerate(["[1.6, 1.6, 3]", "[1, 1.2, 2.5]"]):  # As a job array would.
+    for fold, spacing in enumerate(["[1.6, 1.6, 3]", "[2, 1.2, 3]"]):  # As a job array would.
         own = [f"data.validation.fold={fold}", f"data.spacing_mm={spacing}"]
         assert segnet.train(project, overrides=settings + own) == Path.cwd() / f"run/fold_{fold}"
     masks = segnet.infer(project, overrides=settings)

@@ -115,7 +115,7 @@ def test_the_converted_config_is_equal_short_and_trains_the_same(cli, ini):
     assert load_config("new.yaml") == load_config(ini, options)
     text = Path("new.yaml").read_text()
     assert "model_dir: model\n" in text and "rotation: [-10.0, 10.0]" in text
-    assert "batch_size" not in text and "seed" not in text
+    assert "softmax" not in text and "seed" not in text
     succeeds(cli("train", "-c", "new.yaml"))
     succeeds(cli("train", "-c", ini, *options, "--model_dir=old"))
     one, other = (Path(f"{run}/weights.safetensors").read_bytes() for run in ("model", "old"))

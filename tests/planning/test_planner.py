@@ -7,6 +7,7 @@ import SimpleITK as sitk
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
 
 import segnet
 from segnet.cases.cache import Cache
@@ -15,7 +16,8 @@ from segnet.cases.patterns import find_cases
 from segnet.cases.survey import survey
 from segnet.config.schema import Data
 from segnet.config.values import NETWORKS
-from segnet.model.networks import unscored_rim
+from segnet.model.networks import build_network, unscored_rim
+from segnet.planning.costs import cost_of
 from segnet.planning.planner import make_plan
 from segnet.planning.summary import summarise
 from segnet.planning.wording import plan_as_yaml
@@ -29,12 +31,19 @@ GLAND = {
     "foreground_mm": (60, 50, 55),
     "thinnest_mm": (28, 25, 28),
 }
+BODY = {
+    "spacing_mm": (0.8, 0.8, 1),
+    "extent_mm": (410, 410, 600),
+    "foreground_mm": (250, 180, 300),
+    "thinnest_mm": (8, 8, 9),
+}
+CARD = replace(CPU, where=torch.device("cuda"), memory_gib=16, throughput=7e13)
 
 
 def test_a_large_structure_gets_coarser_voxels_and_a_window_that_holds_it():
     model = plan_of("training.time=5m", **GLAND).model
     x, y, z = model.preparation.spacing_mm
-    assert 1.2 < x == y < 2.2
+    assert 1.2 < x == y < 2.4
     assert z == 3.6
     assert (np.multiply(model.window_voxels, (x, y, z)) >= GLAND["foreground_mm"]).all()
     assert model.network.levels[0].kernel == (3, 3, 1)
@@ -47,21 +56,95 @@ def test_a_small_class_keeps_the_scans_own_spacing():
 
 
 def test_more_time_or_a_gpu_buys_finer_voxels():
-    card = replace(CPU, where=torch.device("cuda"), memory_gib=16)
     plans = [plan_of(f"training.time={time}", **GLAND) for time in ("1m", "5m", "1h")]
-    spacings = [p.model.preparation.spacing_mm[0] for p in [*plans, plan_of(device=card, **GLAND)]]
+    plans.append(plan_of("training.time=1h", device=CARD, **GLAND))
+    spacings = [plan.model.preparation.spacing_mm[0] for plan in plans]
     assert spacings == sorted(set(spacings), reverse=True)
+    steps = [plan.pace.expected_steps for plan in plans]
+    assert steps == sorted(set(steps))
+
+
+def test_augmentation_and_averaging_grow_with_the_draws_from_each_case():
+    plans = [plan_of(f"training.steps={steps}", cases=50) for steps in (300, 1000, 3000, 30000)]
+    for grows in (lambda plan: plan.averaging, lambda plan: plan.augmentation.strength):
+        values = list(map(grows, plans))
+        assert values == sorted(set(values))
+
+
+def test_scaling_is_as_wide_as_the_structures_vary_and_then_keeps_their_shape():
+    alike, unlike = (plan_of("training.steps=9", size_spread=s).augmentation for s in (0.03, 0.18))
+    assert (alike.scaling["x"], alike.scale_axes_together) == ((0.87, 1.15), False)
+    assert (unlike.scaling["x"], unlike.scale_axes_together) == ((0.7, 1.43), True)
+    given = plan_of("augmentation.scaling=[0.5, 2]", size_spread=0.18).augmentation
+    assert not given.scale_axes_together
+
+
+def test_hours_on_a_large_card_buy_a_residual_encoder():
+    plan = plan_of("training.time=4h", device=replace(CARD, memory_gib=80), **BODY)
+    levels = plan.model.network.levels
+    assert [level.blocks for level in levels] == [0, 3, 4, 6, 6, 6]
+    assert [level.width for level in levels] == [32, 64, 128, 256, 320, 320]
+    with torch.device("meta"):
+        weights = sum(own.numel() for own in build_network(plan.model).parameters())
+    assert 80e6 < weights < 110e6
+    assert plan.pace.save_every.total_seconds() > 300
+
+
+@pytest.mark.parametrize("gib", [2, 6, 12])
+def test_the_plan_stays_within_the_cards_memory(gib):
+    many = {"classes": {str(value): (value,) for value in range(60)}}
+    plan = plan_of("training.time=9h", device=replace(CARD, memory_gib=gib), **BODY | many)
+    assert gib / 4 < plan.pace.expected_gib <= 0.7 * gib + 0.05
+
+
+@pytest.mark.parametrize("time", ["5m", "30h"])
+def test_costs_are_those_that_torch_counts(time):
+    plan = plan_of(f"training.time={time}", device=CARD if "h" in time else CPU, **GLAND)
+    window, levels = plan.windows.voxels, plan.model.network.levels
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        network = build_network(plan.model)
+        network(torch.empty(2, 1, *window[::-1])).sum().backward()
+    cost = cost_of(levels, window, 2, 1, 2)
+    assert cost.weights == pytest.approx(sum(w.numel() for w in network.parameters()), rel=0.01)
+    assert 1 < cost.operations / counter.get_total_flops() < 1.5
+
+
+def test_with_no_budget_one_is_chosen_and_shown():
+    few, many = (plan_of(**GLAND | {"cases": cases}) for cases in (20, 2000))
+    assert plan_of(device=CARD, **GLAND).pace.default_seconds < few.pace.default_seconds
+    assert few.pace.default_seconds < many.pace.default_seconds
+    assert f"time: {few.pace.default_seconds / 60:.0f}m  # no budget" in plan_as_yaml(few)
+    assert "  time:" not in plan_as_yaml(plan_of("training.steps=9"))
+
+
+@pytest.mark.parametrize(("slices", "thickness"), [(1, 1), (3, 8)])
+def test_pictures_and_a_few_thick_slices_are_2d(slices, thickness):
+    depth = slices * thickness
+    sizes = {"extent_mm": (400, 300, depth), "foreground_mm": (90, 90, depth)}
+    plan = plan_of(spacing_mm=(1, 1, thickness), thinnest_mm=(40, 40, depth), **sizes)
+    assert (plan.windows.voxels[2], plan.windows.batch_size) == (1, 8)
+    assert plan.model.preparation.spacing_mm[2] == thickness
+    assert all(level.kernel == (3, 3, 1) for level in plan.model.network.levels)
 
 
 def test_a_step_budget_gives_one_plan_whatever_the_cores():
-    many = replace(CPU, threads=32)
-    assert plan_of("training.steps=9", **GLAND) == plan_of("training.steps=9", device=many, **GLAND)
+    many = replace(CPU, threads=32, throughput=0)
+    assert plan_of("training.steps=9", **GLAND).pace.expected_steps == 9
+    one, other = (plan_of("training.steps=9", device=own, **GLAND) for own in (CPU, many))
+    assert one.model_dump(exclude={"pace"}) == other.model_dump(exclude={"pace"})
 
 
 def test_a_single_slice_stays_in_its_plane():
     sagittal = plan_of("training.window_voxels=[1, 32, 24]").augmentation
     assert (set(sagittal.rotation), set(sagittal.scaling)) == ({"x"}, {"y", "z"})
-    assert set(plan_of().augmentation.rotation) == {"x", "y", "z"}
+    assert set(plan_of(spacing_mm=(1, 1, 1)).augmentation.rotation) == {"x", "y", "z"}
+
+
+def test_thick_slices_are_augmented_in_their_plane():
+    varied = plan_of("training.time=10m", **GLAND).augmentation
+    assert (set(varied.rotation), varied.fine_axes) == ({"z"}, ("x", "y"))
+    thicker = plan_of("training.time=10m", **GLAND | {"spacing_mm": (0.6, 0.6, 8)}).augmentation
+    assert set(thicker.scaling) == {"x", "y"}
 
 
 def test_the_thick_axis_may_be_any():
@@ -72,9 +155,12 @@ def test_the_thick_axis_may_be_any():
 def test_the_users_values_win_and_printed_choices_can_be_pasted():
     plan = plan_of(**GLAND)
     Path("pasted.yaml").write_text("model_dir: run\n" + plan_as_yaml(plan))
-    config = segnet.load_config("pasted.yaml", ["training.time=1s"])
+    config = segnet.load_config("pasted.yaml", ["training.steps=1"])
     again = make_plan(replace(TINY, **GLAND | {"one_sided": True}), CPU, config)
-    assert again == plan.model_copy(update={"decisions": ()})
+    assert again.decisions == ()
+    assert again.model_dump(exclude={"pace"}) == plan.model_dump(exclude={"pace"}) | {
+        "decisions": ()
+    }
 
 
 @seeded
@@ -91,7 +177,7 @@ def test_any_data_gets_a_window_that_network_and_device_can_take(spacing, size, 
     small = tuple(drawn / 2)
     plan = plan_of(f"network.name={network}", "training.steps=9", thinnest_mm=small, **data)
     scored = np.maximum(np.subtract(plan.model.window_voxels, 2 * unscored_rim(network)), 1)
-    assert scored.prod() <= 1.2 * 2**16
+    assert scored.prod() <= 1.2 * 2**18
     assert (np.array(plan.model.preparation.spacing_mm) >= 0.95 * np.array(spacing)).all()
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import segnet
 from segnet.api import one_run, run_setup, training
-from segnet.training import driver
+from segnet.training import driver, probe
 
 
 @pytest.fixture
@@ -26,6 +26,7 @@ def clock(monkeypatch):
 
     for module in (training, one_run):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(probe, "throughput", lambda device: 1e11)
     monkeypatch.setattr(run_setup, "prepare_cases", prepare)
     monkeypatch.setattr(driver, "apply_gradients", apply)
     return clock
@@ -112,6 +113,6 @@ def test_checkpoints_follow_the_clock_and_only_the_last_are_kept(project, clock)
 
 def test_without_a_budget_one_is_chosen_and_named(project, clock, caplog):
     caplog.set_level("INFO")
-    clock.step = 100
-    assert train(project) == 5
-    assert "Budget: 10m (set training.time or training.steps)" in caplog.text
+    clock.step = 25
+    assert train(project) == 4
+    assert "Budget: 2m (set training.time or training.steps)" in caplog.text

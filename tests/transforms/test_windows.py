@@ -67,7 +67,7 @@ def test_intensity_changes_reach_the_image_alone():
 
 @pytest.mark.parametrize(
     ("sampling", "least", "most"),
-    [("uniform", 0, 0.1), ("balanced", 0.4, 0.65), ("foreground", 0.5, 0.75)],
+    [("uniform", 0, 0.1), ("balanced", 0.4, 0.65), ("foreground", 0.55, 0.8)],
 )
 def test_how_often_a_window_holds_a_tiny_structure(sampling, least, most):
     grid = Geometry((60, 50, 20), (1, 1, 2))

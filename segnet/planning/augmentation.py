@@ -1,0 +1,108 @@
+"""How much the windows vary. A run that sees each voxel often needs more, and can afford it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from segnet.config.plan import AugmentationPlan
+from segnet.config.schema import Augmentation
+from segnet.config.values import AXES, Axis, Modality
+from segnet.errors import listed
+from segnet.planning.choices import Choices
+from segnet.planning.ladder import Size
+from segnet.planning.sizing import VERY_THICK, Flags, fine_axes
+from segnet.planning.summary import DataSummary
+
+_MILD, _STRONG = 25, 400  # Windows drawn from each case, at a strength of 0 and of 1.
+_WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
+
+
+def augmentation(
+    choices: Choices,
+    data: DataSummary,
+    given: Augmentation,
+    size: Size,
+    draws: float,
+    kinds: Sequence[Modality],
+) -> AugmentationPlan:
+    """`draws` is how many windows each case will give."""
+    strength = choices.choose(
+        "augmentation.strength",
+        given.strength,
+        round(float(np.interp(np.log(draws), np.log([_MILD, _STRONG]), [0, 1])), 1),
+        f"each case will be drawn about {draws:,.0f} times",
+    )
+
+    def grown(mild: float, strong: float) -> float:
+        return round(mild + strength * (strong - mild), 2)
+
+    spacing, flat = np.array(size.spacing_mm), np.equal(size.window, 1)
+    fine = fine_axes(spacing, flat)
+    across = _named(flat if flat.any() else ~fine)
+    turned = across if len(across) == 1 else AXES
+    scaled = _named(~flat & (spacing <= VERY_THICK * min(spacing[~flat], default=0)))
+    varied = min(float(np.exp(2 * data.size_spread)), _WIDEST_SCALING)
+    angle, factor = grown(10, 25), round(max(grown(1.15, 1.3), varied), 2)
+    gain = grown(1.15, 1.7) if "mr" in kinds else grown(1.05, 1.2)
+    shift = round(gain - 1, 2)
+    why = "MR has no fixed scale" if "mr" in kinds else "the scans' values have a meaning"
+    together = given.scaling is None and factor > _FREE_SCALING
+    return AugmentationPlan(
+        rotation=choices.choose(
+            "augmentation.rotation",
+            given.rotation,
+            dict.fromkeys(turned, (-angle, angle)),
+            "slices turn in their plane" if len(turned) == 1 else "anatomy varies in its tilt",
+        ),
+        scaling=choices.choose(
+            "augmentation.scaling",
+            given.scaling,
+            dict.fromkeys(scaled, (round(1 / factor, 2), factor)),
+            f"the structures' lengths vary by about {data.size_spread:.0%} among the cases",
+        ),
+        scale_axes_together=choices.choose(
+            "augmentation.scale_axes_together",
+            given.scale_axes_together,
+            together,
+            "so wide a range would distort shapes" if together else "anatomy varies in shape",
+        ),
+        probability=choices.choose(
+            "augmentation.probability",
+            given.probability,
+            grown(0.4, 0.9),
+            "the other windows stay as sharp as those of inference",
+        ),
+        flip=_flip(choices, data, given),
+        intensity_scale=choices.choose(
+            "augmentation.intensity_scale", given.intensity_scale, (round(1 / gain, 2), gain), why
+        ),
+        intensity_shift=choices.choose(
+            "augmentation.intensity_shift", given.intensity_shift, (-shift, shift), why
+        ),
+        strength=strength,
+        fine_axes=_named(fine),
+        uneven_channels=tuple(number for number, kind in enumerate(kinds) if kind != "ct"),
+        **given.model_dump(include={"elastic", "bias_field"}),
+    )
+
+
+def _named(chosen: Flags) -> tuple[Axis, ...]:
+    return tuple(axis for axis, own in zip(AXES, chosen, strict=True) if own)
+
+
+def _flip(choices: Choices, data: DataSummary, given: Augmentation) -> tuple[Axis, ...]:
+    sideways = AXES[data.left_right_axis]
+    pairs = listed(f"{one} and {other}" for one, other in data.mirrored)
+    if data.mirrored and sideways in (given.flip or ()):
+        choices.warnings.append(
+            f"augmentation.flip swaps left and right, and the classes {pairs} are each other's "
+            f"mirror images: the network will confuse them. Take {sideways} out of it."
+        )
+    if data.mirrored:
+        reason = f"the classes {pairs} are each other's mirror images"
+    elif data.one_sided:
+        reason = "a class keeps to one side of the body"
+    else:
+        reason = "no class keeps to the left or the right"
+    planned = () if data.mirrored or data.one_sided else (sideways,)
+    return choices.choose("augmentation.flip", given.flip, planned, reason)

@@ -1,0 +1,55 @@
+"""A device as a run will use it: its precision, and for a time budget its speed."""
+
+import time
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from segnet.config.schema import Config
+from segnet.devices import Device, tuned_for
+
+_WIDTH, _REPEATS = 32, 6
+_SHAPES = {"cpu": (8, 32, 32), "cuda": (64, 64, 64)}
+_APPLE_GPU = 1e12  # Assumed: MPS can abort the process, so it runs nothing before its trial.
+
+
+def for_training(device: Device, config: Config) -> Device:
+    training = config.training
+    if not training.mixed_precision:
+        device = replace(device, precision=torch.float32)
+    elif device.where.type == "cpu" and config.network.name in ("auto", "unet") and _has_bfloat16():
+        device = replace(device, precision=torch.bfloat16)  # Other networks' layers may lack it.
+    if training.steps and not training.time:
+        return device
+    return replace(device, throughput=throughput(device))
+
+
+def throughput(device: Device) -> float:
+    """Operations per second in one block of a U-Net, forward and backward.
+
+    It is the best of a few passes and is rounded coarsely, so that it seldom changes between runs.
+    """
+    if device.where.type not in _SHAPES:
+        return _APPLE_GPU
+    with tuned_for(device):
+        block = nn.Sequential(
+            nn.Conv3d(_WIDTH, _WIDTH, 3, padding=1, bias=False), nn.BatchNorm3d(_WIDTH), nn.ReLU()
+        ).to(device.where)
+        features = torch.randn(2, _WIDTH, *_SHAPES[device.where.type], device=device.where)
+        features = features.to(device.precision, memory_format=device.layout).requires_grad_()
+        seconds = []
+        for _ in range(_REPEATS):
+            began = time.perf_counter()
+            with device.autocast():
+                result = block(features)
+            result.backward(features.detach())
+            result[0, 0, 0, 0, 0].item()  # Waits for the device.
+            seconds.append(time.perf_counter() - began)
+    operations = 6 * 27 * _WIDTH * features.numel()
+    return float(2 ** (torch.tensor(operations / min(seconds)).log2().mul(2).round() / 2))
+
+
+def _has_bfloat16() -> bool:
+    """Without the processor's own instructions, it is slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported()

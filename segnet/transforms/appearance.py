@@ -1,0 +1,87 @@
+"""How another scanner might have shown a window: gain, contrast, sharpness and noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from segnet.config.plan import AugmentationPlan, Triple
+from segnet.config.schema import BiasField
+from segnet.config.values import AXES
+from segnet.devices import Device
+from segnet.transforms.fields import Field, draw_bias, shares_of_window
+from segnet.volumes.geometry import Floats
+
+# At full strength: the share of the windows that each change meets, and its greatest size.
+_UNEVEN, _LOG_GAIN = 0.5, 0.2
+_GAMMA, _LOG_GAMMA = 0.5, 0.4
+_BLURRED, _SIGMA_VOXELS = 0.2, 1.0
+_COARSE, _COARSEST = 0.2, 2.0
+_NOISY, _DEVIATION = 0.2, 0.2
+_NOISE_VALUES = 65521  # They repeat over a larger window. A prime, so that no rows line up.
+
+
+@dataclass(frozen=True)
+class Appearance:
+    channels: Sequence[int]  # Those that `gain` and `gamma` change.
+    gain: Field | None
+    gamma: float | None
+    smoothing: dict[int, Tensor]  # A matrix for each of the window's dimensions that has one.
+    noise: Tensor | None
+
+    def of(self, image: Tensor) -> Tensor:
+        """(channels, z, y, x), which is changed."""
+        gains = self.gain.values().exp() if self.gain else None
+        for number, channel in enumerate(self.channels if self.gain or self.gamma else ()):
+            darkest = image[channel].min()  # Stands for no signal, which neither changes.
+            signal = image[channel] - darkest
+            if gains is not None:
+                signal *= gains[number]
+            if self.gamma:
+                bent = signal**self.gamma
+                signal = bent * (signal.mean() / bent.mean().clamp(min=1e-6))
+            image[channel] = signal + darkest
+        for dimension, matrix in self.smoothing.items():
+            image = (image.movedim(dimension, -1) @ matrix).movedim(-1, dimension)
+        if self.noise is not None:
+            repeats = -(-image.numel() // len(self.noise))
+            image = image + self.noise.repeat(repeats)[: image.numel()].view(image.shape)
+        return image
+
+
+def draw_appearance(
+    how: AugmentationPlan, window: Triple, random: np.random.Generator, device: Device
+) -> Appearance:
+    def drawn(share: float, low: float, high: float) -> float:
+        return how.strength * random.uniform(low, high) if random.random() < share else 0.0
+
+    channels, gain = how.uneven_channels, None
+    if channels and not how.bias_field and (size := drawn(_UNEVEN, _LOG_GAIN, _LOG_GAIN)):
+        field = BiasField(coefficients=(-size, size), order=2)
+        gain = draw_bias(field, len(channels), shares_of_window(window), random, device)
+    log_gamma = drawn(_GAMMA, -_LOG_GAMMA, _LOG_GAMMA)
+    sigma, coarser = drawn(_BLURRED, 0.3, _SIGMA_VOXELS), drawn(_COARSE, 0, _COARSEST - 1)
+    axes = [AXES.index(axis) for axis in how.fine_axes] if sigma or coarser else []
+    matrices = {-1 - axis: _smoothing(window[axis], sigma, 1 + coarser) for axis in axes}
+    deviation = drawn(_NOISY, 0, _DEVIATION)
+    noise = deviation * random.standard_normal(_NOISE_VALUES, np.float32) if deviation else None
+    return Appearance(
+        channels,
+        gain,
+        float(np.exp(log_gamma)) if log_gamma else None,
+        {dimension: device.send(own.T.astype(np.float32)) for dimension, own in matrices.items()},
+        None if noise is None else device.send(noise),
+    )
+
+
+def _smoothing(side: int, sigma: float, coarser: float) -> Floats:
+    """A Gaussian blur, then a way through voxels that are `coarser` times as long and back."""
+    places = np.arange(side)
+    blur = np.exp(-0.5 * ((places[:, None] - places) / max(sigma, 1e-3)) ** 2)
+    samples = np.linspace(0, side - 1, max(round(side / coarser), 2))
+    step = max(samples[1], 1)
+    tents = np.maximum(1 - np.abs(samples[:, None] - places) / step, 0)
+    blur, down, up = (own / own.sum(axis=1, keepdims=True) for own in (blur, tents, tents.T))
+    matrix: Floats = up @ down @ blur
+    return matrix
