@@ -52,9 +52,11 @@ def test_the_step_never_waits_for_the_card(name):
     try:
         for step in range(REHEARSALS + 2):
             sets_up = step in (0, REHEARSALS)
+            fetched = windows._fetch(step)  # In a run, another thread waits for large copies.
             torch.cuda.set_sync_debug_mode("default" if sets_up else "error")
-            loss = compute_gradients(state, windows.draw(step))
+            loss = compute_gradients(state, windows._resample(fetched))
             apply_gradients(state, 0.01)
+            torch.cuda.set_sync_debug_mode("default")
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert math.isfinite(loss.item()) or device.precision == torch.float16
@@ -126,6 +128,21 @@ def test_a_replayed_step_that_is_not_finite_changes_nothing():
     before.pop("scaler/scale", None)
     assert all(torch.equal(state.tensors()[name], tensor) for name, tensor in before.items())
     assert math.isfinite(losses_of(state, [batch])[0])
+
+
+@pytest.mark.parametrize("name", ["unet", "monai_dynunet"])
+def test_compiled_gradients_agree_with_plain_ones(exact_card, name, caplog):
+    plan = plan_of(f"network.name={name}")
+    first, second = map(windows_of(plan, exact_card).draw, range(2))
+    found = []
+    for compiles in (True, False):
+        state = state_of(plan, exact_card)
+        warm_up.warm_up(state, first, compiles)
+        compute_gradients(state, second)
+        found.append(torch.cat([weight.grad.flatten() for weight in state.network.parameters()]))
+    assert "torch.compile failed" not in caplog.text
+    compiled, plain = found
+    assert (compiled - plain).norm() < 0.01 * plain.norm()
 
 
 def test_a_users_network_that_fails_on_the_card_is_saved_and_resumes(cli, project, monkeypatch):

@@ -175,7 +175,8 @@ class Scorer:
 
     def output_shape(self, shape: Sequence[int]) -> Triple:
         """z, y, x. A network that scores only the middle of a window has this method too."""
-        return as_triple(self._declared_shape(tuple(shape)) if self._declared_shape else shape)
+        z, y, x = self._declared_shape(tuple(shape)) if self._declared_shape else shape
+        return int(z), int(y), int(x)  # Without NumPy, at which torch.compile would break off.
 
     def outputs(self, image: Tensor) -> list[Tensor]:
         """The scores, and then any auxiliary ones, which may be coarser."""

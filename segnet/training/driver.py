@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from segnet import ranks
 from segnet.errors import counted, listed, stage
 from segnet.exchange import gathered_numbers
+from segnet.training.ahead import Ahead
 from segnet.training.allocator import keep_freed_memory
 from segnet.training.budget import Budget
 from segnet.training.optimizers import rate_share
@@ -20,7 +21,7 @@ from segnet.training.signals import deferred_signals
 from segnet.training.state import TrainingState
 from segnet.training.step import apply_gradients, compute_gradients
 from segnet.training.validation import DIVERGED, Validation
-from segnet.training.warm_up import warm_up
+from segnet.training.warm_up import compiling_pays, warm_up
 from segnet.transforms.windows import Batch, Windows
 
 log = logging.getLogger(__name__)
@@ -39,17 +40,19 @@ def run_training(
     with (
         deferred_signals() as stop_if_asked,
         _saving_on_failure(state, windows, saver),
-        closing(own.stream(counters.step)) as batches,
+        closing(own.stream(counters.step)) as stream,
     ):
         if state.scorer.device.where.type == "cpu":
             keep_freed_memory()
         if state.replays:
-            warm_up(state, windows.draw(counters.step))
+            compiles = compiling_pays(plan.windows, budget, counters)
+            warm_up(state, windows.draw(counters.step), compiles)
             budget.charge_preparation(counters)  # Or it would use up the rate's own warm-up.
+        batches = Ahead(stream)
         while not done:
             stop_if_asked()
             share = rate_share(plan.optimizer.schedule, budget.progress(counters))
-            loss = _take_step(state, next(batches), share, own.seed)
+            loss = _take_step(state, batches.take(), share, own.seed, batches.make)
             budget.charge_step(counters)
             done = budget.spent(counters)
             _watch_skips(state, windows, done)
@@ -65,12 +68,20 @@ def run_training(
             budget.charge_overhead(counters)
 
 
-def _take_step(state: TrainingState, batch: Batch, share: float, seed: int) -> float:
+def _take_step(
+    state: TrainingState,
+    batch: Batch,
+    share: float,
+    seed: int,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> float:
     """A step that is not finite is counted, and changes nothing else."""
     counters = state.counters
     state.scorer.device.seed(int(np.random.default_rng([seed, 2, counters.step]).integers(2**63)))
     with state.stepping() as undo:
-        losses = gathered_numbers(compute_gradients(state, batch).item())  # The one wait.
+        pending = compute_gradients(state, batch)
+        meanwhile()
+        losses = gathered_numbers(pending.item())  # The one wait.
         loss = sum(losses) / len(losses)  # So if one rank must skip the step, all do.
         state.whole = False
         if math.isfinite(loss):

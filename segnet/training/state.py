@@ -37,7 +37,7 @@ class TrainingState:
         self.network = self.scorer.network
         freeze(self.network, plan.frozen_layers)
         self.trainee = self.scorer  # What the step calls: with ranks, one that averages gradients.
-        self.objective = Objective(plan, self.network)
+        self.objective: Callable[..., Tensor] = Objective(plan, self.network)
         self.optimizers = make_optimizers(self.network, plan.optimizer)
         self.average = Average(self.network, plan.averaging)
         self.scaler = torch.GradScaler(device.where.type, enabled=device.precision == torch.float16)
