@@ -1,12 +1,16 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 
+from segnet.config.plan import WindowPlan
 from segnet.config.values import NETWORKS
+from segnet.training.budget import Budget
 from segnet.training.optimizers import Muon, make_optimizers, orthogonalised, rate_share, set_rates
+from segnet.training.state import Counters
 from segnet.training.step import apply_gradients, compute_gradients
-from segnet.training.warm_up import warm_up
+from segnet.training.warm_up import compiling_pays, warm_up
 from tests.plans import CPU, plan_of, state_of, windows_of
 
 META = replace(CPU, where=torch.device("meta"))
@@ -78,7 +82,7 @@ def test_muon_moves_a_kernel_as_torchs_moves_a_matrix():
     kernel = torch.randn(8, 4, 3, 3, 1).to(memory_format=torch.channels_last_3d)
     matrix = kernel.flatten(1).clone()
     own = Muon([kernel], 0.1)
-    peer = torch.optim.Muon([matrix], 0.1, weight_decay=0.1, momentum=0.8, ns_steps=4)
+    peer = torch.optim.Muon([matrix], 0.1, weight_decay=0.03, momentum=0.8, ns_steps=4)
     for _ in range(3):
         kernel.grad = torch.randn_like(kernel)
         matrix.grad = kernel.grad.flatten(1).clone()
@@ -126,3 +130,47 @@ def test_warming_up_changes_nothing():
     state = state_of(plan)
     warm_up(state, windows_of(plan).draw(0))
     torch.testing.assert_close(state.tensors(), state_of(plan).tensors(), atol=0, rtol=0)
+
+
+def test_a_broken_compiler_costs_only_a_warning(monkeypatch, caplog):
+    def broken(graph, inputs):
+        raise RuntimeError("no C compiler")
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
+    plan = plan_of()
+    state, windows = state_of(plan), windows_of(plan)
+    warm_up(state, windows.draw(0), compiles=True)
+    assert "training goes on without it" in caplog.text and "no C compiler" in caplog.text
+    assert learn(state, windows, 2) == learn(state_of(plan), windows, 2)
+
+
+def test_network_and_loss_compile_as_one_graph(monkeypatch):
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counting))
+    plan = plan_of()
+    state, windows = state_of(plan), windows_of(plan)
+    warm_up(state, windows.draw(0), compiles=True)
+    assert learn(state, windows, 2) == pytest.approx(learn(state_of(plan), windows, 2))
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize(
+    ("side", "steps", "seconds", "done", "pays"),
+    [
+        (128, None, 3600, Counters(), True),
+        (128, 100_000, None, Counters(), True),
+        (32, None, 3600, Counters(), False),
+        (128, None, 60, Counters(), False),
+        (128, 100, 3600, Counters(), False),
+        (128, None, 3600, Counters(seconds=3550), False),
+        (128, 100_000, None, Counters(step=99_900), False),
+    ],
+)
+def test_only_large_windows_and_a_long_rest_of_the_budget_compile(side, steps, seconds, done, pays):
+    windows = WindowPlan(voxels=(side, side, side), batch_size=2, sampling="foreground")
+    assert compiling_pays(windows, Budget(steps, seconds, 0, lambda: 0), done) == pays
