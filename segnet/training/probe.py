@@ -1,5 +1,6 @@
 """A device as a run will use it: its precision, and for a time budget its speed."""
 
+import math
 import time
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from segnet.devices import Device, tuned_for
 
 _WIDTH, _REPEATS = 32, 6
 _SHAPES = {"cpu": (8, 32, 32), "cuda": (64, 64, 64)}
+# What whole steps sustain of the best pass. In bfloat16, all but the convolutions weighs more.
+_SUSTAINED_IN_BFLOAT16 = 0.7
 _APPLE_GPU = 1e12  # Assumed: MPS can abort the process, so it runs nothing before its trial.
 
 
@@ -47,7 +50,9 @@ def throughput(device: Device) -> float:
             result[0, 0, 0, 0, 0].item()  # Waits for the device.
             seconds.append(time.perf_counter() - began)
     operations = 6 * 27 * _WIDTH * features.numel()
-    return float(2 ** (torch.tensor(operations / min(seconds)).log2().mul(2).round() / 2))
+    best: float = 2 ** (round(2 * math.log2(operations / min(seconds))) / 2)
+    on_cpu_in_bfloat16 = device.where.type == "cpu" and device.precision == torch.bfloat16
+    return best * (_SUSTAINED_IN_BFLOAT16 if on_cpu_in_bfloat16 else 1)
 
 
 def _has_bfloat16() -> bool:

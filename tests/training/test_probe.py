@@ -10,12 +10,13 @@ from tests.plans import CPU, config_of
 UNMEASURED = replace(CPU, throughput=0)
 
 
-def test_the_throughput_is_the_blocks_operations_over_its_time(monkeypatch):
+@pytest.mark.parametrize(("precision", "share"), [(torch.float32, 1), (torch.bfloat16, 0.7)])
+def test_the_throughput_is_the_blocks_operations_over_its_time(monkeypatch, precision, share):
     ticks = count(step=0.02)
     monkeypatch.setattr(probe.time, "perf_counter", lambda: next(ticks))
     operations = 3 * 2 * (27 * 32 * 32) * (2 * 8 * 32 * 32)
-    found = probe.for_training(UNMEASURED, config_of("training.time=1m")).throughput
-    assert found == pytest.approx(operations / 0.02, rel=0.19)
+    found = probe.throughput(replace(UNMEASURED, precision=precision))
+    assert found == pytest.approx(share * operations / 0.02, rel=0.19)
 
 
 def test_a_step_budget_reads_no_clock():
