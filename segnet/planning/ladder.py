@@ -7,6 +7,7 @@ import numpy as np
 
 from segnet.config.plan import Level, Triple
 from segnet.config.schema import Config
+from segnet.config.values import Spacing
 from segnet.devices import Device
 from segnet.planning import sizing, windows
 from segnet.planning.costs import Cost, cost_of
@@ -31,7 +32,6 @@ _HOST_GIB, _SHARE_OF_CARD = 4.0, 0.7  # The host's memory is shared with all els
 
 @dataclass(frozen=True)
 class Size:
-    capacity: Capacity
     spacing_mm: tuple[float, ...]  # That the network will usually see.
     window: Triple
     batch_size: int
@@ -61,6 +61,11 @@ def largest_affordable(
     return (quick or sizes[:1])[-1]
 
 
+def given_spacing(config: Config) -> Spacing | None:
+    """Scans that are resized to the window keep their own spacing until then."""
+    return config.data.spacing_mm or ("file" if config.training.sampling == "resize" else None)
+
+
 def _size(
     data: DataSummary, config: Config, network: str, levels: tuple[Level, ...], capacity: Capacity
 ) -> Size:
@@ -68,7 +73,7 @@ def _size(
     window, whole_scan = training.window_voxels, training.sampling == "resize"
     flat = sizing.flat_axes(data) if window is None else np.equal(window, 1)
     voxels = int(np.prod(window or 0)) or capacity.voxels_in_window(bool(flat.any()))
-    spacing_mm = config.data.spacing_mm or ("file" if whole_scan else None)
+    spacing_mm = given_spacing(config)
     spacing: Floats = (
         np.round(sizing.spacing_for(data, voxels, flat), 5)
         if spacing_mm is None
@@ -81,4 +86,4 @@ def _size(
     seen = np.array(data.extent_mm) / window if whole_scan else spacing
     levels = levels or sizing.levels_for(window, seen, capacity)
     cost = cost_of(levels, window, batch_size, sum(data.channels.values()), len(data.classes))
-    return Size(capacity, as_floats(spacing), window, batch_size, levels, cost)
+    return Size(as_floats(spacing), window, batch_size, levels, cost)

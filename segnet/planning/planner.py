@@ -99,7 +99,7 @@ def _preparation(
     field = sizing.wanted_field_mm(data, np.equal(size.window, 1))
     spacing_mm = choices.choose(
         "data.spacing_mm",
-        config.data.spacing_mm or ("file" if whole_scan else None),
+        ladder.given_spacing(config),
         (x, y, z),
         f"the scans have {crossed(data.spacing_mm)} mm, a window should span "
         f"{crossed(np.rint(field))} mm, and the thinnest class is {min(data.thinnest_mm):.2g} mm",
