@@ -1,18 +1,21 @@
-"""The benchmarks' real tasks: their files, their folds, and a run of segnet on one fold."""
+"""The benchmarks' real tasks: their files, their folds, Dice, and a run of segnet on one fold."""
 
 import json
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import SimpleITK as sitk
 import yaml
 
+import segnet
 from segnet.cases.folds import fold_of
 
 FOLDS = 5
+_HOME = Path(segnet.__file__).parent.parent  # From here, a child imports this very segnet.
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,14 @@ def held_out(names: Sequence[str], fold: int) -> list[str]:
     return sorted(fold_of(names, FOLDS, fold))
 
 
+def dice(mask: Path | sitk.Image, labels: Path, values: Iterable[int]) -> list[float]:
+    """Of each value, with none of segnet's code."""
+    images = mask if isinstance(mask, sitk.Image) else sitk.ReadImage(mask), sitk.ReadImage(labels)
+    found, drawn = map(sitk.GetArrayFromImage, images)
+    pairs = ((found == value, drawn == value) for value in values)
+    return [float(2 * (one & other).sum() / (one.sum() + other.sum())) for one, other in pairs]
+
+
 def write_config(folder: Path, task: Task, data: Path, fold: int, budget: str) -> Path:
     """Three keys, the fold and the budget. The folder is new, so the cache starts empty."""
     folder.mkdir(parents=True)
@@ -66,16 +77,15 @@ def write_config(folder: Path, task: Task, data: Path, fold: int, budget: str) -
 
 def train(config: Path, overrides: Sequence[str] = ()) -> tuple[int, float]:
     """Steps and wall seconds of a whole `net_segment train`, whose budget pays for its start."""
-    # -P: the segnet that this process imports, and not one in the working folder.
-    command = [sys.executable, "-P", "-m", "segnet", "train", "-c", config]
+    command = [sys.executable, "-m", "segnet", "train", "-c", config.resolve()]
     began = time.monotonic()
-    run([*command, *(f"--set={override}" for override in overrides)])
+    run([*command, *(f"--set={override}" for override in overrides)], _HOME)
     seconds = time.monotonic() - began
     (card,) = config.parent.glob("model/fold_*/model.json")
     return json.loads(card.read_text())["steps"], seconds
 
 
-def run(command: Sequence[str | Path]) -> None:
+def run(command: Sequence[str | Path], cwd: Path | None = None) -> None:
     """Standard output is kept for the figures."""
-    if status := subprocess.run(command, check=False, stdout=sys.stderr).returncode:
+    if status := subprocess.run(command, check=False, cwd=cwd, stdout=sys.stderr).returncode:
         sys.exit(f"Error: status {status} from {' '.join(map(str, command))}")
