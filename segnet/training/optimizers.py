@@ -23,7 +23,7 @@ class Muon(Optimizer):
     """
 
     def __init__(self, kernels: Iterable[Tensor], lr: float) -> None:
-        super().__init__(kernels, {"lr": lr, "momentum": 0.8, "weight_decay": 0.03})
+        super().__init__(kernels, {"lr": lr, "momentum": 0.8, "weight_decay": 0.1})
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

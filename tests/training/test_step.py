@@ -82,7 +82,7 @@ def test_muon_moves_a_kernel_as_torchs_moves_a_matrix():
     kernel = torch.randn(8, 4, 3, 3, 1).to(memory_format=torch.channels_last_3d)
     matrix = kernel.flatten(1).clone()
     own = Muon([kernel], 0.1)
-    peer = torch.optim.Muon([matrix], 0.1, weight_decay=0.03, momentum=0.8, ns_steps=4)
+    peer = torch.optim.Muon([matrix], 0.1, weight_decay=0.1, momentum=0.8, ns_steps=4)
     for _ in range(3):
         kernel.grad = torch.randn_like(kernel)
         matrix.grad = kernel.grad.flatten(1).clone()
