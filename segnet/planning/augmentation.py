@@ -13,7 +13,7 @@ from segnet.planning.ladder import Size
 from segnet.planning.sizing import VERY_THICK, Flags, fine_axes
 from segnet.planning.summary import DataSummary
 
-_MILD, _STRONG = 25, 400  # Windows drawn from each case, at a strength of 0 and of 1.
+_MILD, _STRONG = 17.5, 280  # Windows drawn from each case, at a strength of 0 and of 1.
 _WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
 
 
@@ -41,7 +41,8 @@ def augmentation(
     across = _named(flat if flat.any() else ~fine)
     turned = across if len(across) == 1 else AXES
     scaled = _named(~flat & (spacing <= VERY_THICK * min(spacing[~flat], default=0)))
-    varied = min(float(np.exp(2 * data.size_spread)), _WIDEST_SCALING)
+    deviations = 2 + 4 / data.cases**0.5  # Few cases seldom hold the extremes.
+    varied = min(float(np.exp(deviations * data.size_spread)), _WIDEST_SCALING)
     angle, factor = grown(10, 25), round(max(grown(1.15, 1.3), varied), 2)
     gain = grown(1.15, 1.7) if "mr" in kinds else grown(1.05, 1.2)
     shift = round(gain - 1, 2)

@@ -162,7 +162,7 @@ def _inference(choices: Choices, data: DataSummary, given: Inference) -> Inferen
 
 
 def _averaging(choices: Choices, given: float | None, draws: float) -> float:
-    reach = round(float(np.interp(np.log(draws), np.log([15, 150]), [0.15, 0.4])), 2)
+    reach = round(float(np.interp(np.log(draws), np.log([10, 42]), [0.15, 0.3])), 2)
     reason = "the more often a case is drawn, the more a mean of the weights helps"
     return choices.choose("training.averaging", given, reach, reason)
 

@@ -65,18 +65,24 @@ def test_more_time_or_a_gpu_buys_finer_voxels():
 
 
 def test_augmentation_and_averaging_grow_with_the_draws_from_each_case():
-    plans = [plan_of(f"training.steps={steps}", cases=50) for steps in (300, 1000, 3000, 30000)]
+    plans = [plan_of(f"training.steps={steps}", cases=50) for steps in (300, 600, 900, 30000)]
     for grows in (lambda plan: plan.averaging, lambda plan: plan.augmentation.strength):
         values = list(map(grows, plans))
         assert values == sorted(set(values))
 
 
 def test_scaling_is_as_wide_as_the_structures_vary_and_then_keeps_their_shape():
-    alike, unlike = (plan_of("training.steps=9", size_spread=s).augmentation for s in (0.03, 0.18))
+    plans = (plan_of("training.steps=9", size_spread=s, cases=100) for s in (0.03, 0.15))
+    alike, unlike = (plan.augmentation for plan in plans)
     assert (alike.scaling["x"], alike.scale_axes_together) == ((0.87, 1.15), False)
     assert (unlike.scaling["x"], unlike.scale_axes_together) == ((0.7, 1.43), True)
     given = plan_of("augmentation.scaling=[0.5, 2]", size_spread=0.18).augmentation
     assert not given.scale_axes_together
+
+
+def test_few_cases_get_room_for_sizes_that_they_do_not_show():
+    few, many = (plan_of("training.steps=9", size_spread=0.12, cases=n) for n in (16, 400))
+    assert (few.augmentation.scaling["x"][1], many.augmentation.scaling["x"][1]) == (1.43, 1.3)
 
 
 def test_hours_on_a_large_card_buy_a_residual_encoder():
