@@ -1,5 +1,6 @@
 """Choosing a device, and the precision, layout and torch settings that suit it."""
 
+import copyreg
 import logging
 import shutil
 import subprocess
@@ -20,6 +21,14 @@ from segnet.errors import UserError, counted, first_line
 log = logging.getLogger(__name__)
 
 _LARGE_BYTES = 2**20
+
+
+def _layout_named(name: str) -> object:
+    return getattr(torch, name.removeprefix("torch."))
+
+
+# Left alone, pickle finds a layout through any module that imports torch, such as a user's script.
+copyreg.pickle(torch.memory_format, lambda layout: (_layout_named, (str(layout),)))  # type: ignore[arg-type,return-value]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,6 @@
+import io
 import os
+import pickle
 from types import SimpleNamespace
 
 import numpy as np
@@ -84,3 +86,13 @@ def test_a_read_only_view_is_sent_as_a_copy():
     array.flags.writeable = False
     sent = choose_device("cpu").send(array)
     assert sent.is_contiguous() and sent.tolist() == array.tolist()
+
+
+def test_a_pickled_device_needs_no_module_of_the_users():
+    class Strict(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert module in ("torch", "segnet.devices") and "." not in name
+            return super().find_class(module, name)
+
+    device = choose_device("cpu")
+    assert Strict(io.BytesIO(pickle.dumps(device))).load() == device
