@@ -56,6 +56,7 @@ def advice_on_memory(error: Exception, plan: Plan, device: Device, folder: Path 
 
 def _try_steps(plan: Plan, device: Device, folder: Path | None, shapes_fit: bool) -> None:
     with tuned_for(device):
+        torch.backends.cudnn.benchmark = False  # The run could not use what a child has timed.
         try:
             if not shapes_fit:
                 check_shapes(plan, folder, device)
