@@ -10,12 +10,13 @@ from tests.plans import CPU, config_of
 UNMEASURED = replace(CPU, throughput=0)
 
 
-@pytest.mark.parametrize(("precision", "share"), [(torch.float32, 1), (torch.bfloat16, 0.7)])
-def test_the_throughput_is_the_blocks_operations_over_its_time(monkeypatch, precision, share):
+@pytest.mark.parametrize(("bfloat16", "share"), [(False, 1), (True, 0.7)])
+def test_the_throughput_is_the_blocks_operations_over_its_time(monkeypatch, bfloat16, share):
+    monkeypatch.setattr(probe, "_has_bfloat16", lambda: bfloat16)
     ticks = count(step=0.02)
     monkeypatch.setattr(probe.time, "perf_counter", lambda: next(ticks))
     operations = 3 * 2 * (27 * 32 * 32) * (2 * 8 * 32 * 32)
-    found = probe.throughput(replace(UNMEASURED, precision=precision))
+    found = probe.for_training(UNMEASURED, config_of("training.time=1m")).throughput
     assert found == pytest.approx(share * operations / 0.02, rel=0.19)
 
 
