@@ -57,7 +57,7 @@ def probabilities(image, scorer, window, overlap, mirror=()):
 
 
 def plain_probabilities(segmenter, scan):
-    """Every window, all sums at once, and one resampling. It cannot shrink the scores."""
+    """Every window, all sums at once, and one resampling."""
     how, shape = segmenter.plan.preparation, segmenter.plan.window_voxels[::-1]
     image = torch.from_numpy(prepare(scan, how).array)
     sizes = image.shape[1:]
@@ -75,5 +75,23 @@ def plain_probabilities(segmenter, scan):
         total[box] += weight * segmenter.scorer(image[box][None])[0].softmax(0)
     total = total[:, *(slice(n // 2, n // 2 + s) for n, s in zip(spare, sizes, strict=True))]
     grid = oriented(scan, how.orientation).geometry
-    whole = functional.interpolate((total / total.sum(0))[None], grid.shape, mode="trilinear")
-    return oriented_like(Image(whole[0].float().numpy(), grid), scan.geometry).array
+    whole = filtered((total / total.sum(0)).log(), grid.shape, spline).softmax(0)
+    return oriented_like(Image(whole.float().numpy(), grid), scan.geometry).array
+
+
+def tent(d):
+    return np.maximum(1 - d, 0)
+
+
+def spline(d):
+    inner, outer = 1.5 * d**3 - 2.5 * d**2 + 1, -0.5 * d**3 + 2.5 * d**2 - 4 * d + 2
+    return np.select([d < 1, d < 2], [inner, outer])
+
+
+def filtered(values, shape, kernel):
+    for dimension, (before, after) in enumerate(zip(values.shape[1:], shape, strict=True), start=1):
+        distances = (np.arange(after)[:, None] + 0.5) * before / after - (np.arange(before) + 0.5)
+        weights = kernel(np.abs(distances) / max(before / after, 1))
+        weights = torch.from_numpy(weights / weights.sum(axis=1, keepdims=True)).to(values.dtype)
+        values = torch.tensordot(weights, values, ([1], [dimension])).movedim(0, dimension)
+    return values

@@ -18,7 +18,7 @@ from segnet.transforms.padding import rim_voxels
 from segnet.transforms.preparation import prepare, working_grid
 from segnet.volumes.geometry import Geometry, as_triple
 from segnet.volumes.orientation import Turn
-from segnet.volumes.resampling import resized_slabs
+from segnet.volumes.resampling import resized_probabilities
 from segnet.volumes.volume import Image
 
 _MOST_VOXELS, _MOST_GROWTH = 2**30, 100  # Beyond both, a header is wrong.
@@ -74,10 +74,10 @@ class Sweep:
         rim = rim_voxels(self.grid.size, self.how.padding)[order]
         if self.how.size_voxels and rim.any():  # The rim was resized along with the scan.
             inner = turn.of_geometry(self.grid).size
-            found = resized_slabs(found, size, as_triple(rim.sum(axis=1) + inner))
+            found = resized_probabilities(found, size, as_triple(rim.sum(axis=1) + inner))
             start = np.where(turn.reverse, rim[:, 1], rim[:, 0]).tolist()
             found, size = streams.cropped(found, start, inner), inner
-        return resized_slabs(found, size, frame.size)
+        return resized_probabilities(found, size, frame.size)
 
 
 def _check_size(scan: Geometry, grid: Geometry) -> None:

@@ -14,6 +14,7 @@ from segnet.volumes.geometry import Floats, affine_map, apply_map, box_corners
 from segnet.volumes.volume import Image, LabelMap, cropped
 
 _SLAB_VALUES = 2**21  # Such a slab stays in the processor's cache.
+_LEAST_PROBABILITY = 1e-12
 _HOST = Device(torch.device("cpu"), threads=1)
 
 
@@ -90,17 +91,29 @@ def resized(image: Image, size: Triple) -> Image:
     return Image(result, image.geometry.resized(size))
 
 
-def resized_slabs(slabs: Iterable[Tensor], old: Triple, new: Triple) -> Iterator[Tensor]:
-    """Resize linearly, edge to edge, a volume that comes and goes a few slices at a time.
+def resized_probabilities(slabs: Iterable[Tensor], old: Triple, new: Triple) -> Iterator[Tensor]:
+    """Resized as logarithms, which tell where between two voxels an outline runs.
+
+    Probabilities leap from 0 to 1 there, and would draw the coarse voxels' steps.
+    """
+    if old == new:
+        return iter(slabs)
+    logs = (slab.clamp(min=_LEAST_PROBABILITY).log_() for slab in slabs)
+    return (slab.softmax(dim=0) for slab in resized_slabs(logs, old, new, cubic=True))
+
+
+def resized_slabs(
+    slabs: Iterable[Tensor], old: Triple, new: Triple, cubic: bool = False
+) -> Iterator[Tensor]:
+    """Resize, edge to edge, a volume that comes and goes a few slices at a time.
 
     Slabs are (channels, z, y, x), in the order of z. Only the slices still needed are held.
     """
-    if old == new:
-        yield from slabs
-        return
-    along_z = _linear_weights(old[2], new[2])
-    reached = along_z.numpy() > 0
-    starts, stops = reached.argmax(axis=1), old[2] - reached[:, ::-1].argmax(axis=1)
+    along_z = _weights(old[2], new[2], cubic)
+    reached = along_z.numpy() != 0
+    # A new slice that falls on an old one needs fewer than its neighbours do.
+    starts = np.minimum.accumulate(reached.argmax(axis=1)[::-1])[::-1]
+    stops = np.maximum.accumulate(old[2] - reached[:, ::-1].argmax(axis=1))
     area = max(old[0] * old[1], new[0] * new[1])
     held: Tensor | None = None
     first = done = 0  # The first slice that is held, and the next that is due.
@@ -114,7 +127,7 @@ def resized_slabs(slabs: Iterable[Tensor], old: Triple, new: Triple) -> Iterator
             if old[2] != new[2]:
                 rows = along_z[done:end, start:stop].to(part.device)
                 part = (rows @ part.flatten(2)).unflatten(2, part.shape[2:])
-            yield _resized_in_plane(part, (new[1], new[0]))
+            yield _resized_in_plane(part, (new[1], new[0]), cubic)
             done = end
         needed = int(starts[done]) if done < new[2] else old[2]
         spent = min(needed - first, held.shape[1])
@@ -125,21 +138,25 @@ def slices_per_slab(values_per_slice: int) -> int:
     return max(_SLAB_VALUES // values_per_slice, 1)
 
 
-def _resized_in_plane(slab: Tensor, shape: tuple[int, int]) -> Tensor:
+def _resized_in_plane(slab: Tensor, shape: tuple[int, int], cubic: bool) -> Tensor:
     if slab.shape[2:] == shape:
         return slab
     if shape[1] == 1:  # torch's antialiasing mixes up the rows of a single column.
-        along_y = _linear_weights(slab.shape[2], shape[0]).to(slab.device)
-        return along_y @ slab @ _linear_weights(slab.shape[3], 1).T.to(slab.device)
+        along_y = _weights(slab.shape[2], shape[0], cubic).to(slab.device)
+        return along_y @ slab @ _weights(slab.shape[3], 1, cubic).T.to(slab.device)
     shrinks = shape[0] < slab.shape[2] or shape[1] < slab.shape[3]
     planes = slab.reshape(-1, 1, *slab.shape[2:])
-    planes = functional.interpolate(planes, shape, mode="bilinear", antialias=shrinks)
+    # Only with antialiasing is torch's cubic the one of `_weights`.
+    mode = "bicubic" if cubic else "bilinear"
+    planes = functional.interpolate(planes, shape, mode=mode, antialias=shrinks or cubic)
     return planes.view(*slab.shape[:2], *shape)
 
 
-def _linear_weights(old: int, new: int) -> Tensor:
-    """(new, old). When shrinking, the tent widens, so that every voxel counts and none aliases."""
+def _weights(old: int, new: int, cubic: bool) -> Tensor:
+    """(new, old), of a tent or a Catmull-Rom spline. When shrinking it widens, against aliasing."""
     step = old / new
     centres = (torch.arange(new, dtype=torch.float64) + 0.5) * step - 0.5
-    tent = (1 - (centres[:, None] - torch.arange(old)).abs() / max(step, 1)).clamp(min=0)
-    return (tent / tent.sum(dim=1, keepdim=True)).float()
+    apart = (centres[:, None] - torch.arange(old)).abs() / max(step, 1)
+    near, far = (1 - apart).clamp(min=0), (2 - apart).clamp(min=0)
+    weights = far**2 * (far - 1) / 2 - near**2 * (2 * near - 1) if cubic else near
+    return (weights / weights.sum(dim=1, keepdim=True)).float()

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -17,7 +17,16 @@ from segnet.inference.streams import put_winners
 from segnet.volumes import resampling
 from segnet.volumes.orientation import oriented
 from segnet.volumes.volume import Image
-from tests.models import plain_probabilities, predicted, random_network, segmenter_of
+from tests.models import (
+    Counting,
+    filtered,
+    plain_probabilities,
+    predicted,
+    random_network,
+    segmenter_of,
+    spline,
+    tent,
+)
 from tests.scans import GRID
 from tests.strategies import seeded, triples
 
@@ -75,11 +84,15 @@ def test_an_ensemble_is_the_mean_of_models_of_any_spacing_and_orientation(one, o
             (2, one, COARSE, (4, 3, 5)),
         )
     ]
-    first, second, third = (plain_probabilities(member, scan) for member in members)
+    # The first and the third take the same windows, so they are joined before the resampling.
+    a, c = random_network(seed=0), random_network(seed=2)
+    mixed = Counting(lambda image: (2 * a(image).softmax(1) + c(image).softmax(1)).log())
+    team = segmenter_of(mixed, f"data.orientation={one}", COARSE, window_voxels=(4, 3, 5))
+    expected = 0.75 * plain_probabilities(team, scan) + 0.25 * plain_probabilities(members[1], scan)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(resampling, "_SLAB_VALUES", slab)
         folds_and_one = joined(members[0], joined(*members[1:]))
-        assert_alike(predicted(folds_and_one, scan), first / 2 + second / 4 + third / 4)
+        assert_alike(predicted(folds_and_one, scan), expected)
 
 
 def test_padding_that_was_resized_is_undone_in_a_member_of_another_orientation():
@@ -135,16 +148,41 @@ def test_no_tensor_holds_more_than_a_row_of_windows(monkeypatch, size, spacing):
 
 
 @seeded
-@given(triples(st.integers(1, 14)), triples(st.integers(1, 14)), st.integers(1, 5))
-def test_resizing_in_slabs_is_the_tent_filter(old, new, slices):
-    values = expected = torch.from_numpy(noise(old, channels=2).array)
-    for dimension, (before, after) in enumerate(zip(old[::-1], new[::-1], strict=True), start=1):
-        distances = (np.arange(after)[:, None] + 0.5) * before / after - (np.arange(before) + 0.5)
-        tent = np.maximum(1 - np.abs(distances) / max(before / after, 1), 0)
-        weights = torch.from_numpy(tent / tent.sum(axis=1, keepdims=True)).float()
-        expected = torch.tensordot(weights, expected, ([1], [dimension])).movedim(0, dimension)
-    found = resampling.resized_slabs(values.split(slices, dim=1), old, new)
-    torch.testing.assert_close(torch.cat(list(found), dim=1), expected)
+@given(
+    triples(st.integers(1, 14)),
+    triples(st.integers(1, 14)),
+    st.integers(1, 5),
+    st.sampled_from([1, 2**21]),
+    st.booleans(),
+)
+@example((2, 2, 4), (2, 2, 12), 1, 1, True)  # Every third new slice falls on an old one.
+@example((2, 2, 4), (2, 2, 12), 2, 2**21, True)
+def test_resizing_in_slabs_is_the_plain_filter(old, new, slices, slab, cubic):
+    values = torch.from_numpy(noise(old, channels=2).array)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(resampling, "_SLAB_VALUES", slab)
+        found = list(resampling.resized_slabs(values.split(slices, dim=1), old, new, cubic))
+    expected = filtered(values, new[::-1], spline if cubic else tent)
+    torch.testing.assert_close(torch.cat(found, dim=1), expected)
+
+
+def test_an_outline_is_found_between_the_coarse_voxels():
+    def depth_in_ball(side):
+        places = (np.indices((side,) * 3) + 0.5) * 48 / side - 23.3
+        return torch.from_numpy(13 - np.linalg.norm(places, axis=0)).float()
+
+    sure = torch.stack([-depth_in_ball(12), depth_in_ball(12)]).mul(2).softmax(dim=0)
+    found = torch.cat(list(resampling.resized_probabilities([sure], (12,) * 3, (48,) * 3)), dim=1)
+    ball = depth_in_ball(48) > 0
+    assert (found.argmax(dim=0) != ball).sum() < 0.01 * ball.sum()  # Linearly, it is 10%.
+    torch.testing.assert_close(found.sum(dim=0), torch.ones(48, 48, 48))
+
+
+def test_a_class_of_no_probability_stays_absent():
+    halves = torch.tensor([[1.0, 1, 0, 0], [0, 0, 0, 0], [0, 0, 1, 1]])[:, None, None]
+    (found,) = resampling.resized_probabilities([halves], (4, 1, 1), (10, 1, 1))
+    assert found.isfinite().all()
+    assert found.argmax(dim=0).flatten().tolist() == [0] * 5 + [2] * 5
 
 
 def test_ties_go_to_the_first_class_also_among_hundreds():
