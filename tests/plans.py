@@ -30,7 +30,7 @@ TINY = DataSummary(
     intensities=(Intensities((0, 300), (100, 250)),),
     left_right_axis=0,
     one_sided=False,
-    single_pieces=True,
+    single_pieces=("1",),
 )
 
 

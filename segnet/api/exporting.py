@@ -9,10 +9,12 @@ from torch import nn
 
 from segnet.api.loading import PathLike, config_for_model
 from segnet.api.runs import fold_name, folds_note, model_folders
+from segnet.cases.classes import Classes
 from segnet.config.plan import ModelPlan
 from segnet.config.schema import Config
 from segnet.errors import UserError, counted, listed, sized, stage
 from segnet.files import make_folder, write_bytes
+from segnet.inference.cleaning import agreed_cleaning
 from segnet.inference.onnx_export import checked_onnx, need_onnx
 from segnet.model.archive import FOLDS_FILE, archive_of, zipped
 from segnet.model.folder import ModelCard, check_trusted, load_model, load_weights, model_files
@@ -67,6 +69,7 @@ def _check_call(config: Config, path: Path) -> None:
 
 def _plan(card: ModelCard, config: Config) -> ModelPlan:
     options = card.model.inference.updated(config.inference)
+    agreed_cleaning([(Classes(card.model.classes), options)])  # For its errors.
     return card.model.model_copy(update={"inference": options})
 
 
@@ -104,8 +107,7 @@ def _as_onnx(config: Config, folders: Sequence[Path]) -> tuple[bytes, str]:
 def _common(plans: Sequence[ModelPlan]) -> ModelPlan:
     """As in segnet's own ensembles, masks are cleaned only as every fold allows."""
     first = plans[0]
-    cleaning = ("largest_component", "fill_holes")
-    agreed = {key: all(getattr(plan.inference, key) for plan in plans) for key in cleaning}
+    agreed = agreed_cleaning([(Classes(plan.classes), plan.inference) for plan in plans])
     axes = tuple(a for a in first.mirror_axes if all(a in plan.mirror_axes for plan in plans))
     options = first.inference.model_copy(update=agreed)
     return first.model_copy(update={"inference": options, "mirror_axes": axes})

@@ -120,6 +120,7 @@ def load_segmenter(config: Config) -> Segmenter:
     scorer = Scorer(network, plan, device)
     options = plan.inference.updated(config.inference)
     segmenter = Segmenter(plan, scorer, options, frozenset(checksums), _checksum(weights))
+    segmenter.cleaning()  # An unknown class is refused before any scan is read.
     asked = options.window_voxels or ()
     taken = segmenter.window_for([side or 1 for side in asked]) if asked else ()
     if any(side not in (0, own) for side, own in zip(asked, taken, strict=True)):

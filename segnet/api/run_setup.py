@@ -17,6 +17,7 @@ from segnet.config.schema import Config
 from segnet.devices import Device
 from segnet.errors import UserError, listed, stage
 from segnet.exchange import gathered
+from segnet.inference.cleaning import agreed_cleaning
 from segnet.model.folder import load_model
 from segnet.model.networks import build_network
 from segnet.niftynet.project import Project
@@ -44,6 +45,9 @@ class Examined:
     cache: Cache
     project: Project | None
     first: FirstModel | None = None  # Only a new run needs it.
+
+    def __post_init__(self) -> None:
+        agreed_cleaning([(self.survey.classes, self.config.inference)])  # For its errors.
 
     @property
     def checksums(self) -> dict[str, str]:

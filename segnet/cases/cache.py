@@ -19,7 +19,7 @@ from segnet.volumes.reading import files_of_scan
 log = logging.getLogger(__name__)
 
 # Part of every key. Raise it when a change to reading or preparing makes old entries wrong.
-_REVISION = 2
+_REVISION = 3
 _DEFAULT = ".segnet-cache"
 _Value = TypeVar("_Value")
 

@@ -77,6 +77,18 @@ class Classes:
             remedy=f"use the names of the classes: {listed(self.values, 30)}.",
         )
 
+    def chosen(self, choice: bool | tuple[str, ...] | None, key: str) -> tuple[str, ...]:
+        """The classes that a config key lists. True stands for all but the background."""
+        if not isinstance(choice, tuple):
+            return tuple(self.foreground_names) if choice else ()
+        names = tuple(dict.fromkeys(self.named(name, key) for name in choice))
+        if next(iter(self.values)) in names:
+            raise UserError(
+                f"{key} cannot apply to the background",
+                remedy=f"choose from the other classes: {listed(self.foreground_names, 30)}.",
+            )
+        return names
+
     def strays(self, values: Iterable[int]) -> list[int]:
         return sorted(set(values) - set(self._indices()))
 

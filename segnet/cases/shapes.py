@@ -40,7 +40,7 @@ def structures_in(scan: Image, labels: LabelMap, classes: Classes) -> Iterator[S
     for index, values in list(enumerate(classes.values.values()))[1:]:
         if box := boxes[index - 1]:
             inside, first = indices[box] == index, corner + [axis.start for axis in box[::-1]]
-            pieces = np.bincount(ndimage.label(inside)[0].ravel())[1:]
+            pieces = np.bincount(pieces_of(inside)[0].ravel())[1:]
             places = apply_map(to_scan, first + _some_voxels(inside))
             x, y, z = np.rint(places).clip(0, np.array(scan.geometry.size) - 1).astype(int).T
             seen = scan.array[:, z, y, x].astype(float)
@@ -54,6 +54,12 @@ def structures_in(scan: Image, labels: LabelMap, classes: Classes) -> Iterator[S
                 encloses=_encloses(inside, labels.geometry.shape),
                 intensities=np.percentile(seen, PERCENTILES, axis=1).T.tolist(),
             )
+
+
+def pieces_of(inside: NDArray[np.bool_]) -> tuple[NDArray[np.int32], int]:
+    """Numbered, and their count. Corners join too: thin shapes often touch no more than that."""
+    pieces, count = ndimage.label(inside, np.ones((3, 3, 3)))
+    return pieces, count
 
 
 def _some_voxels(inside: NDArray[np.bool_]) -> NDArray[np.int_]:

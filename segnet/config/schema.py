@@ -249,8 +249,8 @@ class Training(Section):
 class Inference(Section):
     overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.5
     mirror: bool = False
-    largest_component: bool | None = None
-    fill_holes: bool | None = None
+    largest_component: v.SomeClasses | None = None
+    fill_holes: v.SomeClasses | None = None
     window_voxels: v.Sides | None = None
     # These two belong to a call, so no model keeps them.
     probabilities: bool = Field(default=False, exclude=True)

@@ -163,6 +163,15 @@ def _several(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _some_classes(value: object) -> object:
+    if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+        return tuple(value)
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError("expected true, false, or a list of classes such as [liver]") from None
+
+
 def composed(name: str) -> str:
     """macOS stores an accent apart from its letter, and keyboards do not."""
     return unicodedata.normalize("NFC", name)
@@ -305,6 +314,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
 CaseNames = Annotated[
     tuple[Annotated[str, AfterValidator(composed)], ...], BeforeValidator(_several)
 ]
+SomeClasses = Annotated[bool | tuple[str, ...], BeforeValidator(_some_classes)]
 Axes = Annotated[tuple[Axis, ...], BeforeValidator(_several)]
 LabelValues = Annotated[tuple[int, ...], BeforeValidator(_several), Field(min_length=1)]
 Range = Annotated[tuple[float, float], BeforeValidator(_range)]

@@ -12,7 +12,7 @@ from segnet.cases.classes import Classes
 from segnet.config.plan import ModelPlan, Triple
 from segnet.config.schema import Inference
 from segnet.errors import UserError, listed
-from segnet.inference.cleaning import fill_holes, keep_largest_components
+from segnet.inference.cleaning import Cleaning, agreed_cleaning, clean
 from segnet.inference.novelty import oddities
 from segnet.inference.probabilities import Probabilities
 from segnet.inference.sliding import Voter
@@ -70,6 +70,9 @@ class Segmenter:
             [m.weights_checksum, m.share, m.plan.model_dump(), m.options.model_dump()]
             for m in self.members
         ]
+
+    def cleaning(self) -> Cleaning:
+        return agreed_cleaning([(Classes(m.plan.classes), m.options) for m in self.members])
 
     def segment(self, scan: Image) -> LabelMap:
         return self.run(self.prepare(scan.geometry, self.views(scan))).mask
@@ -136,10 +139,7 @@ class Segmenter:
             done += slab.shape[1]
             if kept:
                 kept.add(slab)
-        if all(member.options.largest_component for member in self.members):
-            keep_largest_components(indices)
-        if all(member.options.fill_holes for member in self.members):
-            fill_holes(indices)
+        clean(indices, classes, self.cleaning())
         stored = oriented_like(LabelMap(indices, frame), job.grid).array
         return Prediction(classes.to_values(LabelMap(stored, job.grid)), classes, kept)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from segnet.config import plan as p
 from segnet.config.schema import Config, Inference, OptimizerName, Padding
-from segnet.config.values import Modality, format_duration
+from segnet.config.values import Modality, SomeClasses, format_duration
 from segnet.devices import Device
 from segnet.errors import crossed
 from segnet.model.losses import check_loss
@@ -144,20 +144,15 @@ def _padding(choices: Choices, config: Config, network: str, window: p.Triple) -
 
 
 def _inference(choices: Choices, data: DataSummary, given: Inference) -> Inference:
-    largest = choices.choose(
-        "inference.largest_component",
-        given.largest_component,
-        data.single_pieces,
-        "each class is one piece in every training case"
-        if data.single_pieces
-        else "some class comes in several pieces",
-    )
-    filled = choices.choose(
-        "inference.fill_holes",
-        given.fill_holes,
-        data.solid,
-        "no class has a cavity in any training case" if data.solid else "some class has a cavity",
-    )
+    def where_safe(key: str, safe: tuple[str, ...], shape: str) -> SomeClasses:
+        every = len(safe) == len(data.classes) - 1
+        which = "each class is" if every else "only these are" if safe else "no class is"
+        planned: SomeClasses = every or safe or False
+        reason = f"{which} {shape} in every training case"
+        return choices.choose(f"inference.{key}", getattr(given, key), planned, reason)
+
+    largest = where_safe("largest_component", data.single_pieces, "one piece")
+    filled = where_safe("fill_holes", data.solid, "free of cavities")
     return given.model_copy(update={"largest_component": largest, "fill_holes": filled})
 
 

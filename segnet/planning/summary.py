@@ -1,6 +1,6 @@
 """What the planner knows about the training data. Triples are x, y, z."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,8 +37,8 @@ class DataSummary:
     intensities: tuple[Intensities, ...]
     left_right_axis: int
     one_sided: bool  # Some class keeps to the patient's left or right.
-    single_pieces: bool  # Each class is one connected piece in every case.
-    solid: bool = False  # No class has a cavity in any case.
+    single_pieces: tuple[str, ...]  # The classes that are one connected piece in every case.
+    solid: tuple[str, ...] = ()  # Those that have no cavity in any case.
     mirrored: tuple[tuple[str, str], ...] = ()  # Classes that are each other's mirror images.
     rarest_share: float = 1.0  # Of the cases: those that hold the rarest class.
     size_spread: float = 0.0  # The deviation of a typical class's log length, among the cases.
@@ -52,9 +52,12 @@ def summarise(survey: Survey, training: Sequence[str]) -> DataSummary:
     facts = [case.facts for case in cases]
     grids = [own.geometry for own in facts]
     drawn = [(case.structures(survey.classes), case.facts.geometry) for case in cases]
-    by_name = ([(own[name], grid) for own, grid in drawn if name in own] for name in names)
-    by_class = [group for group in by_name if group]
-    found = [structure for group in by_class for structure, _ in group]
+    by_name = {name: [(own[name], grid) for own, grid in drawn if name in own] for name in names}
+    by_class = [group for group in by_name.values() if group]
+
+    def always(holds: Callable[[Structure], bool]) -> tuple[str, ...]:
+        return tuple(name for name in names if all(holds(one) for one, _ in by_name[name]))
+
     boxes = [_box_mm(own.values(), grid) for own, grid in drawn if own]
     paths = [_median([_path_mm(*one) for one in group]) for group in by_class]
     sideways = np.mean([np.abs(grid.axes[0]) for grid in grids], axis=0)
@@ -72,8 +75,8 @@ def summarise(survey: Survey, training: Sequence[str]) -> DataSummary:
         left_right_axis=int(np.argmax(sideways)),
         one_sided=sides.one_sided(names, drawn),
         mirrored=tuple(sides.mirrored_pairs(names, drawn)),
-        single_pieces=all(one.largest_piece >= _WHOLE * one.voxels for one in found),
-        solid=not any(one.encloses for one in found),
+        single_pieces=always(lambda one: one.largest_piece >= _WHOLE * one.voxels),
+        solid=always(lambda one: not one.encloses),
         rarest_share=min(map(len, by_class)) / len(cases),
         size_spread=float(np.median([np.std([_log_length(*s) for s in g]) for g in by_class])),
         seen=_seen(facts),

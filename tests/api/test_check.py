@@ -39,6 +39,18 @@ def test_check_and_train_refuse_in_the_same_words(cli, project, refusal):
     assert (result.exit_code, result.stderr) == (2, refusal())
 
 
+def test_an_unknown_class_to_clean_is_refused_before_training_and_on_loading(refusal, trained):
+    setting, message = "inference.fill_holes=[liver]", "fill_holes: there is no class 'liver'"
+    assert message in refusal(setting)
+    with pytest.raises(segnet.UserError, match=message):
+        segnet.Model.load(trained.parent / "run", [setting])
+
+
+@pytest.mark.parametrize("value", ["liver", "[[a]]", "{a: b}", "2"])
+def test_cleaning_is_a_switch_or_a_list(refusal, value):
+    assert "true, false, or a list of classes" in refusal(f"inference.largest_component={value}")
+
+
 def test_check_says_what_a_model_takes_and_gives(cli, trained):
     said = cli("check", "--model", trained.parent / "run").stdout
     assert "Takes: image\nGives: 0 = background, 850 = 850\nWorks at: 1 x 1.2 x 2.5 mm" in said

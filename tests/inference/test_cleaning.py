@@ -1,13 +1,19 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from segnet.inference.cleaning import fill_holes, keep_largest_components
+from segnet import UserError
+from segnet.cases.classes import Classes
+from segnet.config.schema import Inference
+from segnet.inference.cleaning import agreed_cleaning, clean, fill_holes, keep_largest_components
 from segnet.volumes.volume import Image
 from tests.models import AS_IT_IS, Counting, segmenter_of
 from tests.scans import GRID
 from tests.strategies import seeded, triples
+
+ORGANS = Classes({"background": (0,), "liver": (1,), "tumour": (7,)})
 
 
 def drawn(*rows):
@@ -16,8 +22,37 @@ def drawn(*rows):
 
 def test_each_class_keeps_its_largest_piece():
     indices = drawn("1.113.331")
-    keep_largest_components(indices)
+    keep_largest_components(indices, [1, 3])
     np.testing.assert_array_equal(indices, drawn("..11..33."))
+
+
+def test_voxels_that_touch_at_a_corner_are_one_piece():
+    indices = np.concatenate([drawn("1....1", ".....1"), drawn("......", ".11...")])
+    keep_largest_components(indices, [1])
+    assert np.argwhere(indices).tolist() == [[0, 0, 0], [1, 1, 1], [1, 1, 2]]
+
+
+def test_classes_that_are_not_chosen_stay_as_they_are():
+    indices = drawn("111.1.222.2", "1.1...2.2..", "111...222..")
+    clean(indices, ORGANS, {"largest_component": ("liver",), "fill_holes": ("tumour",)})
+    np.testing.assert_array_equal(indices, drawn("111...222.2", "1.1...222..", "111...222.."))
+
+
+def test_models_agree_on_the_classes_that_all_of_them_clean():
+    one = Inference(largest_component=True, fill_holes=["7"])
+    other = Inference(largest_component=["Liver"], fill_holes=False)
+    alone = {"largest_component": ("liver", "tumour"), "fill_holes": ("tumour",)}
+    assert agreed_cleaning([(ORGANS, one)]) == alone
+    together = {"largest_component": ("liver",), "fill_holes": ()}
+    assert agreed_cleaning([(ORGANS, one), (ORGANS, other)]) == together
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("livr", "no class 'livr'.*'liver'"), ("0", "the background")]
+)
+def test_only_a_models_own_classes_can_be_cleaned(name, message):
+    with pytest.raises(UserError, match=f"inference.fill_holes.*{message}"):
+        agreed_cleaning([(ORGANS, Inference(fill_holes=[name]))])
 
 
 @seeded
@@ -25,13 +60,13 @@ def test_each_class_keeps_its_largest_piece():
 def test_one_classes_holes_are_those_that_scipy_fills(shape, seed):
     indices = (np.random.default_rng(seed).random(shape) < 0.8).astype(np.uint8)
     expected = ndimage.binary_fill_holes(indices)
-    fill_holes(indices)
+    fill_holes(indices, [1])
     np.testing.assert_array_equal(indices, expected)
 
 
 def test_filling_takes_nothing_from_another_class_nor_what_lies_between_two():
     indices = drawn("1111111111", "1222111111", "12.21.21.1", "1222111111", "1111111.11")
-    fill_holes(indices)
+    fill_holes(indices, [1, 2])
     expected = drawn("1111111111", "1222111111", "12221.2111", "1222111111", "1111111.11")
     np.testing.assert_array_equal(indices, expected)
 
@@ -49,3 +84,4 @@ def test_the_settings_switch_each_on():
     assert voxels() == 125
     assert voxels("inference.fill_holes=true") == 126
     assert voxels("inference.largest_component=true") == 124
+    assert voxels("inference.largest_component=[1]", "inference.fill_holes=[]") == 124

@@ -105,7 +105,7 @@ def smooth_noise(shape, seed):
     return (100 + 900 * ndimage.gaussian_filter(noise, 1.2)).astype(np.int16)
 
 
-@pytest.mark.parametrize("cleaning", ["largest_component"])
+@pytest.mark.parametrize("cleaning", ["true", "[b]"])
 def test_the_script_follows_fixed_and_masked_channels_cleaning_and_folds(cleaning, monkeypatch):
     scale = "{fixed: {0: [50, 150]}, clip_percentiles: [0, 99.5], foreground: nonzero, "
     scale = f"data.normalisation={scale}combine_foregrounds: separate}}"
@@ -120,7 +120,7 @@ def test_the_script_follows_fixed_and_masked_channels_cleaning_and_folds(cleanin
         array = smooth_noise((21, 40, 45), number)
         array[:, :9] = 0
         sitk.WriteImage(on_grid(array, spacing=(0.7, 1.5, 0.5)), path)
-    on = [f"inference.{cleaning}=true"]
+    on = [f"inference.largest_component={cleaning}"]
     segnet.export("run", "model.onnx", overrides=on)
     expected = segnet.Model.load("run", on).predict(scans)
     assert (voxels(expected) != voxels(segnet.Model.load("run").predict(scans))).sum() > 1

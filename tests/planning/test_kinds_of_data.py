@@ -109,12 +109,12 @@ def test_mirror_images_are_known_by_name_if_no_scan_shows_both(names, flip):
     assert planned(cases, f"data.classes={names}")[0].augmentation.flip == flip
 
 
-@pytest.mark.parametrize("inner", [0, 1, 2])
-def test_holes_are_filled_only_if_no_class_has_a_cavity(inner):
+@pytest.mark.parametrize(("inner", "filled"), [(0, False), (1, True), (2, ("2",))])
+def test_holes_are_filled_only_in_classes_that_have_no_cavity(inner, filled):
     labels = drawn(BOX)
     labels[5:7, 14:16, 19:21] = inner
     plan, _ = planned([(noisy(100.0 + 50 * labels), labels)])
-    assert plan.model.inference.fill_holes == (inner == 1)
+    assert plan.model.inference.fill_holes == filled
 
 
 def test_a_thin_wall_keeps_finer_voxels_than_its_volume_would():

@@ -188,14 +188,15 @@ def test_any_data_gets_a_window_that_network_and_device_can_take(spacing, size, 
 
 
 @pytest.mark.parametrize(
-    ("boxes", "one_sided", "single_pieces"),
+    ("boxes", "one_sided", "cleaned"),
     [
         ({(8, 14): 1}, False, True),
         ({(2, 6): 1, (16, 20): 1}, False, False),
         ({(2, 6): 1, (16, 20): 2}, True, True),
+        ({(2, 6): 1, (8, 14): 2, (16, 20): 1}, False, ("2",)),
     ],
 )
-def test_sides_and_pieces_are_read_from_the_labels(boxes, one_sided, single_pieces):
+def test_sides_and_pieces_are_read_from_the_labels(boxes, one_sided, cleaned):
     array = np.zeros((10, 18, 22), np.uint8)
     for (start, stop), value in boxes.items():
         array[3:7, 6:12, start:stop] = value
@@ -204,8 +205,8 @@ def test_sides_and_pieces_are_read_from_the_labels(boxes, one_sided, single_piec
     cases = find_cases({"image": Path("{case}.mha")}, Path("{case}_gt.mha"))
     seen = survey(Sets(cases, []), Data(orientation="ARS"), Cache(Path("cache")), threads=1)
     summary = summarise(seen, ["a"])
-    assert (summary.one_sided, summary.single_pieces) == (one_sided, single_pieces)
+    assert summary.one_sided == one_sided
     assert summary.spacing_mm == pytest.approx((1.2, 1, 2.5))
     plan = plan_of(**vars(summary))
     assert plan.augmentation.flip == (() if one_sided else ("y",))
-    assert plan.model.inference.largest_component == single_pieces
+    assert plan.model.inference.largest_component == cleaned
