@@ -12,7 +12,7 @@ import SimpleITK as sitk
 import yaml
 
 import segnet
-from segnet.cases.folds import fold_of
+from segnet.data.split import fold_of
 
 FOLDS = 5
 _HOME = Path(segnet.__file__).parent.parent  # From here, a child imports this very segnet.

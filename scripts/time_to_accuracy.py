@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tasks import TASKS
 
-from segnet.config.values import format_duration
-from segnet.errors import counted
+from segnet.text import format_duration, plural
 
 # Name, colour and marker. The colours stay apart for colour-blind readers.
 SYSTEMS = {
@@ -31,7 +30,7 @@ class Setting:
     threads: int
 
     def __str__(self) -> str:
-        where = f"fold {self.fold} of {self.cases} cases, on {counted(self.threads, 'CPU core')}"
+        where = f"fold {self.fold} of {self.cases} cases, on {plural(self.threads, 'CPU core')}"
         return f"{TASKS[self.task].title}, {where}"
 
 

@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING
 from segnet.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from segnet.api.checking import check
-    from segnet.api.converting import convert_config
-    from segnet.api.evaluation import evaluate
-    from segnet.api.exporting import export
-    from segnet.api.inference import infer
-    from segnet.api.loading import load_config
-    from segnet.api.model import Model
-    from segnet.api.starting import init
-    from segnet.api.training import train
+    from segnet.api import (
+        Model,
+        check,
+        convert_config,
+        evaluate,
+        export,
+        infer,
+        init,
+        load_config,
+        train,
+    )
     from segnet.demos.running import demo
     from segnet.errors import UserError
 
@@ -35,25 +37,13 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {
-    "Model": "segnet.api.model",
-    "UserError": "segnet.errors",
-    "check": "segnet.api.checking",
-    "convert_config": "segnet.api.converting",
-    "demo": "segnet.demos.running",
-    "evaluate": "segnet.api.evaluation",
-    "export": "segnet.api.exporting",
-    "infer": "segnet.api.inference",
-    "init": "segnet.api.starting",
-    "load_config": "segnet.api.loading",
-    "train": "segnet.api.training",
-}
+_OUTSIDE_THE_API = {"UserError": "segnet.errors", "demo": "segnet.demos.running"}
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'segnet' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_OUTSIDE_THE_API.get(name, "segnet.api")), name)
 
 
 def __dir__() -> list[str]:

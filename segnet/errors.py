@@ -1,9 +1,8 @@
 """The ways in which segnet stops, and the words that go with them."""
 
-import difflib
 import importlib
 import signal
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -55,7 +54,8 @@ def stage(doing: str, run_started: bool = False) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        vars(error).setdefault("segnet_stage", Stage(doing, run_started))
+        inner = vars(error).get("segnet_stage", Stage(doing))
+        vars(error)["segnet_stage"] = Stage(inner.doing, inner.run_started or run_started)
         raise
 
 
@@ -93,39 +93,12 @@ def refuse_together(problems: Sequence[UserError], headline: str) -> None:
 
 
 def need_extra(extra: str, purpose: str, *modules: str) -> None:
-    """Refuse with the install command, unless these modules of `segnet[extra]` can be imported."""
+    """Refuse with the install command, unless these modules of an extra can be imported."""
     for module in modules:
         try:
             importlib.import_module(module)
         except ImportError as error:
             raise UserError(
                 f"{purpose} needs {module}, which is not installed ({first_line(error)})",
-                remedy=f"pip install 'segnet[{extra}]'",
+                remedy=f'in segnet\'s own folder, run: pip install ".[{extra}]"',
             ) from error
-
-
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest choice, with a leading space; empty if none is near."""
-    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.6)
-    return f" Did you mean '{nearest[0]}'?" if nearest else ""
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
-
-
-def listed(items: Iterable[object], most: int = 8) -> str:
-    words = [str(item) for item in items]
-    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
-    return ", ".join(words[:most]) + rest
-
-
-def sized(size_bytes: float) -> str:
-    """Such as `1.5 MB`."""
-    power = min(len(str(int(size_bytes))) - 1, 12) // 3
-    return f"{size_bytes / 1000**power:.4g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
-def crossed(numbers: Iterable[float]) -> str:
-    """Such as `64 x 64 x 16`."""
-    return " x ".join(f"{number:.4g}" for number in numbers)

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from segnet.inference.segmenter import Segmenter
-from segnet.inference.sliding import Voter, probability_slabs
+from segnet.inference.predictor import Ensemble, Predictor
+from segnet.inference.sliding_window import Member, probability_slabs
 from segnet.inference.tiling import Tiling
-from segnet.model.networks import Scorer
-from segnet.transforms.preparation import prepare
+from segnet.stored.run import ModelCard
+from segnet.transforms.preprocess import preprocess
 from segnet.volumes.orientation import oriented, oriented_like
 from segnet.volumes.volume import Image
 from tests.plans import CPU, plan_of
@@ -37,42 +37,43 @@ def random_network(classes=2, seed=0, channels=1):
     return nn.Conv3d(channels, classes, 3, padding=1).requires_grad_(False)
 
 
-def segmenter_of(network, *settings, classes=2, **changes):
+def ensemble_of(network, *settings, classes=2, **changes):
     raw = ("inference.largest_component=false", "inference.fill_holes=false")
     named = {"background": (0,)} | {str(n): (n,) for n in range(1, classes)}
     plan = plan_of(*raw, *settings).model.model_copy(update={"classes": named} | changes)
-    return Segmenter(plan, Scorer(network, plan, CPU), plan.inference, frozenset())
+    card = ModelCard(model=plan, training_checksums=(), steps=0, record={})
+    return Ensemble([Predictor(card, network, CPU)])
 
 
-def predicted(segmenter, scan):
+def predicted(ensemble, scan):
     """The mask's array, and the probabilities as (classes, z, y, x)."""
-    found = segmenter.run(segmenter.prepare(scan.geometry, segmenter.views(scan)), Path.cwd())
+    found = ensemble.run(ensemble.preprocess(scan), Path.cwd())
     slices = np.stack(list(found.probabilities.slices(scan.geometry)))
     return found.mask.array, slices.reshape(-1, *scan.geometry.shape)
 
 
-def probabilities(image, scorer, window, overlap, mirror=()):
+def probabilities(image, model, window, overlap, mirror=()):
     tiling = Tiling.of(image, window[::-1], window[::-1], overlap)
-    return torch.cat(list(probability_slabs(tiling, [Voter(scorer, mirror)])), dim=1).cpu()
+    return torch.cat(list(probability_slabs(tiling, [Member(model, mirror)])), dim=1).cpu()
 
 
-def plain_probabilities(segmenter, scan):
+def plain_probabilities(ensemble, scan):
     """Every window, all sums at once, and one resampling."""
-    how, shape = segmenter.plan.preparation, segmenter.plan.window_voxels[::-1]
-    image = torch.from_numpy(prepare(scan, how).array)
+    how, shape = ensemble.plan.preprocessing, ensemble.plan.window_voxels[::-1]
+    image = torch.from_numpy(preprocess(scan, how).array)
     sizes = image.shape[1:]
     spare = [max(side - size, 0) for side, size in zip(shape, sizes, strict=True)]
     image = functional.pad(image, [end for n in spare[::-1] for end in (n // 2, n - n // 2)])
     starts, bells = [], []
     for size, side in zip(image.shape[1:], shape, strict=True):
-        steps = math.ceil((size - side) / max(int(side * (1 - segmenter.options.overlap)), 1))
+        steps = math.ceil((size - side) / max(int(side * (1 - ensemble.plan.inference.overlap)), 1))
         starts.append([round(start) for start in np.linspace(0, size - side, steps + 1)])
         bells.append(np.exp(-0.5 * ((np.arange(side) - (side - 1) / 2) / (side / 8)) ** 2))
     weight = torch.from_numpy(np.einsum("z,y,x->zyx", *bells))
-    total = torch.zeros(segmenter.scorer.classes, *image.shape[1:], dtype=torch.float64)
+    total = torch.zeros(len(ensemble.scheme), *image.shape[1:], dtype=torch.float64)
     for corner in itertools.product(*starts):
         box = (..., *(slice(first, first + n) for first, n in zip(corner, shape, strict=True)))
-        total[box] += weight * segmenter.scorer(image[box][None])[0].softmax(0)
+        total[box] += weight * ensemble.predictors[0].model(image[box][None])[0].softmax(0)
     total = total[:, *(slice(n // 2, n // 2 + s) for n, s in zip(spare, sizes, strict=True))]
     grid = oriented(scan, how.orientation).geometry
     whole = filtered((total / total.sum(0)).log(), grid.shape, spline).softmax(0)

@@ -10,7 +10,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from segnet.transforms import caching, preparation
+from segnet.transforms import cache as caching
+from segnet.transforms import preprocess as preparation
 
 
 class Small(nn.Module):
@@ -40,21 +41,21 @@ class Faulty(Small):
     calls = 0
 
     def forward(self, image):
-        scores = super().forward(image)
+        logits = super().forward(image)
         if not self.training or image.is_meta:
-            return scores
+            return logits
         self.calls += 1
         kinds, first, last = os.environ.get("FAULT", "none:0:0").split(":")
         chosen = os.environ.get("FAULT_RANK") in (None, os.environ.get("RANK"))
         if not chosen or not int(first) <= self.calls <= int(last):
-            return scores
+            return logits
         if kinds == "nan":
             return self.layers(image * torch.nan)
         if kinds == "gradient":  # The root of 0 is 0, and its slope is infinite.
-            return scores + (scores - scores.detach()).sqrt()
+            return logits + (logits - logits.detach()).sqrt()
         for kind in kinds.split("+"):
             _act(kind)
-        return scores
+        return logits
 
 
 def _act(kind):
@@ -165,8 +166,8 @@ class Deep(Small):
         self.side = nn.Conv3d(in_channels, num_classes, 2, 2)
 
     def forward(self, image):
-        scores = super().forward(image)
-        return (scores, self.side(image)) if self.training else scores
+        logits = super().forward(image)
+        return (logits, self.side(image)) if self.training else logits
 
 
 class Fatal(Small):
@@ -183,7 +184,7 @@ class Fatal(Small):
 def _marked_prepare(*arguments):
     """A network is built before any case is prepared, so this reaches every real process."""
     _mark("prepared.txt")
-    return preparation.prepare(*arguments)
+    return preparation.preprocess(*arguments)
 
 
 def _mark(name):
@@ -192,7 +193,7 @@ def _mark(name):
 
 
 class Witness(Faulty):
-    """Each rank notes the windows that it sees, its weights at the time, and what it prepares."""
+    """Each rank notes the patches that it sees, its weights at the time, and what it prepares."""
 
     def __init__(self, in_channels, num_classes):
         super().__init__(in_channels, num_classes)

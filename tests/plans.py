@@ -1,25 +1,32 @@
-"""Plans, states and windows for tests that need no files."""
+"""Plans, states and patches for tests that need no files."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from segnet.cases.classes import Classes
-from segnet.config.checking import checked
+import segnet
 from segnet.config.draft import Draft
-from segnet.devices import Device
+from segnet.config.schema import Config
+from segnet.config.validation import validated
+from segnet.io import itk
+from segnet.labels.scheme import LabelScheme
 from segnet.model.networks import build_network
+from segnet.pipeline.loading import open_project
+from segnet.pipeline.train import set_up
+from segnet.planning.choices import Request
+from segnet.planning.fingerprint import Fingerprint, Intensities
 from segnet.planning.planner import make_plan
-from segnet.planning.summary import DataSummary, Intensities
+from segnet.runtime.devices import Device
+from segnet.training.objective import Objective
 from segnet.training.state import TrainingState
-from segnet.transforms.preparation import PreparedCase, class_points, prepare
-from segnet.transforms.windows import Windows
-from segnet.volumes import itk
+from segnet.training.step import TrainStep
+from segnet.transforms.loader import PatchLoader
+from segnet.transforms.preprocess import PreprocessedCase, class_points, preprocess
 from tests.scans import SPACING, make_case
 
 CPU = Device(torch.device("cpu"), threads=2, throughput=1.2e11)
-TINY = DataSummary(
+TINY = Fingerprint(
     channels={"image": 1},
     classes={"background": (0,), "1": (1,)},
     cases=3,
@@ -38,13 +45,15 @@ def config_of(*settings):
     draft = Draft("test", Path.cwd(), {"model_dir": "run"})
     for setting in settings:
         draft.override(setting)
-    return checked(draft)
+    return validated(draft, Config)
 
 
 def plan_of(*settings, device=CPU, first=None, **data):
     channels = sum(data.get("channels", TINY.channels).values())
     data = {"intensities": TINY.intensities * channels} | data
-    return make_plan(replace(TINY, **data), device, config_of(*settings), first)
+    c = config_of(*settings)
+    request = Request(c.seed, c.data, c.augmentation, c.network, c.training, c.inference)
+    return make_plan(replace(TINY, **data), device, request, first)
 
 
 def state_of(plan, device=CPU):
@@ -52,12 +61,23 @@ def state_of(plan, device=CPU):
     return TrainingState(build_network(plan.model), plan, device)
 
 
-def windows_of(plan, device=CPU):
+def step_of(plan, device=CPU, kind=TrainStep):
+    state = state_of(plan, device)
+    return kind(state, Objective(plan, state.network))
+
+
+def setup_of(config, *settings):
+    """All that `train` does before its first step, from real files."""
+    project = open_project(segnet.load_config(config, settings))
+    return set_up(project, CPU, restart=False, started=0.0, clock=lambda: 0.0)
+
+
+def patches_of(plan, device=CPU):
     cases = []
     for seed in range(3):
         scan, drawn = make_case(seed)
-        image = prepare(itk.to_image(scan, "scan"), plan.model.preparation)
+        image = preprocess(itk.to_image(scan, "scan"), plan.model.preprocessing)
         labels = itk.to_label_map(drawn, "labels")
-        points = class_points(labels, Classes(plan.model.classes), image.geometry)
-        cases.append(PreparedCase(f"Case{seed}", image, labels, points))
-    return Windows(cases, plan.windows, plan.augmentation, plan.seed, device)
+        points = class_points(labels, LabelScheme(plan.model.classes), image.geometry)
+        cases.append(PreprocessedCase(f"Case{seed}", image, labels, points))
+    return PatchLoader(cases, plan.patches, plan.augmentation, plan.seed, device)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from segnet.training import checkpoints
+from segnet.training.run_dir import RunDir
 
 FAULTY = ("--set", "network.name=tests.networks.Faulty", "--set", "training.steps=8")
 EVERY_2 = ("--set", "training.save_every=2")
@@ -14,7 +14,7 @@ def weights(folder="run"):
 
 
 def saved_steps():
-    return [int(file.stem[5:]) for file in checkpoints.checkpoint_files(Path("run"))]
+    return RunDir(Path("run")).checkpoint_steps()
 
 
 def summary_of(result):
@@ -22,8 +22,8 @@ def summary_of(result):
 
 
 def advised(message):
-    window, batch = re.search(r"window_voxels: (\[.*?\]) and \S+_size: (\d+)", message).groups()
-    return f"--set=training.window_voxels={window}", f"--set=training.batch_size={batch}"
+    patch, batch = re.search(r"window_voxels: (\[.*?\]) and \S+_size: (\d+)", message).groups()
+    return f"--set=training.window_voxels={patch}", f"--set=training.batch_size={batch}"
 
 
 def assert_resumes_exactly(train, step, *more):

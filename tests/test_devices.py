@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from segnet import UserError
-from segnet.devices import choose_device
+from segnet.runtime.devices import choose_device
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 import SimpleITK as sitk
 
 import segnet
-from segnet.model.folder import FORMAT
+from segnet.stored.format import FORMAT
 from tests.scans import assert_same_grid, dice, voxels
 
 

@@ -12,16 +12,18 @@ import pytest
 import torch
 
 import segnet
-from segnet.config.schema import Loss, OptimizerName
-from segnet.config.values import NETWORKS
-from segnet.devices import choose_device
-from segnet.inference import sliding
-from segnet.training import driver, warm_up
-from segnet.training.replay import REHEARSALS, Replay
+from segnet.config.schema import Loss
+from segnet.inference import sliding_window as sliding
+from segnet.registry import NETWORKS
+from segnet.runtime.devices import choose_device
+from segnet.stored.plan import OptimizerName
+from segnet.training import cuda as warm_up
+from segnet.training import loop as driver
+from segnet.training.cuda import REHEARSALS, Replay
 from segnet.training.step import apply_gradients, compute_gradients
-from segnet.transforms.windows import Batch
+from segnet.transforms.loader import Batch
 from tests.models import probabilities
-from tests.plans import plan_of, state_of, windows_of
+from tests.plans import patches_of, plan_of, state_of
 from tests.processes import run
 from tests.runs import advised, saved_steps, summary_of
 from tests.scans import dice, make_case
@@ -35,11 +37,11 @@ pytestmark = [
 @pytest.mark.parametrize(
     "more", ["{}", "{elastic: {probability: 1, sigma_voxels: 2}, bias_field: {}}"]
 )
-def test_the_card_draws_the_windows_that_the_cpu_draws(more):
+def test_the_card_draws_the_patches_that_the_cpu_draws(more):
     plan = plan_of(f"augmentation={more}")
     for step in range(10):
-        on_card = windows_of(plan, choose_device("cuda")).draw(step)
-        on_cpu = windows_of(plan).draw(step)
+        on_card = patches_of(plan, choose_device("cuda")).draw(step)
+        on_cpu = patches_of(plan).draw(step)
         assert on_card.image.is_cuda and on_card.target.is_cuda
         torch.testing.assert_close(on_card.image.cpu(), on_cpu.image, atol=1e-3, rtol=0)
         assert (on_card.target.cpu() != on_cpu.target).float().mean() < 1e-2  # Ties may differ.
@@ -48,13 +50,13 @@ def test_the_card_draws_the_windows_that_the_cpu_draws(more):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_step_never_waits_for_the_card(name):
     plan, device = plan_of(f"network.name={name}"), choose_device("cuda")
-    state, windows = state_of(plan, device), windows_of(plan, device)
+    state, patches = state_of(plan, device), patches_of(plan, device)
     try:
         for step in range(REHEARSALS + 2):
             sets_up = step in (0, REHEARSALS)
-            fetched = windows._fetch(step)  # In a run, another thread waits for large copies.
+            fetched = patches._fetch(step)  # In a run, another thread waits for large copies.
             torch.cuda.set_sync_debug_mode("default" if sets_up else "error")
-            loss = compute_gradients(state, windows._resample(fetched))
+            loss = compute_gradients(state, patches._resample(fetched))
             apply_gradients(state, 0.01)
             torch.cuda.set_sync_debug_mode("default")
     finally:
@@ -65,7 +67,7 @@ def test_the_step_never_waits_for_the_card(name):
 @pytest.mark.parametrize("name", get_args(Loss))
 def test_each_loss_can_be_replayed(name):
     plan, device = plan_of(f"training.loss={name}"), choose_device("cuda")
-    batch = windows_of(plan, device).draw(0)
+    batch = patches_of(plan, device).draw(0)
     weighted = Batch(batch.image, batch.target, (batch.image[:, 0] > -0.5).float())
     assert np.isfinite(losses_of(state_of(plan, device), [weighted] * (REHEARSALS + 2))).all()
 
@@ -99,9 +101,9 @@ def exact_card(monkeypatch):
         "network.name=monai_vnet",  # It has dropout.
     ],
 )
-def test_replayed_steps_follow_new_windows_weights_rates_and_seeds(exact_card, setting):
+def test_replayed_steps_follow_new_patches_weights_rates_and_seeds(exact_card, setting):
     plan = plan_of(setting)
-    drawn = map(windows_of(plan, exact_card).draw, range(8))
+    drawn = map(patches_of(plan, exact_card).draw, range(8))
     batches = [Batch(b.image, b.target, (b.image[:, 0] > -0.5).float()) for b in drawn]
     replayed, plain = state_of(plan, exact_card), state_of(plan, exact_card)
     plain.replay_gradients, plain.replay_update = Replay(False), Replay(False)
@@ -113,7 +115,7 @@ def test_replayed_steps_follow_new_windows_weights_rates_and_seeds(exact_card, s
 @pytest.mark.parametrize("name", ["unet", "monai_dynunet"])
 def test_the_card_learns_as_the_cpu_does(exact_card, name):
     plan = plan_of(f"network.name={name}")
-    batches = list(map(windows_of(plan).draw, range(5)))
+    batches = list(map(patches_of(plan).draw, range(5)))
     sent = [Batch(batch.image.cuda(), batch.target.cuda()) for batch in batches]
     expected = losses_of(state_of(plan), batches)
     assert losses_of(state_of(plan, exact_card), sent) == pytest.approx(expected, rel=0.01)
@@ -121,7 +123,7 @@ def test_the_card_learns_as_the_cpu_does(exact_card, name):
 
 def test_a_replayed_step_that_is_not_finite_changes_nothing():
     plan, device = plan_of(), choose_device("cuda")
-    state, batch = state_of(plan, device), windows_of(plan, device).draw(0)
+    state, batch = state_of(plan, device), patches_of(plan, device).draw(0)
     losses_of(state, [batch] * 5)
     before = snapshot(state)
     assert math.isnan(losses_of(state, [Batch(batch.image * torch.nan, batch.target)])[0])
@@ -133,7 +135,7 @@ def test_a_replayed_step_that_is_not_finite_changes_nothing():
 @pytest.mark.parametrize("name", ["unet", "monai_dynunet"])
 def test_compiled_gradients_agree_with_plain_ones(exact_card, name, caplog):
     plan = plan_of(f"network.name={name}")
-    first, second = map(windows_of(plan, exact_card).draw, range(2))
+    first, second = map(patches_of(plan, exact_card).draw, range(2))
     found = []
     for compiles in (True, False):
         state = state_of(plan, exact_card)
@@ -148,8 +150,8 @@ def test_compiled_gradients_agree_with_plain_ones(exact_card, name, caplog):
 def test_a_users_network_that_fails_on_the_card_is_saved_and_resumes(cli, project, monkeypatch):
     settings = ("device=cuda", "network.name=tests.networks.Faulty", "training.steps=12")
     command = ("train", "-c", project, *(f"--set={setting}" for setting in settings))
-    with monkeypatch.context() as patch:
-        patch.setenv("FAULT", "raise:9:9")
+    with monkeypatch.context() as patched:
+        patched.setenv("FAULT", "raise:9:9")
         assert "step-8.safetensors" in cli(*command).stderr
     result = cli(*command)
     assert result.exit_code == 0 and "Resuming from step 8" in result.stdout
@@ -166,10 +168,12 @@ def test_sums_on_the_card_equal_sums_on_the_host(exact_card, monkeypatch):
 
 @pytest.mark.parametrize("float16", [False, True])
 def test_a_run_resumes_on_the_card_and_its_model_serves_on_the_cpu(project, monkeypatch, float16):
-    monkeypatch.setattr("segnet.training.verdicts.call_in_child", lambda *_: None)  # It is slow.
+    monkeypatch.setattr(
+        "segnet.training.preflight.mps.call_in_child", lambda *_: None
+    )  # It is slow.
     if float16:
         older_card = replace(choose_device("cuda"), precision=torch.float16)
-        monkeypatch.setattr("segnet.training.verdicts.choose_device", lambda *_: older_card)
+        monkeypatch.setattr("segnet.training.preflight.mps.choose_device", lambda *_: older_card)
     for steps in (40, 100):
         folder = segnet.train(project, overrides=["device=cuda", f"training.steps={steps}"])
     scan, labels = make_case(99)

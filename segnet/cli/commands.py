@@ -9,10 +9,22 @@ from typer.core import TyperGroup
 
 import segnet
 from segnet.cli.console import reporting
-from segnet.cli.exporting import export
 from segnet.cli.niftynet import native_arguments, split_options
-from segnet.cli.options import Cases, Debug, Output, Restart, Settings
 from segnet.errors import UserError
+
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; may be repeated."),
+]
+Output = Annotated[
+    Path | None, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")
+]
+Cases = Annotated[
+    str | None,
+    typer.Option(metavar="test|validation|all", help="With -c. Default: the first there is."),
+]
+Restart = Annotated[bool, typer.Option("--restart", help="Set the old run aside and start anew.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show every frame of a failure.")]
 
 
 class _Commands(TyperGroup):
@@ -102,7 +114,7 @@ def check(
     report: Annotated[
         bool,
         typer.Option(
-            "--report", help="Write a page on data, plan and windows. FILE.html may follow."
+            "--report", help="Write a page on data, plan and patches. FILE.html may follow."
         ),
     ] = False,
     settings: Settings = None,
@@ -230,7 +242,21 @@ def evaluate(
         )
 
 
-app.command()(export)
+@app.command()
+def export(
+    model: Annotated[Path, typer.Option(metavar="DIR", help="A model's folder, or its .zip.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="FILE", help="It ends in .zip or .onnx.")
+    ],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a file that is in the way.")
+    ] = False,
+    settings: Settings = None,
+    debug: Debug = False,
+) -> None:
+    """Write a model as one file: .zip to hand on, .onnx for other runtimes."""
+    with reporting(debug):
+        segnet.export(model, output, overwrite=overwrite, overrides=settings or ())
 
 
 @app.command("convert-config", context_settings=_WITH_NIFTYNET_OPTIONS)

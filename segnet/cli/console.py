@@ -12,9 +12,9 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from segnet import ranks
 from segnet.cli.failures import describe, exit_status
-from segnet.interrupts import stopping_on_signals
+from segnet.runtime import ranks
+from segnet.runtime.signals import stopping_on_signals
 
 
 class _Console(Console):

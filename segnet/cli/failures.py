@@ -14,7 +14,6 @@ import traceback
 from pathlib import Path
 
 import segnet
-from segnet import ranks
 from segnet.errors import (
     RankLost,
     Stopped,
@@ -24,6 +23,7 @@ from segnet.errors import (
     notes_of,
     stage_of,
 )
+from segnet.runtime import ranks
 
 _LIBRARY_FRAMES, _MESSAGE_LINES = 3, 8
 _DISK_FAULTS = {
@@ -48,11 +48,13 @@ def describe(error: BaseException, debug: bool) -> str:
     if isinstance(error, UserError):
         lines = [f"Error: {error}", *notes_of(error)]
     elif isinstance(error, KeyboardInterrupt):
-        lines = [f"{_as_stop(error)}.", *notes_of(error), *_way_on(error)] * ranks.is_first()
+        lines = (
+            [f"{_as_stop(error)}.", *notes_of(error), *_way_on(error)] if ranks.is_main() else []
+        )
     elif isinstance(error, RankLost) and not debug:
         # The first rank adds what it has saved.
-        speaks = not error.told or (ranks.is_first() and error.status != 2)
-        lines = _summary(error) * speaks
+        speaks = not error.told or (ranks.is_main() and error.status != 2)
+        lines = _summary(error) if speaks else []
     else:
         lines = [*_library_detail(error, debug), *_own_frames(error), "--- Summary ---"]
         lines += _summary(error)
@@ -69,7 +71,8 @@ def _library_detail(error: BaseException, debug: bool) -> list[str]:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _in_library(frame)]
     # A message from native code can carry hundreds of its frames.
     message = f"{type(error).__name__}: {error}".splitlines()
-    cut = [f"... and {len(message) - _MESSAGE_LINES} more lines"] * (len(message) > _MESSAGE_LINES)
+    more = len(message) - _MESSAGE_LINES
+    cut = [f"... and {more} more lines"] if more > 0 else []
     return [
         "--- Library detail (all of it with --debug) ---",
         *(text.rstrip() for text in traceback.format_list(frames[-_LIBRARY_FRAMES:])),

@@ -1,4 +1,4 @@
-"""One of the processes that `segnet.api.launch` starts."""
+"""One of the processes that `train` starts for several GPUs."""
 
 import pickle
 import sys

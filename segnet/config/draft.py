@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from segnet.errors import UserError
-from segnet.files import read_text
+from segnet.runtime.files import read_text
 
 Key = tuple[str, ...]
 _MOST_NODES = 200_000  # Aliases let a short file expand without bound.

@@ -7,40 +7,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from segnet.config import values as v
+from segnet.stored.plan import Foreground, OptimizerName, PaddingMode, Sampling, Schedule
 
-Loss = Literal[
-    "dice",
-    "dice_ce",
-    "cross_entropy",
-    "generalised_dice",
-    "tversky",
-    "sensitivity_specificity",
-    "wasserstein_dice",
-    "volume_enforcement",
-    "niftynet_dice",
-    "niftynet_dice_ns",
-    "niftynet_dice_ce",
-]
-Sampling = Literal["foreground", "uniform", "balanced", "weighted", "resize"]
-Schedule = Literal["trapezoid", "constant"]
-OptimizerName = Literal[
-    "muon", "adamw", "adam", "sgd", "momentum", "gradient_descent", "adagrad", "rmsprop"
-]
-PaddingMode = Literal[
-    "constant",
-    "edge",
-    "reflect",
-    "symmetric",
-    "wrap",
-    "minimum",
-    "maximum",
-    "mean",
-    "median",
-    "linear_ramp",
-]
-Foreground = Literal[
-    "nonzero", "otsu_plus", "otsu_minus", "threshold_plus", "threshold_minus", "mean_plus"
-]
 Landmarks = Annotated[tuple[float, ...], Field(min_length=13, max_length=13)]
 
 
@@ -138,7 +106,10 @@ class Data(Section):
                 f"value {repeated[0]} is listed twice, in {' and '.join(owners)}. A voxel has one "
                 "class; unions of classes go in data.regions"
             )
-        if classes is not None and all(0 in values for values in classes.values()):
+        if classes is not None and (
+            all(0 in values for values in classes.values())
+            or [name.strip().casefold() for name in classes] == ["background"]
+        ):
             raise ValueError("expected at least one class besides the background, which is 0")
         return classes
 
@@ -225,7 +196,7 @@ class Training(Section):
     optimizer: Optimizer = Optimizer()
     schedule: Schedule = "trapezoid"
     averaging: v.Fraction | None = None
-    loss: Loss = "dice_ce"
+    loss: v.LossName = "dice_ce"
     softmax: bool = True
     mixed_precision: bool = True
     regularisation: Regularisation = Regularisation()
@@ -237,6 +208,21 @@ class Training(Section):
     save_every: v.Interval | None = None
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
     tensorboard: bool = False
+
+    @property
+    def most_checkpoints(self) -> int:
+        """A run of few steps never fills a large keep_checkpoints."""
+        if self.steps and isinstance(self.save_every, int):
+            return min(
+                self.keep_checkpoints, 1 + (self.save_every and self.steps // self.save_every)
+            )
+        return self.keep_checkpoints
+
+    def budget_seconds(self, default: float) -> float | None:
+        """None if only steps count. The `default` holds where no budget is given."""
+        if self.time:
+            return self.time.total_seconds()
+        return None if self.steps else default
 
     @field_validator("freeze")
     @classmethod
@@ -256,8 +242,10 @@ class Inference(Section):
     probabilities: bool = Field(default=False, exclude=True)
     checkpoint: v.CheckpointName | None = Field(default=None, exclude=True)
 
-    def updated(self, given: "Inference") -> "Inference":
-        return self.model_copy(update={key: getattr(given, key) for key in given.model_fields_set})
+    @property
+    def changes(self) -> dict[str, object]:
+        """The keys that were given, of those that a model keeps."""
+        return self.model_dump(exclude_unset=True)
 
 
 class Evaluation(Section):
@@ -267,7 +255,7 @@ class Evaluation(Section):
 
 
 class Search(Section):
-    """One input section of an INI file."""
+    """How the files of one input section are found."""
 
     path_to_search: v.Locations = ()
     csv_file: v.Location | None = None
@@ -303,8 +291,10 @@ class NiftyNet(Section):
     save_csv_dir: str = "evaluation"
 
 
-class Config(Section):
-    model_dir: v.Location
+class Settings(Section):
+    """All keys. A call with --model, or on any tool's masks, needs no model_dir."""
+
+    model_dir: v.Location | None = None
     cache_dir: v.Location | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: v.DeviceName = "auto"
@@ -316,3 +306,7 @@ class Config(Section):
     inference: Inference = Inference()
     evaluation: Evaluation = Evaluation()
     niftynet: NiftyNet | None = None
+
+
+class Config(Settings):
+    model_dir: v.Location

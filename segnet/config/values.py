@@ -7,7 +7,6 @@ and a mistake gives one message.
 import math
 import os
 import re
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -24,32 +23,11 @@ from pydantic import (
     ValidationInfo,
 )
 
-from segnet.errors import did_you_mean
+from segnet.registry import LOSSES, NETWORKS
+from segnet.stored.plan import AXES, Axis
+from segnet.text import did_you_mean, nfc
 
-Axis = Literal["x", "y", "z"]
 Modality = Literal["ct", "mr", "colour"]
-AXES: tuple[Axis, ...] = ("x", "y", "z")
-NETWORKS = (
-    "unet",
-    "monai_unet",
-    "monai_dynunet",
-    "monai_segresnet",
-    "monai_vnet",
-    "monai_highresnet",
-    "monai_attentionunet",
-    "niftynet_toynet",
-    "niftynet_highres3dnet",
-    "niftynet_highres3dnet_small",
-    "niftynet_highres3dnet_large",
-    "niftynet_dense_vnet",
-    "niftynet_unet",
-    "niftynet_unet_2d",
-    "niftynet_nonewnet",
-    "niftynet_vnet",
-    "niftynet_deepmedic",
-    "niftynet_scalenet",
-    "niftynet_holisticnet",
-)
 _SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _SPAN = r"(\d+(?:\.\d+)?)\s*(sec|min|s|m|h|d)\s*"
 
@@ -64,14 +42,6 @@ def parse_duration(value: object) -> timedelta:
     if not 0 < seconds < timedelta.max.total_seconds():
         raise ValueError("expected a time above zero, such as 10m")
     return timedelta(seconds=seconds)
-
-
-def format_duration(seconds: float) -> str:
-    """A form that `parse_duration` reads, to the second."""
-    minutes, whole_seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    parts = zip((hours, minutes, whole_seconds), "hms", strict=True)
-    return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"
 
 
 def as_yaml(value: object) -> str:
@@ -172,11 +142,6 @@ def _some_classes(value: object) -> object:
         raise ValueError("expected true, false, or a list of classes such as [liver]") from None
 
 
-def composed(name: str) -> str:
-    """macOS stores an accent apart from its letter, and keyboards do not."""
-    return unicodedata.normalize("NFC", name)
-
-
 def _range(value: Any) -> tuple[float, float]:
     try:
         low, high = (float(end) for end in (value if isinstance(value, list | tuple) else ()))
@@ -240,7 +205,7 @@ def _validation(value: Any, info: ValidationInfo) -> float | tuple[str, ...] | F
     if isinstance(value, Mapping):
         return _folds(value, info)
     if isinstance(value, list | tuple):
-        return tuple(composed(str(name)) for name in value)
+        return tuple(nfc(str(name)) for name in value)
     try:
         fraction = float(value)
     except (TypeError, ValueError):
@@ -281,6 +246,12 @@ def _network(name: str) -> str:
     return name
 
 
+def _loss(name: str) -> str:
+    if name not in LOSSES:
+        raise ValueError(f"expected {', '.join(LOSSES)}.{did_you_mean(name.lower(), LOSSES)}")
+    return name
+
+
 def _typed(value: object) -> object:
     """Arguments of a network have no schema, so their text is read as numbers where it can be."""
     if isinstance(value, Mapping):
@@ -311,9 +282,7 @@ Series = Annotated[str | dict[str, str], BeforeValidator(_series)]
 Modalities = Annotated[Modality | dict[str, Modality], BeforeValidator(_modalities)]
 Channels = Annotated[dict[str, ImagePattern], BeforeValidator(_channels), Field(min_length=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
-CaseNames = Annotated[
-    tuple[Annotated[str, AfterValidator(composed)], ...], BeforeValidator(_several)
-]
+CaseNames = Annotated[tuple[Annotated[str, AfterValidator(nfc)], ...], BeforeValidator(_several)]
 SomeClasses = Annotated[bool | tuple[str, ...], BeforeValidator(_some_classes)]
 Axes = Annotated[tuple[Axis, ...], BeforeValidator(_several)]
 LabelValues = Annotated[tuple[int, ...], BeforeValidator(_several), Field(min_length=1)]
@@ -330,4 +299,5 @@ CheckpointName = Annotated[int | Literal["newest"], BeforeValidator(_checkpoint)
 Orientation = Annotated[str, AfterValidator(_orientation)]
 DeviceName = Annotated[str, AfterValidator(_device)]
 NetworkName = Annotated[str, AfterValidator(_network)]
+LossName = Annotated[str, AfterValidator(_loss)]
 Arguments = Annotated[dict[str, Any], BeforeValidator(_typed)]

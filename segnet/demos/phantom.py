@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from segnet.files import written_aside
-from segnet.volumes import itk
+from segnet.io import itk
+from segnet.runtime.files import atomic_write
 from segnet.volumes.geometry import Floats, Geometry, apply_map, as_floats, as_triple
 from segnet.volumes.volume import LabelMap
 
@@ -26,7 +26,7 @@ def write_phantoms(folder: Path, numbers: range) -> None:
         if all(path.exists() for path in paths):
             return
         for volume, path in zip(make_phantom(number), paths, strict=True):
-            with written_aside(path) as staged:
+            with atomic_write(path) as staged:
                 sitk.WriteImage(volume, staged)
 
     with ThreadPoolExecutor(4) as pool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segnet.errors import UserError
-from segnet.files import make_folder
+from segnet.runtime.files import make_folder
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import yaml
 
-from segnet.api.evaluation import evaluate_config
-from segnet.api.inference import infer_config
-from segnet.api.loading import PathLike, load_config
-from segnet.api.training import train
+from segnet.api import PathLike, infer, load_config, train
 from segnet.config.values import parse_duration
 from segnet.demos import phantom, promise12
-from segnet.errors import UserError, did_you_mean
+from segnet.errors import UserError
 from segnet.evaluation.findings import ranked_cases
-from segnet.files import make_folder, read_text, write_text
+from segnet.pipeline.evaluate import evaluate_project
+from segnet.pipeline.loading import open_project
+from segnet.runtime.files import make_folder, read_text, write_text
+from segnet.text import did_you_mean
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +55,9 @@ def demo(
     write_text(path, _HEADER + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
     config = load_config(path, overrides)
     train(config, restart=restart)
-    infer_config(config)
-    results, _ = evaluate_config(config)
-    held_out = {row.case for row in results.rows if row.seen == "held_out"}
+    infer(config)
+    results, _ = evaluate_project(open_project(config))
+    held_out = {row.case for row in results.rows if row.subset == "held_out"}
     if name == "phantom":
         log.info("These scans are synthetic: their Dice says nothing about real ones.")
     else:

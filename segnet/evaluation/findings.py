@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from segnet.errors import counted, listed
 from segnet.evaluation.scoring import Results, Row
 from segnet.evaluation.statistics import ClassSummary, Spread
+from segnet.text import join_some, plural
 
 _LEAST_CASES = 5  # For the quartiles to mean something.
 _MOST_NOTES = 12  # On single classes, of which an atlas has a hundred.
@@ -15,7 +15,7 @@ _KINDS = {"held_out": "held-out case", "training": "training case", "unknown": "
 
 
 def cases_of(summary: ClassSummary) -> str:
-    return counted(summary.statuses.total(), _KINDS[summary.seen])
+    return plural(summary.statuses.total(), _KINDS[summary.subset])
 
 
 def with_interval(spread: Spread | None, digits: int, sign: str = "") -> str:
@@ -44,10 +44,10 @@ def headline(summaries: Sequence[ClassSummary]) -> Iterator[str]:
             yield f"{start}Dice, less that of the compared masks: {with_interval(dice, 3, '+')}"
         if "lesions_found" in found:
             totals = (f"{lesions(summary, kind)} {kind}" for kind in ("found", "missed", "false"))
-            yield f"{start}Lesions: {listed(totals)}"
+            yield f"{start}Lesions: {join_some(totals)}"
         if score := found.get("promise12_score"):
             parts_of = (p for p in ("whole", "base", "apex") if f"promise12_{p}" in found)
-            each = listed(f"{part} {found[f'promise12_{part}'].mean:.1f}" for part in parts_of)
+            each = join_some(f"{part} {found[f'promise12_{part}'].mean:.1f}" for part in parts_of)
             yield f"{start}PROMISE12-style score {with_interval(score, 1)}: {each}"
             yield f"{start}A second human reader gets 85. This is not the official scorer."
 
@@ -58,10 +58,10 @@ def lesions(summary: ClassSummary, kind: str) -> int:
 
 
 def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[str]:
-    if trained := list(dict.fromkeys(row.case for row in results.rows if row.seen == "training")):
+    if trained := list(dict.fromkeys(row.case for row in results.rows if row.subset == "training")):
         yield (
-            f"the model trained on {counted(len(trained), 'case')} here, whose scores flatter it "
-            f"and are kept apart: {listed(trained)}"
+            f"the model trained on {plural(len(trained), 'case')} here, whose scores flatter it "
+            f"and are kept apart: {join_some(trained)}"
         )
     by_class = defaultdict(list)
     for row in results.rows:
@@ -74,7 +74,7 @@ def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[s
     scored = [row.scores.values["dice"] for row in results.rows if row.scores.values]
     if not scored:
         yield "every label map and every prediction is empty, so there are no scores"
-    elif min(scored) == 1 and results.rows[0].seen == "unknown":
+    elif min(scored) == 1 and results.rows[0].subset == "unknown":
         yield "every prediction equals its label map. Are they copies?"
 
 
@@ -82,9 +82,9 @@ def _outliers(summary: ClassSummary, rows: Sequence[Row]) -> Iterator[str]:
     dice = summary.metrics.get("dice")
     if dice and dice.cases >= _LEAST_CASES:
         fence = min(dice.q1 - 1.5 * (dice.q3 - dice.q1), dice.median - _LEAST_DROP)
-        own = (row for row in rows if row.seen == summary.seen and row.scores.status == "ok")
+        own = (row for row in rows if row.subset == summary.subset and row.scores.status == "ok")
         if low := sorted((d, row.case) for row in own if (d := row.scores.values["dice"]) < fence):
-            shown = listed((f"{case} ({value:.2f})" for value, case in low), 5)
+            shown = join_some((f"{case} ({value:.2f})" for value, case in low), 5)
             yield f"class {summary.name} is far below its median Dice in {shown}"
 
 
@@ -93,19 +93,19 @@ def _absences(name: str, rows: Sequence[Row]) -> Iterator[str]:
         s: [r.case for r in rows if r.scores.status == s] for s in ("ok", "missed", "false_alarm")
     }
     if cases["missed"] and not cases["ok"] and not cases["false_alarm"]:
-        yield f"class {name} is never predicted, but is drawn in {listed(cases['missed'])}"
+        yield f"class {name} is never predicted, but is drawn in {join_some(cases['missed'])}"
     elif cases["missed"]:
-        yield f"class {name} is missed altogether in {listed(cases['missed'])}"
+        yield f"class {name} is missed altogether in {join_some(cases['missed'])}"
     if cases["false_alarm"] and not cases["ok"] and not cases["missed"]:
         yield f"class {name} is predicted, and is in no label map. Do the two use the same values?"
     elif cases["false_alarm"]:
-        yield f"class {name} is predicted, and not drawn, in {listed(cases['false_alarm'])}"
+        yield f"class {name} is predicted, and not drawn, in {join_some(cases['false_alarm'])}"
 
 
 def ranked_cases(results: Results) -> list[tuple[str, float]]:
     """By mean Dice over the classes, from the worst. Training cases only if there are no others."""
-    rows = [r for r in results.rows if r.scores.values and r.name not in results.classes.regions]
+    rows = [r for r in results.rows if r.scores.values and r.name not in results.scheme.regions]
     dice = defaultdict(list)
-    for row in [row for row in rows if row.seen != "training"] or rows:
+    for row in [row for row in rows if row.subset != "training"] or rows:
         dice[row.case].append(row.scores.values["dice"])
     return sorted(((case, fmean(own)) for case, own in dice.items()), key=lambda item: item[1])

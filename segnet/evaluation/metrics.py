@@ -1,15 +1,16 @@
 """The metrics of one class in one case. docs/evaluation.md defines them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Literal
 
 import numpy as np
 from scipy import ndimage
 
-from segnet.cases.classes import Classes
 from segnet.config.schema import Evaluation
 from segnet.evaluation.surfaces import Mask, diagonal_mm, distances, surface
+from segnet.labels.scheme import LabelScheme
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import LabelMap, box_of, in_box
 
@@ -19,6 +20,7 @@ DISTANCES = ("hd_mm", "hd95_mm", "assd_mm")
 VOLUMES = ("label_ml", "predicted_ml", "volume_difference_percent", "abs_volume_difference_percent")
 METRICS = (*OVERLAPS, *DISTANCES, "surface_dice", *VOLUMES)
 LESIONS = ("lesions_found", "lesions_missed", "lesions_false")
+Dice = dict[str, float]  # By class name.
 
 
 @dataclass(frozen=True)
@@ -52,17 +54,17 @@ class Masks:
 
 
 def masks_by_class(
-    mask: LabelMap, labels: LabelMap, classes: Classes
+    mask: LabelMap, labels: LabelMap, scheme: LabelScheme
 ) -> Iterator[tuple[str, Masks]]:
     """Both maps are on one grid. Regions count as classes."""
     box = tuple(slice(0, side) for side in labels.geometry.shape)
-    if 0 in next(iter(classes.values.values())):  # Most of a scan is then of no interest.
+    if 0 in next(iter(scheme.values.values())):  # Most of a scan is then of no interest.
         box = _union([box_of(mask.array), box_of(labels.array)])
-    predicted, drawn = (classes.to_indices(in_box(v, box)).array for v in (mask, labels))
-    boxes = [ndimage.find_objects(indices, len(classes)) for indices in (predicted, drawn)]
-    for name, members in classes.scored.items():
+    predicted, drawn = (scheme.to_indices(in_box(v, box)).array for v in (mask, labels))
+    boxes = [ndimage.find_objects(indices, len(scheme)) for indices in (predicted, drawn)]
+    for name, members in scheme.scored.items():
         own = _union([found[index - 1] for found in boxes for index in members if index])
-        ignored = None if classes.ignored is None else drawn[own] == classes.ignored_index
+        ignored = None if scheme.ignored is None else drawn[own] == scheme.ignored_index
         one, other = (np.isin(indices[own], members, kind="sort") for indices in (predicted, drawn))
         yield (
             name,
@@ -122,3 +124,13 @@ def _union(boxes: list[tuple[slice, ...] | None]) -> tuple[slice, ...]:
         slice(max(min(span.start for span in spans) - 1, 0), max(span.stop for span in spans) + 1)
         for spans in zip(*found, strict=True)
     )
+
+
+def dice_by_class(mask: LabelMap, labels: LabelMap, scheme: LabelScheme) -> Dice:
+    """Both are on one grid. A class or region that neither holds has no score."""
+    return {name: masks.dice for name, masks in masks_by_class(mask, labels, scheme) if masks}
+
+
+def mean_by_class(cases: Mapping[str, Dice]) -> Dice:
+    names = dict.fromkeys(name for scores in cases.values() for name in scores)
+    return {name: fmean(s[name] for s in cases.values() if name in s) for name in names}

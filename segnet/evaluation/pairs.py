@@ -8,64 +8,66 @@ from typing import Literal
 
 import numpy as np
 
-from segnet.cases.case import Case
-from segnet.cases.labels import read_labels
-from segnet.config.schema import Data
+from segnet.data.case import Case
+from segnet.data.labels import ReadOptions, read_labels
 from segnet.errors import UserError
+from segnet.io.formats import is_picture, is_scan
+from segnet.io.raw import check_size
+from segnet.io.reading import read_image, read_label_map, read_segment_names, read_segmentation
 from segnet.volumes.alignment import aligned_labels, grown_to_hold, shares_lattice
-from segnet.volumes.formats import is_picture, is_scan
 from segnet.volumes.geometry import Geometry, apply_map, box_corners
+from segnet.volumes.notices import collect_notices, notice
 from segnet.volumes.orientation import oriented_like
-from segnet.volumes.reading import read_image, read_label_map, read_segment_names, read_segmentation
-from segnet.volumes.remarks import collecting, notice
-from segnet.volumes.stored import check_size
 from segnet.volumes.volume import LabelMap
 
-Seen = Literal["held_out", "training", "unknown"]  # Whether the model trained on a case's scan.
+Subset = Literal["held_out", "training", "unknown"]  # Whether the model trained on a case's scan.
 
 
 @dataclass(frozen=True)
-class Entry:
+class EvalCase:
     """A case to score."""
 
     case: Case  # Its labels, and its images if there are any.
     prediction: Path
     compared: Path | None = None
     own: bool = False  # The masks are segnet's, and so lie on the scan's grid.
-    seen: Seen = "unknown"
-    read: Callable[[Path], LabelMap] | None = None  # For predictions that are no plain label maps.
+    subset: Subset = "unknown"
+    read: Callable[[Path], LabelMap] | None = None  # For a prediction that is no plain label map.
 
     @property
     def name(self) -> str:
         return self.case.name
 
 
-def read_pair(entry: Entry, prediction: Path, data: Data) -> tuple[LabelMap, LabelMap]:
+def read_pair(entry: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[LabelMap, LabelMap]:
     """The prediction and the labels."""
     case = replace(entry.case, images={"prediction": prediction})
     if any(file.resolve() == prediction.resolve() for file in case.label_files):
         raise scored_against_itself(prediction)
     boxed = _is_boxed(case.label_files[0])
-    unplaced = not data.trust_headers or any(map(is_picture, [prediction, *case.label_files]))
-    mask = entry.read(prediction) if entry.read else _read_prediction(entry, prediction, data)
+    unplaced = not reading.trust_headers or any(map(is_picture, [prediction, *case.label_files]))
+    if entry.read and prediction == entry.prediction:
+        mask = entry.read(prediction)
+    else:
+        mask = _read_prediction(entry, prediction, reading)
     if boxed:
-        if data.trust_headers and not entry.own:
+        if reading.trust_headers and not entry.own:
             for drawn in _boxes(case.label_files, mask.geometry):
                 if not shares_lattice(drawn, mask.geometry):
                     raise _on_another_grid(prediction, mask.geometry, drawn)
-        return mask, read_labels(case, mask.geometry, data)
+        return mask, read_labels(case, mask.geometry, reading)
     if unplaced:
-        labels = read_labels(case, mask.geometry, data)
-        grid = mask.geometry if entry.own else _measuring_grid(entry.case, mask.geometry, data)
+        labels = read_labels(case, mask.geometry, reading)
+        grid = mask.geometry if entry.own else _measuring_grid(entry.case, mask.geometry, reading)
         return LabelMap(mask.array, grid), LabelMap(labels.array, grid)
-    labels = read_labels(case, None, data)
+    labels = read_labels(case, None, reading)
     turned = oriented_like(mask, labels.geometry)
     if labels.geometry.matches(turned.geometry):
         return LabelMap(turned.array, labels.geometry), labels
     if not entry.own:
         raise _on_another_grid(prediction, mask.geometry, labels.geometry)
-    with collecting():
-        on_scan = read_labels(case, mask.geometry, data)  # It refuses what training would.
+    with collect_notices():
+        on_scan = read_labels(case, mask.geometry, reading)  # It refuses what training would.
         if not _covers(labels.geometry, mask.geometry):
             return mask, on_scan
         resampled = aligned_labels(mask, labels.geometry, prediction, boxed=True)
@@ -73,17 +75,17 @@ def read_pair(entry: Entry, prediction: Path, data: Data) -> tuple[LabelMap, Lab
     return resampled, labels
 
 
-def _read_prediction(entry: Entry, prediction: Path, data: Data) -> LabelMap:
+def _read_prediction(entry: EvalCase, prediction: Path, reading: ReadOptions) -> LabelMap:
     case = Case(entry.name, {"prediction": prediction}, prediction)
     # segnet's own .seg.nrrd spans its scan. Its DICOM SEG lacks the empty slices, as others do.
-    whole = is_scan(prediction) and (entry.own or not data.trust_headers)
+    whole = is_scan(prediction) and (entry.own or not reading.trust_headers)
     if whole or not _is_boxed(prediction) or is_picture(entry.case.label_files[0]):
-        return read_labels(case, None, data)
-    placed = data.model_copy(update={"trust_headers": True})
+        return read_labels(case, None, reading)
+    placed = replace(reading, trust_headers=True)
     return read_labels(case, _grid_for_box(entry, prediction), placed)
 
 
-def _grid_for_box(entry: Entry, prediction: Path) -> Geometry:
+def _grid_for_box(entry: EvalCase, prediction: Path) -> Geometry:
     """The label map's grid, or else the scan's; with neither, a box round both segmentations."""
     files, boxed = entry.case.label_files, _is_boxed(entry.case.label_files[0])
     if entry.case.images and (entry.own or boxed):
@@ -133,14 +135,14 @@ def _on_another_grid(prediction: Path, predicted: Geometry, drawn: Geometry) -> 
     )
 
 
-def _measuring_grid(case: Case, predicted: Geometry, data: Data) -> Geometry:
+def _measuring_grid(case: Case, predicted: Geometry, reading: ReadOptions) -> Geometry:
     """For files that pair voxel by voxel. Tools often drop a header, so theirs comes last."""
     if is_picture(case.label_files[0]):
         return predicted
     drawn = read_label_map(case.label_files[0]).geometry
     if drawn.matches(predicted):
         return drawn
-    if case.images and not data.trust_headers:
+    if case.images and not reading.trust_headers:
         scan = _scan_grid(case)
         if scan.size == drawn.size and not is_picture(next(iter(case.images.values()))):
             notice("Where the headers differ, millimetres are the scan's", case.name)

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from segnet.evaluation.metrics import OVERLAPS, Scores
-from segnet.evaluation.pairs import Seen
+from segnet.evaluation.pairs import Subset
 from segnet.evaluation.scoring import Results, Row
 
 RESAMPLES = 10_000
@@ -31,7 +31,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class ClassSummary:
-    seen: Seen  # Training cases are never pooled with others.
+    subset: Subset  # Training cases are never pooled with others.
     name: str
     statuses: Counter[str]
     metrics: dict[str, Spread]
@@ -39,28 +39,28 @@ class ClassSummary:
 
 
 def summarise(results: Results) -> list[ClassSummary]:
-    groups: dict[tuple[Seen, str], list[Row]] = defaultdict(list)
-    for row in sorted(results.rows, key=lambda row: row.seen == "training"):
-        groups[row.seen, row.name].append(row)
+    groups: dict[tuple[Subset, str], list[Row]] = defaultdict(list)
+    for row in sorted(results.rows, key=lambda row: row.subset == "training"):
+        groups[row.subset, row.name].append(row)
     return [
         ClassSummary(
-            seen,
+            subset,
             name,
             Counter(row.scores.status for row in rows),
             _spreads(rows, results, lambda row, metric: row.scores.values.get(metric)),
             _spreads(rows, results, _difference),
         )
-        for (seen, name), rows in groups.items()
+        for (subset, name), rows in groups.items()
     ]
 
 
-def mean_dice(summaries: Sequence[ClassSummary], results: Results) -> dict[Seen, float]:
+def mean_dice(summaries: Sequence[ClassSummary], results: Results) -> dict[Subset, float]:
     """Over the cases, and then over the classes. Regions do not count."""
     means = defaultdict(list)
     for summary in summaries:
-        if summary.name not in results.classes.regions and "dice" in summary.metrics:
-            means[summary.seen].append(summary.metrics["dice"].mean)
-    return {seen: fmean(own) for seen, own in means.items()}
+        if summary.name not in results.scheme.regions and "dice" in summary.metrics:
+            means[summary.subset].append(summary.metrics["dice"].mean)
+    return {subset: fmean(own) for subset, own in means.items()}
 
 
 def _difference(row: Row, metric: str) -> float | None:
@@ -99,7 +99,10 @@ def _spreads(
                 high[column] if several else None,
                 median,
                 float(values.std(ddof=1)) if values.size > 1 else None,
-                *(q1, q3, least, most),
+                q1,
+                q3,
+                least,
+                most,
             )
     return spreads
 

@@ -1,9 +1,7 @@
 """cases.csv, summary.csv, summary.json and comparison.csv."""
 
-import csv
-import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, astuple, fields
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 from segnet.errors import UserError
 from segnet.evaluation.scoring import Results
 from segnet.evaluation.statistics import RESAMPLES, ClassSummary, Spread, mean_dice
-from segnet.files import read_text, write_text
+from segnet.runtime.files import read_text, write_csv, write_text
 from segnet.version import __version__
 
 SUMMARY_FILE = "summary.json"
@@ -41,7 +39,7 @@ def write_tables(
         folder / "cases.csv",
         ["case", "class", *results.metrics, "status", "set"],
         (
-            [r.case, r.name, *map(r.scores.values.get, results.metrics), r.scores.status, r.seen]
+            [r.case, r.name, *map(r.scores.values.get, results.metrics), r.scores.status, r.subset]
             for r in results.rows
         ),
     )
@@ -54,14 +52,14 @@ def write_tables(
                 metric,
                 *_cells(s.metrics.get(metric)),
                 *(s.statuses[c] for c in _COUNTED),
-                s.seen,
+                s.subset,
             ]
             for s in summaries
             for metric in results.metrics
         ),
     )
     differences = [
-        [summary.name, metric, *_cells(spread), summary.seen]
+        [summary.name, metric, *_cells(spread), summary.subset]
         for summary in summaries
         for metric, spread in summary.differences.items()
     ]
@@ -80,31 +78,15 @@ def _as_json(results: Results, summaries: Sequence[ClassSummary]) -> dict[str, A
         own = {status: summary.statuses[status] for status in _COUNTED}
         spreads = {metric: asdict(spread) for metric, spread in summary.metrics.items()}
         differences = {metric: asdict(spread) for metric, spread in summary.differences.items()}
-        part = sets.setdefault(summary.seen, {"cases": summary.statuses.total(), "classes": {}})
+        part = sets.setdefault(summary.subset, {"cases": summary.statuses.total(), "classes": {}})
         part["classes"][summary.name] = (
             own | spreads | ({"difference": differences} if differences else {})
         )
-    for seen, dice in mean_dice(summaries, results).items():
-        sets[seen]["mean_dice"] = dice
+    for subset, dice in mean_dice(summaries, results).items():
+        sets[subset]["mean_dice"] = dice
     method = {"tolerance_mm": results.options.tolerance_mm, "resamples": RESAMPLES}
     return {"sets": sets, "method": method | {"seed": results.seed, "segnet": __version__}}
 
 
 def _cells(spread: Spread | None) -> list[object]:
     return list(astuple(spread)) if spread else [0, *[None] * (len(_SPREAD) - 1)]
-
-
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(_cell, row) for row in rows)])
-    write_text(path, text.getvalue())
-
-
-def _cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running a name as a formula."""
-    if isinstance(value, float):
-        return f"{value:.8g}"
-    if not isinstance(value, str):
-        return value
-    text = value.replace("\r", "\n")  # The writer quotes only the latter, and both end a row.
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -4,23 +4,23 @@ from pathlib import Path
 
 import numpy as np
 
-from segnet.cases.classes import Classes
 from segnet.errors import UserError, need_extra
-from segnet.files import written_aside
-from segnet.volumes import nrrd
+from segnet.io import nrrd
+from segnet.io.formats import DICOM_SEG, SLICER, mask_extension
+from segnet.io.reading import check_name, read_segmentation
+from segnet.io.segments import Segment
+from segnet.io.values import as_label_map
+from segnet.io.writing import write_label_map
+from segnet.labels.scheme import LabelScheme
+from segnet.runtime.files import atomic_write
 from segnet.volumes.alignment import pasted
-from segnet.volumes.formats import DICOM_SEG, SLICER, mask_extension
-from segnet.volumes.reading import check_name, read_segmentation
-from segnet.volumes.remarks import collecting
-from segnet.volumes.segments import Segment
-from segnet.volumes.values import as_label_map
+from segnet.volumes.notices import collect_notices
 from segnet.volumes.volume import LabelMap, label_type
-from segnet.volumes.writing import write_label_map
 
 _LONGEST_LABEL = 64  # Bytes, in DICOM.
 
 
-def check_mask_format(suffix: str, classes: Classes, scan: Path | None = None) -> None:
+def check_mask_format(suffix: str, classes: LabelScheme, scan: Path | None = None) -> None:
     """Refuse, before any work is done, what `write_mask` would refuse of this extension.
 
     With no `scan`, only what concerns all scans is checked: the extra, and the classes' names.
@@ -45,7 +45,7 @@ def check_mask_format(suffix: str, classes: Classes, scan: Path | None = None) -
 
 
 def write_mask(
-    labels: LabelMap, path: Path, classes: Classes, scan: Path, series: str | None = None
+    labels: LabelMap, path: Path, classes: LabelScheme, scan: Path, series: str | None = None
 ) -> None:
     """Write aside, read back, and rename. The path's extension picks the format.
 
@@ -67,11 +67,11 @@ def write_mask(
         table = np.array(values, label_type(0, max(values)))
         stored = LabelMap(table[stored.array], stored.geometry)
     segments = [Segment(name, 0, value) for name, value in zip(names, values[1:], strict=True)]
-    with written_aside(path) as staged:
+    with atomic_write(path) as staged:
         if suffix == SLICER:
             nrrd.write_segmentation(stored, segments, staged)
         else:
-            from segnet.volumes import dicom_seg_writing
+            from segnet.io import dicom_seg_writing
 
             dicom_seg_writing.write(stored, names, staged, scan, series)
         _check_written(stored, staged, path)
@@ -79,7 +79,7 @@ def write_mask(
 
 def _check_written(labels: LabelMap, staged: Path, path: Path) -> None:
     try:
-        with collecting():  # The scan's oddities were said already.
+        with collect_notices():  # The scan's oddities were said already.
             written = as_label_map(read_segmentation(staged, labels.geometry)[0], path)
     except UserError as error:
         raise OSError(f"{path} was not written whole; is the disk full?") from error

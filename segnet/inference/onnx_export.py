@@ -11,31 +11,33 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from segnet.config.plan import ModelPlan
 from segnet.errors import UserError, first_line, need_extra
+from segnet.labels.scheme import LabelScheme
 from segnet.model.networks import is_built_in
+from segnet.stored.plan import ModelPlan
 from segnet.version import __version__
 
 FORMAT = 1  # Of the metadata.
 _OPSET = 18
-_TOLERANCE = 1e-3  # Of the largest score. Rounding in float32 gives about a thousandth of this.
+_TOLERANCE = 1e-3  # Of the largest logit. Rounding in float32 gives about a thousandth of this.
 _TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
 
 
-class _Scores(nn.Module):
+class _Logits(nn.Module):
     """The main output alone. For folds, its softmax is the mean of their probabilities."""
 
-    def __init__(self, networks: Sequence[nn.Module]) -> None:
+    def __init__(self, networks: Sequence[nn.Module], scheme: LabelScheme) -> None:
         super().__init__()
+        self._scheme = scheme
         self.networks = nn.ModuleList(networks)
 
     def forward(self, image: Tensor) -> Tensor:
         outputs = (network(image) for network in self.networks)
         firsts = (out[0] if isinstance(out, list | tuple) else out for out in outputs)
-        scores: list[Tensor] = [out[:, 0] if out.ndim == 6 else out for out in firsts]
-        if len(scores) == 1:
-            return scores[0]
-        return torch.stack([own.log_softmax(dim=1) for own in scores]).logsumexp(dim=0)
+        logits: list[Tensor] = [out[:, 0] if out.ndim == 6 else out for out in firsts]
+        if len(logits) == 1:
+            return logits[0]
+        return torch.stack([self._scheme.log_activate(own) for own in logits]).logsumexp(dim=0)
 
 
 def need_onnx() -> None:
@@ -43,16 +45,17 @@ def need_onnx() -> None:
 
 
 def checked_onnx(networks: Sequence[nn.Module], plan: ModelPlan) -> tuple[bytes, float]:
-    """The file, and how far its scores are from PyTorch's, as a share of the largest."""
+    """The file, and how far its logits are from PyTorch's, as a share of the largest."""
     import onnx
 
-    whole, random = _Scores(networks).eval(), torch.Generator().manual_seed(0)
+    whole = _Logits(networks, LabelScheme(plan.classes)).eval()
+    random = torch.Generator().manual_seed(0)
     shape = (sum(plan.channels.values()), *plan.window_voxels[::-1])
     image = torch.randn(max(_CHECKED_BATCHES), *shape, generator=random)
     with torch.no_grad():  # In one batch: torch's group norm refuses a single window of one voxel.
         expected = whole(image).numpy()
     if not np.isfinite(expected).all():
-        raise FloatingPointError("the network gives scores that are not finite")
+        raise FloatingPointError("the network gives logits that are not finite")
     with _blaming(plan):
         graph = _traced(whole, torch.zeros(_TRACED_BATCH, *shape))
         onnx.helper.set_model_props(graph, _metadata(plan, expected.shape[:1:-1]))
@@ -60,7 +63,7 @@ def checked_onnx(networks: Sequence[nn.Module], plan: ModelPlan) -> tuple[bytes,
         pairs = zip(_run(data, image), _CHECKED_BATCHES, strict=True)
         error = float(np.max([_distance(theirs, expected[:count]) for theirs, count in pairs]))
         if not error <= _TOLERANCE:
-            raise ArithmeticError(f"ONNX Runtime's scores differ from PyTorch's by {error:.2%}")
+            raise ArithmeticError(f"ONNX Runtime's logits differ from PyTorch's by {error:.2%}")
     return data, error
 
 
@@ -101,7 +104,7 @@ def _without_notes(part: Any) -> None:
 def _metadata(plan: ModelPlan, scored_voxels: Sequence[int]) -> dict[str, str]:
     """Lists stand for the plan's ordered tables, since not all readers of JSON keep an order."""
     told = plan.model_dump(
-        mode="json", include={"preparation", "window_voxels", "mirror_axes", "inference"}
+        mode="json", include={"preprocessing", "window_voxels", "mirror_axes", "inference"}
     )
     told["format"], told["scored_voxels"] = FORMAT, list(scored_voxels)
     told["channels"] = [{"name": name, "count": count} for name, count in plan.channels.items()]

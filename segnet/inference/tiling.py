@@ -9,33 +9,34 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
-from segnet.config.plan import Triple
+from segnet.volumes.geometry import Triple
 
 Place = tuple[int, ...]  # A window's number along z, y and x.
 
 
 @dataclass(frozen=True)
-class Side:
-    """The windows along one axis. Their scores cover a little more than the scan."""
+class AxisTiling:
+    """The windows along one axis. Their logits cover a little more than the scan."""
 
     size: int  # Of the scan.
     window: int
-    scored: int  # The middle of a window that gets scores.
-    starts: tuple[int, ...]  # Of windows in the framed image, and of their scores in the cover.
+    scored: int  # The middle of a window that gets logits.
+    starts: tuple[int, ...]  # Of windows in the framed image, and of their logits in the cover.
     margin: int  # Where the scan starts in the cover.
-    lead: int  # Where the scan starts in the framed image.
     added: tuple[int, int]  # What frames the image, before and after; less than 0 cuts it.
 
     @classmethod
-    def of(cls, length: int, window: int, scored: int, overlap: float, rim: list[int]) -> "Side":
-        size = length - sum(rim)
-        # Windows reach a little into the rim, so that the scan's edge is not theirs too.
-        covered = scored if size <= scored else size + 2 * min(*rim, scored // 8)
+    def of(
+        cls, length: int, window: int, scored: int, overlap: float, padding: list[int]
+    ) -> "AxisTiling":
+        size = length - sum(padding)
+        # Windows reach a little into the padding, so that the scan's edge is not theirs too.
+        covered = scored if size <= scored else size + 2 * min(*padding, scored // 8)
         spare, unscored = covered - size, window - scored
         before = spare // 2 + unscored // 2
-        added = (before - rim[0], spare + unscored - before - rim[1])
+        added = (before - padding[0], spare + unscored - before - padding[1])
         starts = _starts(covered, scored, overlap)
-        return cls(size, window, scored, starts, spare // 2, before, added)
+        return cls(size, window, scored, starts, spare // 2, added)
 
     @property
     def covered(self) -> int:
@@ -52,31 +53,24 @@ class Side:
             total[start : start + self.scored] += bell
         return torch.stack([bell / total[start : start + self.scored] for start in self.starts])
 
-    def seen(self, length: int) -> list[tuple[int, int]]:
-        """What each window sees of the scan, in voxels of a grid that has `length` of them."""
-        firsts = np.array(self.starts) - self.lead
-        # The resampler reaches a voxel further, on whichever grid is coarser.
-        starts = np.floor((firsts - 1) * length / self.size).astype(int) - 1
-        stops = np.ceil((firsts + self.window + 1) * length / self.size).astype(int) + 1
-        return list(zip(starts.clip(0).tolist(), stops.tolist(), strict=True))
-
 
 @dataclass(frozen=True)
 class Tiling:
     image: Tensor  # (channels, z, y, x), cut or filled up to all that the windows see.
-    sides: tuple[Side, ...]  # z, y, x
+    sides: tuple[AxisTiling, ...]  # z, y, x
 
     @classmethod
     def of(
-        cls, image: Tensor, shape: Triple, scored: Triple, overlap: float, rim: ArrayLike = 0
+        cls, image: Tensor, shape: Triple, scored: Triple, overlap: float, padding: ArrayLike = 0
     ) -> "Tiling":
         """`shape` and `scored` are a window's z, y and x.
 
-        The `rim`, in voxels before and after each of x, y and z, is context and gets no scores.
+        The `padding`, in voxels before and after each of x, y and z, is context and gets no logits.
         """
-        rims = np.broadcast_to(rim, (3, 2))[::-1].tolist()
+        paddings = np.broadcast_to(padding, (3, 2))[::-1].tolist()
         sides = [
-            Side.of(image.shape[1 + n], shape[n], scored[n], overlap, rims[n]) for n in range(3)
+            AxisTiling.of(image.shape[1 + n], shape[n], scored[n], overlap, paddings[n])
+            for n in range(3)
         ]
         added = [end for side in sides[::-1] for end in side.added]
         return cls(functional.pad(image, added) if any(added) else image, tuple(sides))

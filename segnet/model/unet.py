@@ -6,13 +6,14 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from segnet.config.plan import Level, Triple
+from segnet.stored.plan import Level
+from segnet.volumes.geometry import Triple
 
 
 class LeanUNet(nn.Module):
     """One convolution at full resolution and per decoder level, and skips that are added.
 
-    It takes windows of any size. Batch norm is used since it is several times cheaper than
+    It takes patches of any size. Batch norm is used since it is several times cheaper than
     instance norm in the channels-last layout.
     """
 
@@ -41,8 +42,8 @@ class LeanUNet(nn.Module):
             if features.shape != skip.shape:  # An odd size was rounded up on the way down.
                 features = features[:, :, : skip.shape[2], : skip.shape[3], : skip.shape[4]]
             features = decode(features + skip)
-        scores: Tensor = self.head(features)
-        return scores
+        logits: Tensor = self.head(features)
+        return logits
 
 
 class _Residual(nn.Module):

@@ -1,33 +1,41 @@
 """The native settings of `data` that only the files can tell: classes, landmarks and axes."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from segnet.cases.case import Case
 from segnet.config.schema import Data, NiftyNet
-from segnet.errors import UserError, counted, listed
-from segnet.niftynet.reference import ClassValues, Lines, Reference, named_classes
-from segnet.volumes.formats import is_picture
-from segnet.volumes.reading import read_stored
-from segnet.volumes.remarks import collecting
+from segnet.data.case import Case
+from segnet.data.labels import ReadOptions
+from segnet.errors import UserError
+from segnet.io.formats import is_picture
+from segnet.io.reading import read_label_map, read_raw
+from segnet.labels.resolve import with_valued_classes
+from segnet.labels.scheme import count_values
+from segnet.niftynet.histogram_file import ClassValues, HistogramFile, Lines, named_classes
+from segnet.runtime.parallel import for_each
+from segnet.text import join_some, plural
+from segnet.volumes.notices import collect_notices
 
 log = logging.getLogger(__name__)
 
 
 def settings_from_files(
-    data: Data, settings: NiftyNet, reference: Reference, first: Case
+    data: Data, settings: NiftyNet, histogram_file: HistogramFile, first: Case
 ) -> dict[str, object]:
     normalisation = data.normalisation
     histogram = normalisation and normalisation.histogram
-    lines = reference.given_lines() if histogram or settings.label_normalisation else {}
+    lines = histogram_file.given_lines() if histogram or settings.label_normalisation else {}
     changes = _single_slices(data, first) | {
-        "classes": classes_of(data, settings, reference, lines)
+        "classes": classes_of(data, settings, histogram_file, lines)
     }
-    if normalisation and histogram and (found := reference.landmarks(lines, settings.images)):
+    if normalisation and histogram and (found := histogram_file.landmarks(lines, settings.images)):
         log.info(
             "The landmarks of %s come from %s. Remove them there if they are of other scans.",
-            *(listed(found), reference.path),
+            join_some(found),
+            histogram_file.path,
         )
         histogram = histogram.model_copy(update={"reference": found | histogram.reference})
         changes["normalisation"] = normalisation.model_copy(update={"histogram": histogram})
@@ -35,32 +43,53 @@ def settings_from_files(
 
 
 def classes_of(
-    data: Data, settings: NiftyNet, reference: Reference, lines: Lines
+    data: Data, settings: NiftyNet, histogram_file: HistogramFile, lines: Lines
 ) -> ClassValues | None:
     """None if they are the values that the label maps hold."""
     if data.classes or not (settings.label_normalisation or data.num_classes):
         return data.classes
     if not settings.label_normalisation:
         return named_classes([value] for value in range(data.num_classes or 0))
-    classes = reference.classes(lines, next(iter(settings.labels)))
+    classes = histogram_file.classes(lines, next(iter(settings.labels)))
     if classes and data.num_classes not in (None, len(classes)):
         raise UserError(
-            f"num_classes is {data.num_classes}, but the label mapping in {reference.path} gives "
-            f"{counted(len(classes), 'class')}",
+            f"num_classes is {data.num_classes}, but the label mapping in {histogram_file.path} "
+            f"gives "
+            f"{plural(len(classes), 'class')}",
             remedy="correct num_classes, or remove the mapping's two lines if they are stale.",
         )
     if classes:
-        log.info("The label mapping comes from %s", reference.path)
+        log.info("The label mapping comes from %s", histogram_file.path)
     return classes
+
+
+def reading_for_scoring(
+    data: Data, settings: NiftyNet, histogram_file: HistogramFile, cases: Sequence[Case]
+) -> ReadOptions:
+    """With the classes of the label mapping, or else with the values that the label maps hold."""
+    reading = ReadOptions.of(data)
+    lines = histogram_file.lines() if settings.label_normalisation else {}
+    if classes := classes_of(data, settings, histogram_file, lines):
+        return reading.with_classes(classes)
+    found = for_each(cases, lambda case: count_values(read_label_map(case.label_files[0])), 1)
+    scheme = with_valued_classes(reading.scheme, (value for own in found for value in own))
+    if data.num_classes not in (None, len(scheme)):
+        raise UserError(
+            f"{histogram_file.path} has no label mapping, and the label maps hold "
+            f"{plural(len(scheme), 'value')} where num_classes is {data.num_classes}: "
+            f"{join_some(own[0] for own in scheme.values.values())}",
+            remedy="use the histogram_ref_file of the training, or correct num_classes.",
+        )
+    return replace(reading, scheme=scheme)
 
 
 def _single_slices(data: Data, case: Case) -> dict[str, object]:
     """NiftyNet neither turns nor resamples a single slice, and makes its flat axis the third."""
     channel, path = next(iter(case.images.items()))
     try:
-        with collecting():
-            grid = read_stored(path, case.series.get(channel)).geometry
-    except UserError:  # The survey comes next, and lists it with all other problems.
+        with collect_notices():
+            grid = read_raw(path, case.series.get(channel)).geometry
+    except UserError:  # The dataset's check comes next, and lists it with all other problems.
         return {}
     if 1 not in grid.size:
         return {}

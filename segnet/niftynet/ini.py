@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from segnet.errors import UserError, counted, did_you_mean, listed, refuse_together
-from segnet.files import read_text
+from segnet.errors import UserError, refuse_together
 from segnet.niftynet import keys
+from segnet.runtime.files import read_text
+from segnet.text import did_you_mean, join_some, plural
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class IniFile:
         try:
             return parse(text)
         except ValueError as error:
-            comment = " A comment needs a line of its own." * commented
+            comment = " A comment needs a line of its own." if commented else ""
             self.refuse(section, key, str(error), f"correct the value.{comment}")
             return default
 
@@ -80,7 +81,7 @@ class IniFile:
         problems = list(self._problems.values())
         if len(problems) == 1:
             raise problems[0]
-        refuse_together(problems, f"{counted(len(problems), 'mistake')} in the settings")
+        refuse_together(problems, f"{plural(len(problems), 'mistake')} in the settings")
         for level, remark in self._remarks.values():
             log.log(level, "%s", remark)
         replaced = [f"{', '.join(names)} by {by}" for by, names in self._replaced.items()]
@@ -101,9 +102,10 @@ class IniFile:
                 if key not in keys.all_names():
                     self._refuse_unknown(section, key)
                 elif key not in keys.keys_of(section):
-                    misplaced += [f"{key} in [{section}]"] * (key not in self._defaults)
+                    if key not in self._defaults:
+                        misplaced.append(f"{key} in [{section}]")
                 elif section in read and not self._is_refused_or_replaced(section, key):
-                    idle.append(key + f" in [{section}]" * (key == "spatial_window_size"))
+                    idle.append(f"{key} in [{section}]" if key == "spatial_window_size" else key)
         return idle, misplaced, [f"[{name}]" for name in self.sections if name not in read]
 
     def _is_refused_or_replaced(self, section: str, key: str) -> bool:
@@ -154,7 +156,7 @@ def _unknown_option(key: str) -> UserError:
     options = [f"--{name}" for name in (*_OPTIONS, "conf", "application_name")]
     if key and (longer := [option for option in options if option.startswith(f"--{key}")]):
         return UserError(
-            f"--{key} is a shortened option", remedy=f"write its full name: {listed(longer)}."
+            f"--{key} is a shortened option", remedy=f"write its full name: {join_some(longer)}."
         )
     return UserError(
         f"unknown option --{key}.{did_you_mean(f'--{key}', options)}",

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from segnet.config.checking import NEAREST_NEIGHBOUR
-from segnet.errors import did_you_mean
+from segnet.config.validation import NEAREST_NEIGHBOUR
 from segnet.niftynet import values as v
 from segnet.niftynet.keys import SECTIONS
 from segnet.niftynet.paths import located
 from segnet.niftynet.translator import Translator
+from segnet.text import did_you_mean
 
 _ROLES = {
     "image": "images",

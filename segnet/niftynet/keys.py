@@ -78,3 +78,15 @@ def keys_of(section: str) -> list[str]:
 
 def all_names() -> list[str]:
     return [name for names in SECTIONS.values() for name in names]
+
+
+# For segnet's keys and names that errors mention: what to write in an INI file.
+INI_SPELLINGS = {
+    "training.window_voxels": "training.window_voxels is spatial_window_size",
+    "training.from_checkpoint": "training.from_checkpoint is starting_iter",
+    "inference.checkpoint": "inference.checkpoint is inference_iter, and -1 is the newest",
+    "data.num_classes": "label_normalisation = True gives each value a class",
+    "generalised_dice": "generalised_dice is GDSC",
+    "wasserstein_dice": "wasserstein_dice is WGDL",
+    "--nproc-per-node": "num_gpus sets the number of ranks",
+}

@@ -1,9 +1,10 @@
 """Translating the network, the loss, the optimiser, the schedule and the augmentation."""
 
-from segnet.config.values import AXES, NETWORKS
 from segnet.niftynet import values as v
 from segnet.niftynet.paths import folder_of_module
 from segnet.niftynet.translator import Translator
+from segnet.registry import NETWORKS
+from segnet.stored.plan import AXES
 
 _NETWORKS = {name.removeprefix("niftynet_"): name for name in NETWORKS if "niftynet_" in name}
 _MODULES = {"no_new_net": "nonewnet", "holistic_net": "holisticnet"}  # Where the names differ.

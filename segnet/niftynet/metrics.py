@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from segnet.errors import did_you_mean
+from segnet.text import did_you_mean
 
 DISTANCES = ("average_distance", "hausdorff_distance", "hausdorff95_distance")
 _SYNONYMS = {"Dice": "dice", "Jaccard": "jaccard", "intersection_over_union": "jaccard"}

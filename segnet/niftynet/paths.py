@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from segnet.errors import UserError
-from segnet.files import read_text
+from segnet.runtime.files import read_text
 
 
 def home() -> Path:

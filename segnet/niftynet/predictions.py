@@ -4,20 +4,20 @@ from pathlib import Path
 
 import numpy as np
 
-from segnet.cases.classes import Classes
-from segnet.files import write_bytes
-from segnet.inference.outputs import MaskFolder
-from segnet.inference.segmenter import Prediction
-from segnet.volumes.formats import is_picture
+from segnet.inference.predictor import Prediction
+from segnet.inference.store import PredictionStore
+from segnet.io.formats import is_picture
+from segnet.io.reading import read_raw
+from segnet.io.values import as_label_map
+from segnet.labels.scheme import LabelScheme
+from segnet.runtime.files import write_bytes
 from segnet.volumes.orientation import oriented
-from segnet.volumes.reading import read_stored
-from segnet.volumes.values import as_label_map
 from segnet.volumes.volume import LabelMap
 
 _ROWS_FIRST = "PLS"  # NiftyNet indexes a picture by row and column, and segnet by x and y.
 
 
-class NiftyNetMasks(MaskFolder):
+class NiftyNetMasks(PredictionStore):
     """Labels are int32 (X, Y, Z). Probabilities, float32 (X, Y, Z, 1, C), take their place."""
 
     @property
@@ -28,7 +28,7 @@ class NiftyNetMasks(MaskFolder):
         return [path]
 
     def _write(self, prediction: Prediction, path: Path, scan: Path, series: str | None) -> None:
-        from segnet.volumes import nifti
+        from segnet.io import nifti
 
         mask, found = prediction.mask, prediction.probabilities
         if is_picture(scan) and mask.geometry.planar:
@@ -41,11 +41,11 @@ class NiftyNetMasks(MaskFolder):
             write_bytes(path, nifti.gzipped(array[:, :, 0] if flat else array, mask.geometry))
 
 
-def read_prediction(classes: Classes, label_file: Path, path: Path) -> LabelMap:
+def read_prediction(scheme: LabelScheme, label_file: Path, path: Path) -> LabelMap:
     """Label values, with the axes of a picture if the label map is one."""
-    stored = read_stored(path, as_labels=True)
-    if len(stored.array) == len(classes) > 1:
-        mask = classes.to_values(LabelMap(stored.array.argmax(axis=0), stored.geometry))
+    stored = read_raw(path, as_labels=True)
+    if len(stored.array) == len(scheme) > 1:
+        mask = scheme.to_values(LabelMap(stored.array.argmax(axis=0), stored.geometry))
     else:
         mask = as_label_map(stored, path)
     rows_first = np.allclose(mask.geometry.axes[:2, :2], [[0, 1], [1, 0]])

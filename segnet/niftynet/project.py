@@ -1,131 +1,203 @@
-"""What the verbs ask of a config that has a `niftynet:` section."""
+"""A project that follows NiftyNet's conventions: its subjects, side files and outputs."""
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
-from segnet.cases.case import SAMPLING, WEIGHT, Case, Found
-from segnet.cases.finding import Sets, described
-from segnet.config.checking import dotted_settings
-from segnet.config.plan import ModelPlan
-from segnet.config.schema import Config, NiftyNet, Search
+from segnet.config.schema import Config, Data, NiftyNet, Search
+from segnet.config.validation import dotted_settings
 from segnet.config.values import as_yaml
-from segnet.errors import UserError, counted, listed
-from segnet.files import write_text
+from segnet.data.case import SAMPLING, WEIGHT, Case, Found
+from segnet.data.find import CaseSets, with_patients_and_series
+from segnet.errors import UserError
+from segnet.evaluation.pairs import EvalCase
+from segnet.inference.store import PredictionStore
+from segnet.io.formats import DICOM_SEG, SLICER
+from segnet.labels.scheme import LabelScheme
 from segnet.niftynet import side_files
-from segnet.niftynet.data_settings import settings_from_files
-from segnet.niftynet.reference import Reference
-from segnet.niftynet.roster import Roster
+from segnet.niftynet.data_settings import reading_for_scoring, settings_from_files
+from segnet.niftynet.histogram_file import HistogramFile
+from segnet.niftynet.keys import INI_SPELLINGS
+from segnet.niftynet.predictions import NiftyNetMasks, read_prediction
+from segnet.niftynet.subjects import Subjects
+from segnet.niftynet.tables import write_niftynet_tables
+from segnet.project import MasksToScore, Project
+from segnet.runtime.files import write_text
+from segnet.stored.plan import ModelPlan
+from segnet.text import join_some, plural
 
 log = logging.getLogger(__name__)
 
+_NIFTI = ".nii.gz"
 _PHASE_OF_SET = {"test": "inference"}
 
 
-class Project:
-    def __init__(self, config: Config, settings: NiftyNet) -> None:
-        self.config, self.settings = config, settings
-        self.reference = Reference(self.in_model_dir(settings.histogram_ref_file), config.model_dir)
-
-    @classmethod
-    def of(cls, config: Config) -> "Project | None":
-        return cls(config, config.niftynet) if config.niftynet else None
-
-    @cached_property
-    def roster(self) -> Roster:
-        return Roster(self.in_model_dir(self.settings.dataset_split_file), self.config.data.exclude)
+class NiftyNetProject(Project):
+    def __init__(self, config: Config, folds: Sequence[Self] = (), fold_count: int = 0) -> None:
+        super().__init__(config, folds, fold_count)
+        self.section = config.niftynet or NiftyNet()
+        self.histogram_file = HistogramFile(
+            self.in_model_dir(self.section.histogram_ref_file), config.model_dir
+        )
+        if self.section.cuda_devices:  # It acts only before torch has looked for a card.
+            os.environ["CUDA_VISIBLE_DEVICES"] = self.section.cuda_devices
 
     @property
-    def ranks(self) -> int:
-        return self.settings.num_gpus
+    def processes(self) -> int:
+        return self.section.num_gpus
 
-    def before_training(self, resuming: bool) -> tuple[Config, Sets]:
-        """The cases, and the config with what the side files say as native settings."""
+    @contextmanager
+    def in_own_terms(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            said = str(error)
+            if spellings := [own for key, own in INI_SPELLINGS.items() if key in said]:
+                error.remedy = f"{error.remedy} In an INI file: {'; '.join(spellings)}.".lstrip()
+            raise
+
+    @cached_property
+    def subjects(self) -> Subjects:
+        return Subjects(
+            self.in_model_dir(self.section.dataset_split_file), self.config.data.exclude
+        )
+
+    def training_cases(self, resuming: bool) -> tuple[Data, CaseSets]:
+        """The cases, and `data` with what the side files say as native settings."""
         self._check_trainable(resuming)
-        settings, roster = self.settings, self.roster
+        settings, lists = self.section, self.subjects
         roles = (settings.images, settings.labels, settings.weights, settings.samplers)
-        images, labels, weights, samplers = map(roster.files, roles)
+        images, labels, weights, samplers = map(lists.files, roles)
         found = images | labels | weights | samplers
         everyone = sorted({subject for files in found.values() for subject in files})
         # Subjects for inference need no label maps.
-        needed = [s for s in everyone if roster.phases.get(s) in ("training", "validation")]
-        if roster.phases and "training" not in map(roster.phases.get, needed):
+        needed = [s for s in everyone if lists.phases.get(s) in ("training", "validation")]
+        if lists.phases and "training" not in map(lists.phases.get, needed):
             raise UserError(
-                f"{roster.split_file} lists none of the subjects for training",
-                remedy=f"use their ids, {listed(everyone)}; or remove the file.",
+                f"{lists.split_file} lists none of the subjects for training",
+                remedy=f"use their ids, {join_some(everyone)}; or remove the file.",
             )
-        subjects = roster.complete(found, needed or everyone)
+        subjects = lists.complete(found, needed or everyone)
         subjects, changes = self._split(subjects, everyone)
         cases = self.cases(subjects, images, labels, {WEIGHT: weights, SAMPLING: samplers})
-        changes |= settings_from_files(self.config.data, settings, self.reference, cases[0])
+        changes |= settings_from_files(self.config.data, settings, self.histogram_file, cases[0])
         data = self.config.data.model_copy(update=changes)
-        return self.config.model_copy(update={"data": data}), Sets(cases, [])
+        return data, CaseSets(cases, [], data.unlabelled == "skip")
 
-    def after_preparation(self, plan: ModelPlan) -> None:
-        histogram = plan.preparation.normalisation.histogram
-        classes = plan.classes if self.settings.label_normalisation else {}
-        section = next(iter(self.settings.labels))
-        self.reference.add(dict(histogram.reference) if histogram else {}, section, classes)
+    def record_training(self, plan: ModelPlan) -> None:
+        histogram = plan.preprocessing.normalisation.histogram
+        classes = plan.classes if self.section.label_normalisation else {}
+        section = next(iter(self.section.labels))
+        self.histogram_file.add(dict(histogram.reference) if histogram else {}, section, classes)
         self.write_record("training")
 
-    def before_inference(self, has_model: bool) -> None:
-        if not has_model:
+    def check_trained(self) -> None:
+        super().check_trained()
+        run_dir = self.runs[0].run_dir
+        if not run_dir.is_finished and not run_dir.checkpoint_steps():
             self._refuse_tensorflow()
 
-    def cases_to_infer(self, wanted: str | None, held_out: Iterable[str]) -> tuple[str, list[Case]]:
-        """`wanted` is segnet's name of a set, and wins over dataset_to_infer."""
-        if not self.settings.images:
+    def cases_to_infer(self, subset: str | None) -> tuple[str, list[Case]]:
+        """`subset` is segnet's name of a set, and wins over dataset_to_infer."""
+        if not self.section.images:
             raise no_section("image", "inference")
-        images = self.roster.files(self.settings.images)
-        name, subjects = self.chosen(images, wanted, held_out)
-        subjects = self.roster.complete(images, subjects)
-        labels = self.files_if_there(self.settings.labels, "No Dice will be given")
+        images = self.subjects.files(self.section.images)
+        name, subjects = self.chosen(images, subset)
+        subjects = self.subjects.complete(images, subjects)
+        labels = self.files_if_there(self.section.labels, "No Dice will be given")
         return name, self.cases(subjects, images, labels, {})
 
     def files_if_there(self, sections: Mapping[str, Search], otherwise: str) -> dict[str, Found]:
         """For sections that NiftyNet does not read in this action, and that may so be absent."""
         try:
-            return self.roster.files(sections)
+            return self.subjects.files(sections)
         except UserError as error:
             log.info("%s: %s", otherwise, error.what)
             return {}
 
-    def chosen(
-        self, found: Mapping[str, Found], wanted: str | None, held_out: Iterable[str]
-    ) -> tuple[str, list[str]]:
-        """The run's own `held_out` cases count where there is no split file."""
-        phases = self.roster.phases or dict.fromkeys(held_out, "validation")
-        phase = _PHASE_OF_SET.get(wanted or "", wanted) or self.settings.dataset_to_infer
+    def chosen(self, found: Mapping[str, Found], wanted: str | None) -> tuple[str, list[str]]:
+        """The run's own validation cases count where there is no split file."""
+        phases = self.subjects.phases or dict.fromkeys(self.held_out(), "validation")
+        phase = _PHASE_OF_SET.get(wanted or "", wanted) or self.section.dataset_to_infer
         subjects = sorted({subject for files in found.values() for subject in files})
         for name in [phase] if phase else ["inference", "validation"]:
             if name != "all" and (own := [s for s in subjects if phases.get(s) == name]):
                 return name, own
         if phase not in (None, "all"):
-            file = self.roster.split_file
+            file = self.subjects.split_file
             log.warning(
                 "none of these subjects is listed for %s in %s, so all are taken.", phase, file
             )
         return "all", subjects
 
-    @property
-    def mask_folder(self) -> Path:
-        return self.in_model_dir(self.settings.save_seg_dir)
+    def mask_folder(self, subset: str = "") -> Path:
+        return self.in_model_dir(self.section.save_seg_dir)
 
-    def mask_name(self, case: Case) -> str:
-        return f"window_seg_{case.name}_{self.settings.output_postfix}"
+    def mask_suffix(self, asked: str | None) -> str:
+        return asked or _NIFTI
 
-    def after_inference(self, folder: Path, masks: Mapping[str, Path]) -> None:
+    def open_store(self, folder: Path, suffix: str | None, overwrite: bool) -> PredictionStore:
+        store = NiftyNetMasks if suffix == _NIFTI else PredictionStore
+        return store(folder, overwrite, self.config.inference.probabilities)
+
+    def own_mask(self, case: Case, mask: Path, scheme: LabelScheme) -> EvalCase:
+        if mask.name.lower().endswith((DICOM_SEG, SLICER)):
+            return EvalCase(case, mask, own=True)
+        return EvalCase(
+            case, mask, own=True, read=partial(read_prediction, scheme, case.label_files[0])
+        )
+
+    def mask_stem(self, case: Case) -> str:
+        return f"window_seg_{case.name}_{self.section.output_postfix}"
+
+    def record_inference(self, folder: Path, masks: Mapping[str, Path]) -> None:
         self.write_record("inference")
         side_files.write_list(folder / "inferred.csv", masks)
 
+    def masks_to_score(self, subset: str | None) -> MasksToScore:
+        """The label section against the predictions' list or section. It needs no model."""
+        section, lists = self.section, self.subjects
+        if not section.labels:
+            raise no_section("label", "evaluation")
+        listing = self.mask_folder() / "inferred.csv"
+        if not section.inferred and not listing.is_file():
+            raise UserError(
+                f"there are no predictions: {listing} does not exist",
+                remedy="run net_segment inference first; or name a section in [SEGMENTATION] "
+                "inferred.",
+            )
+        labels = lists.files(section.labels)
+        inferred = lists.files(section.inferred) or {listing.name: side_files.read_files(listing)}
+        subset, subjects = self.chosen(labels | inferred, subset)
+        subjects = lists.complete(labels | inferred, subjects)
+        images = self.files_if_there(section.images, "The report has no pictures")
+        shown = all(subject in files for files in images.values() for subject in subjects)
+        cases = self.cases(subjects, images if shown else {}, labels, {})
+        reading = reading_for_scoring(self.config.data, section, self.histogram_file, cases)
+        (masks,) = inferred.values()
+        paired = [
+            replace(self.own_mask(case, masks[case.name], reading.scheme), own=not section.inferred)
+            for case in cases
+        ]
+        return MasksToScore(subset, paired, reading)
+
+    def record_evaluation(self, masks: MasksToScore, folder: Path | None) -> None:
+        folder = folder or self.in_model_dir(self.section.save_csv_dir)
+        write_niftynet_tables(folder, masks.cases, masks.reading, self.section, self.threads)
+        self.write_record("evaluation")
+        log.info("NiftyNet's tables are in %s", folder)
+
     def write_record(self, phase: str) -> None:
         """The lists of what was found, and the settings."""
-        own = self.settings
+        own = self.section
         roles = (own.images, own.labels, own.weights, own.samplers, own.inferred)
         given = [search.csv_file for role in roles for search in role.values() if search.csv_file]
-        self.roster.save([*given, self.mask_folder / "inferred.csv", self.roster.split_file])
+        self.subjects.save([*given, self.mask_folder() / "inferred.csv", self.subjects.split_file])
         settings = dotted_settings(self.config).items()
         lines = (f"-- {key}: {as_yaml(value)}\n" for key, value in settings if value is not None)
         write_text(self.config.model_dir / f"settings_{phase}.txt", "".join(lines))
@@ -135,20 +207,20 @@ class Project:
         return path.resolve() if ".." in path.parts else path
 
     def _check_trainable(self, resuming: bool) -> None:
-        if not self.settings.trains:
+        if not self.section.trains:
             raise UserError(
                 "the config has no section [TRAINING]",
                 remedy="train with the config that has one, or add it; it may be empty.",
             )
-        for role, sections in (("image", self.settings.images), ("label", self.settings.labels)):
+        for role, sections in (("image", self.section.images), ("label", self.section.labels)):
             if not sections:
                 raise no_section(role, "training")
         if resuming:
-            if not self.settings.must_resume and self.config.training.from_checkpoint is None:
+            if not self.section.must_resume and self.config.training.from_checkpoint is None:
                 log.info("starting_iter is 0, but there is a checkpoint. To start anew: --restart")
         elif self.config.training.from_checkpoint:
             self._refuse_tensorflow()
-        elif self.settings.must_resume:
+        elif self.section.must_resume:
             self._refuse_tensorflow()
             raise UserError(
                 f"starting_iter is negative, but {self.config.model_dir} holds no checkpoint",
@@ -159,8 +231,9 @@ class Project:
 
     def _tensorflow(self) -> str:
         folder = self.config.model_dir / "models"
-        found = any(folder.glob("model.ckpt*"))
-        return f"{folder} holds a TensorFlow checkpoint, which cannot be loaded." * found
+        if any(folder.glob("model.ckpt*")):
+            return f"{folder} holds a TensorFlow checkpoint, which cannot be loaded."
+        return ""
 
     def _refuse_tensorflow(self) -> None:
         if found := self._tensorflow():
@@ -173,18 +246,18 @@ class Project:
         self, whole: list[str], everyone: Sequence[str]
     ) -> tuple[list[str], dict[str, object]]:
         """The subjects that train or validate, and the setting that says which do which."""
-        roster, validation = self.roster, self.config.data.validation
-        if roster.phases:
-            left_out = counted(sum(s not in whole for s in everyone), "subject")
-            log.info("Following %s, which leaves out %s", roster.split_file, left_out)
-        elif isinstance(validation, float) and (validation or self.settings.inference_share):
+        lists, validation = self.subjects, self.config.data.validation
+        if lists.phases:
+            left_out = plural(sum(s not in whole for s in everyone), "subject")
+            log.info("Following %s, which leaves out %s", lists.split_file, left_out)
+        elif isinstance(validation, float) and (validation or self.section.inference_share):
             others = [s for s in everyone if s not in whole and s not in self.config.data.exclude]
-            shares = validation, self.settings.inference_share
-            roster.draw_phases(whole, others, shares, self.config.seed)
+            shares = validation, self.section.inference_share
+            lists.draw_phases(whole, others, shares, self.config.seed)
         else:
             return whole, {}
-        used = [s for s in whole if roster.phases[s] in ("training", "validation")]
-        return used, {"validation": tuple(s for s in used if roster.phases[s] == "validation")}
+        used = [s for s in whole if lists.phases[s] in ("training", "validation")]
+        return used, {"validation": tuple(s for s in used if lists.phases[s] == "validation")}
 
     def cases(
         self,
@@ -202,13 +275,7 @@ class Project:
             )
             for subject in subjects
         ]
-        return described(cases, self.config.data)
-
-
-def choose_cards(config: Config) -> None:
-    """`cuda_devices` acts only before torch has looked for a card."""
-    if config.niftynet and config.niftynet.cuda_devices:
-        os.environ["CUDA_VISIBLE_DEVICES"] = config.niftynet.cuda_devices
+        return with_patients_and_series(cases, self.config.data)
 
 
 def no_section(role: str, action: str) -> UserError:

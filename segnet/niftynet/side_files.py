@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from segnet.cases.case import Found
-from segnet.config.values import composed
+from segnet.data.case import Found
 from segnet.errors import UserError
-from segnet.files import read_text, write_text
 from segnet.niftynet.paths import located
+from segnet.runtime.files import read_text, write_text
+from segnet.text import nfc
 
 _PHASES = ("training", "validation", "inference", "all")
 _NO_HEADER = "correct the line; the file has no header."
@@ -61,7 +61,7 @@ def _rows(path: Path, second: str) -> Iterator[tuple[str, str, str]]:
             raise UserError(
                 f"{place}: expected a subject id, a comma, and {second}", remedy=_NO_HEADER
             )
-        subject = composed(cells[0])
+        subject = nfc(cells[0])
         if seen.setdefault(subject, number) != number:
             raise UserError(
                 f"{place}: subject {subject} is already on line {seen[subject]}",

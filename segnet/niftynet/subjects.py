@@ -1,88 +1,104 @@
-"""NiftyNet's search for files by keywords, and the subject ids that pair them."""
+"""The subjects of a config: their files in each input section, and their phases."""
 
 import logging
-import re
-from collections import Counter
-from collections.abc import Mapping
+import math
+import random
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from segnet.cases.case import Found
 from segnet.config.schema import Search
-from segnet.config.values import composed
-from segnet.errors import UserError, listed
-from segnet.volumes.formats import FORMATS, is_scan, stem
+from segnet.data.case import Found, check_exclude
+from segnet.errors import UserError
+from segnet.niftynet import side_files
+from segnet.niftynet.search import find_subjects
+from segnet.text import join_some, plural
 
 log = logging.getLogger(__name__)
 
-_OTHER_IMAGES = (".hdr", ".img", ".img.gz", ".jpg", ".jpeg", ".bmp", ".gif", ".mgz", ".mnc", ".dcm")
-_OTHER_IDS = (
-    "change the keywords, or set filename_removefromid to the part of the name that is no part "
-    "of the id."
-)
 
+class Subjects:
+    """It remembers what it has searched and drawn, until `save` writes that down."""
 
-def find_subjects(section: str, search: Search) -> Found:
-    """Unlike NiftyNet, this takes no hidden file and no .raw companion for a subject."""
-    pieces = {file: _pieces(composed(stem(file)), search) for file in _matching(section, search)}
-    firsts = Counter(own[0] for own in pieces.values() if own)
-    if twins := [f"'{own[0]}'  {f}" for f, own in pieces.items() if own and firsts[own[0]] > 1]:
-        raise UserError(
-            f"[{section}] these files give the same subject id", details=twins, remedy=_OTHER_IDS
-        )
-    found = _by_id(pieces)
-    if nameless := [str(file) for file in pieces.keys() - found.values()]:
-        if not found:
+    def __init__(self, split_file: Path, exclude: Sequence[str]) -> None:
+        self.split_file, self._exclude = split_file, exclude
+        self.phases = side_files.read_phases(split_file) if split_file.exists() else {}
+        self._searched: dict[str, Found] = {}
+        self._drawn = False
+
+    def files(self, sections: Mapping[str, Search]) -> dict[str, Found]:
+        return {name: self._files(name, search) for name, search in sections.items()}
+
+    def complete(self, found: Mapping[str, Found], among: Sequence[str] | None = None) -> list[str]:
+        """The subjects that have a file in each of these sections. The others are named."""
+        everyone = sorted({subject for files in found.values() for subject in files})
+        check_exclude(self._exclude, everyone)
+        wanted = [s for s in (everyone if among is None else among) if s not in self._exclude]
+        whole = [subject for subject in wanted if all(subject in files for files in found.values())]
+        if not whole:
             raise UserError(
-                f"[{section}] no file gives a subject id", details=nameless, remedy=_OTHER_IDS
+                "no subject has a file in every input section",
+                details=[
+                    f"[{name}] has the ids {join_some(sorted(own))}" for name, own in found.items()
+                ],
+                remedy="ids pair only if they are equal, underscores included. Change the "
+                "keywords or filename_removefromid, or data.exclude if that lists them.",
             )
-        log.warning(
-            "[%s] skips files that give no subject id: %s", section, listed(sorted(nameless))
-        )
-    return found
+        for name, files in found.items():
+            if lacking := [subject for subject in wanted if subject not in files]:
+                log.warning(
+                    "leaving out %s with no file in [%s]: %s",
+                    plural(len(lacking), "subject"),
+                    name,
+                    join_some(lacking, 30),
+                )
+        return whole
 
+    def draw_phases(
+        self, whole: Sequence[str], others: Sequence[str], shares: tuple[float, float], seed: int
+    ) -> None:
+        """`shares` are for validation and inference. Subjects that cannot train go to the last."""
+        order = [*random.Random(seed).sample(whole, len(whole)), *others]
+        validated, inferred = (math.ceil(len(order) * share) for share in shares)
+        if validated >= min(len(whole), len(order) - inferred):
+            raise UserError(
+                f"holding out {validated} for validation and {inferred} for inference leaves none "
+                f"of {plural(len(order), 'subject')} to train on",
+                remedy="lower exclude_fraction_for_validation or exclude_fraction_for_inference.",
+            )
+        phases = ["validation"] * validated + ["training"] * (len(order) - validated - inferred)
+        self.phases = dict(sorted(zip(order, phases + ["inference"] * inferred, strict=True)))
+        self._drawn = True
 
-def _matching(section: str, search: Search) -> list[Path]:
-    folders = search.path_to_search
-    if missing := [str(folder) for folder in folders if not folder.is_dir()]:
-        raise UserError(
-            f"[{section}] path_to_search names a folder that does not exist",
-            details=missing,
-            remedy="run from the folder at which these paths start, or correct path_to_search.",
-        )
-    fitting = [
-        file
-        for folder in {folder.resolve(): folder for folder in folders}.values()
-        for file in sorted(folder.iterdir())
-        if all(composed(word) in composed(file.name) for word in search.filename_contains)
-        and not any(composed(word) in composed(file.name) for word in search.filename_not_contains)
-    ]
-    unread = [
-        f.name for f in fitting if f.name.lower().endswith(_OTHER_IMAGES) and f.name[0] != "."
-    ]
-    formats = f"segnet reads {', '.join(FORMATS)}"
-    if not (files := list(filter(is_scan, fitting))):
-        raise UserError(
-            f"[{section}] no scan in {listed(folders)} fits its keywords",
-            remedy=f"convert {listed(unread, 3)}; {formats}."
-            if unread
-            else "correct filename_contains and filename_not_contains; letter case matters.",
-        )
-    if unread:
-        log.warning("[%s] skips %s, as %s.", section, listed(unread), formats)
-    return files
+    def save(self, spared: Sequence[Path]) -> None:
+        """The lists that a user gave, `spared`, are never replaced."""
+        for section, found in self._searched.items():
+            if (path := self._list_of(section)).resolve() not in map(Path.resolve, spared):
+                side_files.write_list(path, dict(sorted(found.items())))
+        if self._drawn:
+            side_files.write_list(self.split_file, self.phases)
 
+    def _files(self, section: str, search: Search) -> Found:
+        if search.csv_file and search.csv_file.is_file():
+            return side_files.read_files(search.csv_file)
+        if section in self._searched:
+            return self._searched[section]
+        saved = self._list_of(section)
+        if not search.path_to_search and not saved.is_file():
+            raise UserError(
+                f"[{section}] csv_file {search.csv_file} does not exist"
+                if search.csv_file
+                else f"there is no input section [{section}] with a path_to_search or a csv_file",
+                remedy="add or correct it. Relative paths start at the working directory.",
+            )
+        if search.csv_file:
+            instead = "path_to_search is searched" if search.path_to_search else f"{saved} is read"
+            log.warning(
+                "[%s] csv_file %s does not exist, so %s.", section, search.csv_file, instead
+            )
+        if not search.path_to_search:
+            log.info("[%s] is read from %s", section, saved)
+            return side_files.read_files(saved)
+        return self._searched.setdefault(section, find_subjects(section, search))
 
-def _pieces(name: str, search: Search) -> list[str]:
-    if search.filename_removefromid:
-        return list(filter(None, [re.sub(search.filename_removefromid, "", name)]))
-    keywords = "|".join(re.escape(composed(word)) for word in search.filename_contains)
-    cut = re.split(keywords, name) if keywords else [name]
-    pieces = list(filter(None, (re.sub(r"\W", "", piece) for piece in cut)))
-    return [*pieces, "".join(pieces)] if len(pieces) > 1 else pieces
-
-
-def _by_id(pieces: Mapping[Path, list[str]]) -> dict[str, Path]:
-    """The id is a name's first piece that occurs nowhere else in the section."""
-    uses = Counter(piece for own in pieces.values() for piece in own)
-    ids = {file: next((p for p in own if uses[p] == 1), "") for file, own in pieces.items()}
-    return {subject: file for file, subject in ids.items() if subject}
+    def _list_of(self, section: str) -> Path:
+        return self.split_file.with_name(f"{section}.csv")

@@ -9,39 +9,38 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from segnet.cases.classes import Classes
-from segnet.cases.problems import for_each
-from segnet.config.schema import Data, NiftyNet
+from segnet.config.schema import NiftyNet
+from segnet.data.labels import ReadOptions
 from segnet.errors import UserError
-from segnet.evaluation.pairs import Entry, read_pair
+from segnet.evaluation.pairs import EvalCase, read_pair
 from segnet.evaluation.surfaces import distances, surface
-from segnet.files import make_folder, write_text
 from segnet.niftynet import metrics
-from segnet.volumes.remarks import collecting
+from segnet.runtime.files import make_folder, write_text
+from segnet.runtime.parallel import for_each
+from segnet.volumes.notices import collect_notices
 from segnet.volumes.volume import LabelMap
 
 
 def write_niftynet_tables(
-    folder: Path, entries: Sequence[Entry], data: Data, settings: NiftyNet, threads: int
+    folder: Path, cases: Sequence[EvalCase], reading: ReadOptions, settings: NiftyNet, threads: int
 ) -> None:
-    """`data` has its classes."""
     try:
         names = metrics.columns(settings.evaluations)
     except ValueError as error:
         raise UserError(f"niftynet.evaluations: {error}", remedy="correct the name.") from error
-    classes = Classes.declared(data)
-    labels = range(0 if settings.scores_background else 1, len(classes))
+    scheme = reading.scheme
+    labels = range(0 if settings.scores_background else 1, len(scheme))
 
-    def work(entry: Entry) -> list[list[float]]:
-        with collecting():  # segnet's own scoring has said it all.
-            predicted, drawn = map(classes.to_indices, read_pair(entry, entry.prediction, data))
+    def work(entry: EvalCase) -> list[list[float]]:
+        with collect_notices():  # segnet's own scoring has said it all.
+            predicted, drawn = map(scheme.to_indices, read_pair(entry, entry.prediction, reading))
         by_label = _scores(predicted, drawn, labels, not set(names).isdisjoint(metrics.DISTANCES))
         return [[scores[name] for name in names] for scores in by_label]
 
-    found = np.array(for_each(entries, work, threads), float)  # (subjects, labels, metrics)
+    found = np.array(for_each(cases, work, threads), float)  # (subjects, labels, metrics)
     rows = (
         [entry.name, label, *scores]
-        for entry, own in zip(entries, found.tolist(), strict=True)
+        for entry, own in zip(cases, found.tolist(), strict=True)
         for label, scores in zip(labels, own, strict=True)
     )
     make_folder(folder)

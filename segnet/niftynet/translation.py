@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from segnet.config.checking import NEAREST_NEIGHBOUR
 from segnet.config.draft import Draft
+from segnet.config.validation import NEAREST_NEIGHBOUR
 from segnet.niftynet import metrics
 from segnet.niftynet import values as v
 from segnet.niftynet.ini import IniFile

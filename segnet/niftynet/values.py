@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import PurePosixPath
 
-from segnet.errors import did_you_mean
+from segnet.text import did_you_mean
 
 
 def boolean(text: str) -> bool:

@@ -1,31 +1,31 @@
-"""How much the windows vary. A run that sees each voxel often needs more, and can afford it."""
+"""How much the patches vary. A run that sees each voxel often needs more, and can afford it."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from segnet.config.plan import AugmentationPlan
 from segnet.config.schema import Augmentation
-from segnet.config.values import AXES, Axis, Modality
-from segnet.errors import listed
+from segnet.config.values import Modality
 from segnet.planning.choices import Choices
-from segnet.planning.ladder import Size
-from segnet.planning.sizing import VERY_THICK, Flags, fine_axes
-from segnet.planning.summary import DataSummary
+from segnet.planning.fingerprint import Fingerprint
+from segnet.planning.geometry import VERY_THICK, Flags, fine_axes
+from segnet.planning.sizes import ModelSize
+from segnet.stored.plan import AXES, AugmentationPlan, Axis
+from segnet.text import join_some
 
-_MILD, _STRONG = 17.5, 280  # Windows drawn from each case, at a strength of 0 and of 1.
+_MILD, _STRONG = 17.5, 280  # Patches drawn from each case, at a strength of 0 and of 1.
 _WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
 
 
 def augmentation(
     choices: Choices,
-    data: DataSummary,
+    data: Fingerprint,
     given: Augmentation,
-    size: Size,
+    size: ModelSize,
     draws: float,
     kinds: Sequence[Modality],
 ) -> AugmentationPlan:
-    """`draws` is how many windows each case will give."""
+    """`draws` is how many patches each case will give."""
     strength = choices.choose(
         "augmentation.strength",
         given.strength,
@@ -36,7 +36,7 @@ def augmentation(
     def grown(mild: float, strong: float) -> float:
         return round(mild + strength * (strong - mild), 2)
 
-    spacing, flat = np.array(size.spacing_mm), np.equal(size.window, 1)
+    spacing, flat = np.array(size.spacing_mm), np.equal(size.patch, 1)
     fine = fine_axes(spacing, flat)
     across = _named(flat if flat.any() else ~fine)
     turned = across if len(across) == 1 else AXES
@@ -71,7 +71,7 @@ def augmentation(
             "augmentation.probability",
             given.probability,
             grown(0.4, 0.9),
-            "the other windows stay as sharp as those of inference",
+            "the other patches stay as sharp as those of inference",
         ),
         flip=_flip(choices, data, given),
         intensity_scale=choices.choose(
@@ -91,9 +91,9 @@ def _named(chosen: Flags) -> tuple[Axis, ...]:
     return tuple(axis for axis, own in zip(AXES, chosen, strict=True) if own)
 
 
-def _flip(choices: Choices, data: DataSummary, given: Augmentation) -> tuple[Axis, ...]:
+def _flip(choices: Choices, data: Fingerprint, given: Augmentation) -> tuple[Axis, ...]:
     sideways = AXES[data.left_right_axis]
-    pairs = listed(f"{one} and {other}" for one, other in data.mirrored)
+    pairs = join_some(f"{one} and {other}" for one, other in data.mirrored)
     if data.mirrored and sideways in (given.flip or ()):
         choices.warnings.append(
             f"augmentation.flip swaps left and right, and the classes {pairs} are each other's "

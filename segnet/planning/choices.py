@@ -1,12 +1,26 @@
-"""The record of what the planner decides. A value that the user gave always wins."""
+"""What the user asked for, and the record of what the planner decides. The user always wins."""
 
+from dataclasses import dataclass
 from typing import TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from segnet.config.plan import Decision
+from segnet.config.schema import Augmentation, Data, Inference, Network, Training
+from segnet.stored.plan import Decision
 
 _Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The sections of a config that a plan must keep to. A key that is None is the planner's."""
+
+    seed: int
+    data: Data
+    augmentation: Augmentation
+    network: Network
+    training: Training
+    inference: Inference
 
 
 class Choices:

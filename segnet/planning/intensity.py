@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from segnet.config.schema import Data, Normalisation
 from segnet.config.values import Modality
-from segnet.errors import UserError, listed
+from segnet.errors import UserError
 from segnet.planning.choices import Choices
-from segnet.planning.summary import DataSummary, Intensities
+from segnet.planning.fingerprint import Fingerprint, Intensities
+from segnet.text import join_some
 
 _FAT, _DENSEST = -50, 3100  # Hounsfield units. MR has no negative values.
 _MARGIN = 0.25  # Of a CT range, at each end: what surrounds a class should stand out from it.
@@ -19,14 +20,14 @@ _GUESSES: dict[Modality, str] = {
 }
 
 
-def modalities(choices: Choices, data: DataSummary, given: Data) -> list[Modality]:
+def modalities(choices: Choices, data: Fingerprint, given: Data) -> list[Modality]:
     """One for each of the network's input channels."""
     asked = given.modality or {}
     named = dict.fromkeys(data.channels, asked) if isinstance(asked, str) else asked
     if unknown := named.keys() - data.channels.keys():
         raise UserError(
-            f"data.modality names {listed(sorted(unknown))}, which is no channel",
-            remedy=f"use the names {listed(data.channels)}.",
+            f"data.modality names {join_some(sorted(unknown))}, which is no channel",
+            remedy=f"use the names {join_some(data.channels)}.",
         )
     flat = any(mm < 1.5 * step for mm, step in zip(data.extent_mm, data.spacing_mm, strict=True))
     kinds = {name: named.get(name) or _guess(own, flat) for name, own in _by_file(data)}
@@ -38,7 +39,7 @@ def modalities(choices: Choices, data: DataSummary, given: Data) -> list[Modalit
 
 
 def normalisation(
-    choices: Choices, data: DataSummary, given: Data, kinds: Sequence[Modality]
+    choices: Choices, data: Fingerprint, given: Data, kinds: Sequence[Modality]
 ) -> Normalisation:
     channels = list(zip(kinds, data.intensities, strict=True))
     mr = [own for kind, own in channels if kind == "mr"]
@@ -46,13 +47,13 @@ def normalisation(
     brightest = max((own.scan[1] for kind, own in channels if kind == "colour"), default=0)
     white = next(top for top in (1, 255, 4095, max(65535, brightest)) if brightest <= top)
     fixed = {
-        number: _window(own) if kind == "ct" else (0.0, float(white))
+        number: _ct_range(own) if kind == "ct" else (0.0, float(white))
         for number, (kind, own) in enumerate(channels)
         if kind != "mr"
     }
     reasons = {
         "ct": "CT has one scale for all scans, cut to what the classes span",
-        "mr": "MR is scaled scan by scan" + ", without its empty background" * masked,
+        "mr": "MR is scaled scan by scan" + (", without its empty background" if masked else ""),
         "colour": "colours keep their balance",
     }
     planned = Normalisation(
@@ -71,7 +72,7 @@ def normalisation(
     return choices.choose("data.normalisation", given.normalisation, planned, reason)
 
 
-def _by_file(data: DataSummary) -> Iterator[tuple[str, list[Intensities]]]:
+def _by_file(data: Fingerprint) -> Iterator[tuple[str, list[Intensities]]]:
     rest = iter(data.intensities)
     for name, count in data.channels.items():
         yield name, [next(rest) for _ in range(count)]
@@ -84,7 +85,7 @@ def _guess(channels: Sequence[Intensities], flat: bool) -> Modality:
     return "colour" if pictures else "mr"
 
 
-def _window(channel: Intensities) -> tuple[float, float]:
+def _ct_range(channel: Intensities) -> tuple[float, float]:
     low, high = channel.drawn
     if channel.scan[1] - channel.scan[0] < 2 * _LEAST_MARGIN:  # Someone has scaled it already.
         margin = _MARGIN * (high - low) or 1.0

@@ -7,19 +7,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from segnet.config import plan as p
-from segnet.config.schema import Config, Inference, OptimizerName, Padding
-from segnet.config.values import Modality, SomeClasses, format_duration
-from segnet.devices import Device
-from segnet.errors import crossed
+from segnet.config.schema import Inference, Padding
+from segnet.config.values import Modality, SomeClasses
 from segnet.model.losses import check_loss
-from segnet.model.networks import unscored_rim
-from segnet.planning import intensity, ladder, pace, sizing
+from segnet.model.networks import output_margin
+from segnet.planning import intensity
 from segnet.planning.augmentation import augmentation
-from segnet.planning.choices import Choices
-from segnet.planning.inheriting import inherited
-from segnet.planning.summary import DataSummary
-from segnet.volumes.geometry import as_triple
+from segnet.planning.choices import Choices, Request
+from segnet.planning.finetune import inherited
+from segnet.planning.fingerprint import Fingerprint
+from segnet.planning.geometry import flat_axes, wanted_field_mm
+from segnet.planning.schedule import expected_steps, schedule_for, suitable_seconds
+from segnet.planning.sizes import ModelSize, given_spacing, largest_affordable, sizes_for
+from segnet.runtime.devices import Device
+from segnet.stored import plan as p
+from segnet.stored.plan import OptimizerName
+from segnet.text import format_duration, format_shape
+from segnet.volumes.geometry import Triple, as_triple
 
 _RATES: dict[OptimizerName, float] = {"muon": 0.02, "adamw": 1e-3, "adam": 1e-3, "rmsprop": 1e-3}
 _PLAIN_RATE = 0.01  # For the other optimisers.
@@ -27,123 +31,117 @@ _GENTLE = 0.2  # Of the usual rate, for fine-tuning.
 _RARE = 0.25  # Of the cases.
 
 
-def budget_seconds(config: Config, default: float) -> float | None:
-    if config.training.time:
-        return config.training.time.total_seconds()
-    return None if config.training.steps else default
-
-
 def make_plan(
-    data: DataSummary, device: Device, config: Config, first: p.ModelPlan | None = None
+    data: Fingerprint, device: Device, request: Request, pretrained: p.ModelPlan | None = None
 ) -> p.Plan:
-    """`first` is the model that the run starts from, if any."""
+    """`pretrained` is the model that the run starts from, if any."""
     choices = Choices()
-    if first:
-        config = inherited(choices, config, first, make_plan(data, device, config).model)
-    training = config.training
+    if pretrained:
+        request = inherited(choices, request, pretrained, make_plan(data, device, request).model)
+    training = request.training
     name = choices.choose(
         "network.name",
-        None if config.network.name == "auto" else config.network.name,
+        None if request.network.name == "auto" else request.network.name,
         "unet",
         "the lean U-Net learns most in a short time",
     )
     check_loss(training.loss, training.softmax, len(data.classes))
-    sizes = ladder.sizes_for(data, config, name, first.network.levels if first else ())
-    default = pace.suitable_seconds(data, sizes, device)
+    sizes = sizes_for(data, request, name, pretrained.network.levels if pretrained else ())
+    default = suitable_seconds(data, sizes, device)
     if not (training.time or training.steps):
         reason = "no budget is given, and this one suits the data and the device"
         choices.choose("training.time", None, format_duration(default), reason)
-    seconds = budget_seconds(config, default)
-    size = ladder.largest_affordable(sizes, device, training.steps, seconds)
-    steps = pace.expected_steps(size, device, training.steps, seconds)
-    kinds = intensity.modalities(choices, data, config.data)
-    preparation = _preparation(choices, data, config, size, name, kinds)
-    windows = _windows(choices, data, config, size)
+    seconds = training.budget_seconds(default)
+    size = largest_affordable(sizes, device, training.steps, seconds)
+    steps = expected_steps(size, device, training.steps, seconds)
+    kinds = intensity.modalities(choices, data, request.data)
+    preprocessing = _preprocessing(choices, data, request, size, name, kinds)
+    patches = _patches(choices, data, request, size)
     draws = steps * size.batch_size / data.cases
-    varied = augmentation(choices, data, config.augmentation, size, draws, kinds)
+    varied = augmentation(choices, data, request.augmentation, size, draws, kinds)
     return p.Plan(
-        seed=config.seed,
+        seed=request.seed,
         model=p.ModelPlan(
             channels=data.channels,
             classes=data.classes,
-            preparation=preparation,
-            network=p.NetworkPlan(name=name, args=config.network.args, levels=size.levels),
-            window_voxels=size.window,
+            preprocessing=preprocessing,
+            network=p.NetworkPlan(name=name, args=request.network.args, levels=size.levels),
+            window_voxels=size.patch,
             mirror_axes=varied.flip,
-            inference=_inference(choices, data, config.inference),
-            seen=data.seen,
+            inference=_inference(choices, data, request.inference),
+            training_ranges=data.ranges,
         ),
-        windows=windows,
+        patches=patches,
         augmentation=varied,
-        optimizer=_optimizer(choices, config),
+        optimizer=_optimizer(choices, request),
         averaging=_averaging(choices, training.averaging, draws),
         loss=training.loss,
         softmax=training.softmax,
-        regularisation=training.regularisation,
+        regularisation=p.RegularisationPlan(**training.regularisation.model_dump()),
         frozen_layers=training.freeze,
-        pace=pace.pace(choices, training, size, device, default, steps),
+        schedule=schedule_for(choices, training, size, device, default, steps),
         decisions=tuple(choices.made),
         warnings=tuple(choices.warnings),
     )
 
 
-def _preparation(
+def _preprocessing(
     choices: Choices,
-    data: DataSummary,
-    config: Config,
-    size: ladder.Size,
+    data: Fingerprint,
+    request: Request,
+    size: ModelSize,
     network: str,
     kinds: Sequence[Modality],
-) -> p.Preparation:
-    whole_scan, (x, y, z) = config.training.sampling == "resize", size.spacing_mm
-    field = sizing.wanted_field_mm(data, np.equal(size.window, 1))
+) -> p.Preprocessing:
+    whole_scan, (x, y, z) = request.training.sampling == "resize", size.spacing_mm
+    field = wanted_field_mm(data, np.equal(size.patch, 1))
     spacing_mm = choices.choose(
         "data.spacing_mm",
-        ladder.given_spacing(config),
+        given_spacing(request),
         (x, y, z),
-        f"the scans have {crossed(data.spacing_mm)} mm, a window should span "
-        f"{crossed(np.rint(field))} mm, and the thinnest class is {min(data.thinnest_mm):.2g} mm",
+        f"the scans have {format_shape(data.spacing_mm)} mm, a patch should span "
+        f"{format_shape(np.rint(field))} mm, and the thinnest class is "
+        f"{min(data.thinnest_mm):.2g} mm",
     )
-    return p.Preparation(
-        orientation=config.data.orientation,
+    padding = _padding(choices, request, network, size.patch)
+    normalisation = intensity.normalisation(choices, data, request.data, kinds)
+    return p.Preprocessing(
+        orientation=request.data.orientation,
         spacing_mm=None if isinstance(spacing_mm, str) else spacing_mm,
-        padding=_padding(choices, config, network, size.window),
-        normalisation=intensity.normalisation(choices, data, config.data, kinds),
-        size_voxels=size.window if whole_scan else None,
+        padding=p.PaddingPlan(**padding.model_dump()) if padding else None,
+        normalisation=p.NormalisationPlan(**normalisation.model_dump()),
+        size_voxels=size.patch if whole_scan else None,
     )
 
 
-def _windows(
-    choices: Choices, data: DataSummary, config: Config, size: ladder.Size
-) -> p.WindowPlan:
-    given, flat = config.training, 1 in size.window
-    choices.choose(
-        "training.window_voxels",
-        given.window_voxels,
-        size.window,
-        "the largest that leaves enough steps and fits the memory"
-        + "; 2D, since the scans have too few slices" * bool(sizing.flat_axes(data).any()),
-    )
+def _patches(choices: Choices, data: Fingerprint, request: Request, size: ModelSize) -> p.PatchPlan:
+    given, flat = request.training, 1 in size.patch
+    reason = "the largest patch that leaves enough steps and fits the memory"
+    if flat_axes(data).any():
+        reason += "; 2D, since the scans have too few slices"
+    choices.choose("training.window_voxels", given.window_voxels, size.patch, reason)
     reason = "slices are small, and vary much" if flat else "more steps teach more than larger ones"
     choices.choose("training.batch_size", given.batch_size, size.batch_size, reason)
     rare = given.sampling == "foreground" and data.rarest_share < _RARE
-    return p.WindowPlan(
-        voxels=size.window,
+    return p.PatchPlan(
+        voxels=size.patch,
         batch_size=size.batch_size,
         sampling=given.sampling,
         least_share=_RARE if rare else 0,
     )
 
 
-def _padding(choices: Choices, config: Config, network: str, window: p.Triple) -> Padding | None:
-    if not (rim := unscored_rim(network)):
-        return config.data.padding
-    mirrored = Padding(voxels=as_triple([rim * (side > 1) for side in window]), mode="symmetric")
-    reason = "the network scores only the middle of a window"
-    return choices.choose("data.padding", config.data.padding, mirrored, reason)
+def _padding(choices: Choices, request: Request, network: str, patch: Triple) -> Padding | None:
+    if not (margin := output_margin(network)):
+        return request.data.padding
+    mirrored = Padding(
+        voxels=as_triple([margin if side > 1 else 0 for side in patch]), mode="symmetric"
+    )
+    reason = "the network scores only the middle of a patch"
+    return choices.choose("data.padding", request.data.padding, mirrored, reason)
 
 
-def _inference(choices: Choices, data: DataSummary, given: Inference) -> Inference:
+def _inference(choices: Choices, data: Fingerprint, given: Inference) -> p.InferencePlan:
     def where_safe(key: str, safe: tuple[str, ...], shape: str) -> SomeClasses:
         every = len(safe) == len(data.classes) - 1
         which = "each class is" if every else "only these are" if safe else "no class is"
@@ -153,17 +151,19 @@ def _inference(choices: Choices, data: DataSummary, given: Inference) -> Inferen
 
     largest = where_safe("largest_component", data.single_pieces, "one piece")
     filled = where_safe("fill_holes", data.solid, "free of cavities")
-    return given.model_copy(update={"largest_component": largest, "fill_holes": filled})
+    return p.InferencePlan().updated(
+        given.changes | {"largest_component": largest, "fill_holes": filled}
+    )
 
 
 def _averaging(choices: Choices, given: float | None, draws: float) -> float:
-    reach = round(float(np.interp(np.log(draws), np.log([10, 42]), [0.15, 0.3])), 2)
-    reason = "the more often a case is drawn, the more a mean of the weights helps"
-    return choices.choose("training.averaging", given, reach, reason)
+    horizon = round(float(np.interp(np.log(draws), np.log([10, 42]), [0.15, 0.3])), 2)
+    reason = "the more often a case is drawn, the more an EMA of the weights helps"
+    return choices.choose("training.averaging", given, horizon, reason)
 
 
-def _optimizer(choices: Choices, config: Config) -> p.OptimizerPlan:
-    given, tuning = config.training.optimizer, config.training.init_from
+def _optimizer(choices: Choices, request: Request) -> p.OptimizerPlan:
+    given, tuning = request.training.optimizer, request.training.init_from
     best: OptimizerName = "muon"
     name = choices.choose("training.optimizer.name", given.name, best, "it needs the fewest steps")
     rate = choices.choose(
@@ -172,4 +172,4 @@ def _optimizer(choices: Choices, config: Config) -> p.OptimizerPlan:
         round(_RATES.get(name, _PLAIN_RATE) * (_GENTLE if tuning else 1), 6),
         "low, to keep what the first model has learnt" if tuning else f"usual for {name}",
     )
-    return p.OptimizerPlan(name=name, learning_rate=rate, schedule=config.training.schedule)
+    return p.OptimizerPlan(name=name, learning_rate=rate, schedule=request.training.schedule)

@@ -34,7 +34,7 @@ def curves(losses: Sequence[Curve], dice: Sequence[Curve]) -> str:
     with _styled():
         figure = Figure((10, 2.7))
         figure.subplots_adjust(0.06, 0.17, 0.99, 0.9, wspace=0.15)
-        parts = (("Training loss", losses, _BLUE), ("Validation Dice, on windows", dice, _ORANGE))
+        parts = (("Training loss", losses, _BLUE), ("Validation Dice, on patches", dice, _ORANGE))
         for axes, (title, runs, colour) in zip(figure.subplots(1, 2), parts, strict=True):
             axes.set(title=title, xlabel="Step")
             for run in filter(None, runs):

@@ -13,10 +13,10 @@ import jinja2
 from segnet.evaluation import findings
 from segnet.evaluation.scoring import Results, Row
 from segnet.evaluation.statistics import RESAMPLES, ClassSummary
-from segnet.files import write_text
 from segnet.report import charts
-from segnet.report.run_notes import RunNotes
-from segnet.report.viewer import Plane
+from segnet.report.run_summary import RunSummary
+from segnet.report.viewer import ShownCase
+from segnet.runtime.files import write_text
 from segnet.version import __version__
 
 REPORT_FILE = "report.html"
@@ -45,14 +45,6 @@ _PAGES = jinja2.Environment(
 
 
 @dataclass(frozen=True)
-class ShownCase:
-    rank: str  # Worst, Median or Best.
-    name: str
-    dice: float
-    planes: list[Plane]
-
-
-@dataclass(frozen=True)
 class Scored:
     results: Results
     summaries: Sequence[ClassSummary]
@@ -60,7 +52,7 @@ class Scored:
 
 
 def write_report(
-    path: Path, title: str, runs: Sequence[RunNotes], scored: Scored | None = None
+    path: Path, title: str, runs: Sequence[RunSummary], scored: Scored | None = None
 ) -> None:
     script = (files("segnet.report") / "assets/page.js").read_text("utf-8")
     attention = _attention(runs)
@@ -81,7 +73,7 @@ def write_report(
     write_text(path, page)
 
 
-def _attention(runs: Sequence[RunNotes]) -> list[str]:
+def _attention(runs: Sequence[RunSummary]) -> list[str]:
     """What holds for all folds, as the data's oddities do, is said once."""
     notes = (
         note if all(note in other.attention for other in runs) else f"{run.title}: {note}"
@@ -110,6 +102,6 @@ def _distributions(rows: Sequence[Row]) -> str | None:
         by_class = by_metric[_COLUMNS[metric][0]] = defaultdict(list)
         for row in rows:
             if metric in row.scores.values:
-                name = row.name + " (training)" * (row.seen == "training")
+                name = f"{row.name} (training)" if row.subset == "training" else row.name
                 by_class[name].append(row.scores.values[metric])
     return charts.distributions(by_metric) if by_metric["Dice"] else None

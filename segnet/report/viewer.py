@@ -1,15 +1,28 @@
 """One case in three planes, as radiologists view them: the patient's right is on the left."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from segnet.cases.classes import Classes
+from segnet.data.labels import ReadOptions
+from segnet.errors import UserError
+from segnet.evaluation.findings import ranked_cases
+from segnet.evaluation.pairs import EvalCase, read_pair
+from segnet.evaluation.scoring import Results
+from segnet.io.reading import read_image
+from segnet.labels.scheme import LabelScheme
 from segnet.report.slices import Slice, grey_levels, slice_of
+from segnet.volumes.alignment import aligned_channel
+from segnet.volumes.geometry import Geometry
+from segnet.volumes.notices import collect_notices
 from segnet.volumes.orientation import oriented
 from segnet.volumes.volume import Image, LabelMap, box_of
+
+log = logging.getLogger(__name__)
 
 _MOST_SLICES = 40
 _MOST_BYTES = 600_000  # Of a plane; a page has nine.
@@ -28,16 +41,52 @@ class Plane:
     first_shown: int
 
 
+@dataclass(frozen=True)
+class ShownCase:
+    rank: str  # Worst, Median or Best.
+    name: str
+    dice: float
+    planes: list[Plane]
+
+
+def shown_cases(
+    cases: Sequence[EvalCase], results: Results, reading: ReadOptions
+) -> list[ShownCase]:
+    ranked, by_name = ranked_cases(results), {entry.name: entry for entry in cases}
+    places = {(len(ranked) - 1) // 2: "Median", len(ranked) - 1: "Best", 0: "Worst"}
+    shown = []
+    for place, rank in sorted(places.items()) if ranked else ():
+        name, dice = ranked[place]
+        with collect_notices():  # Scoring has said it all.
+            mask, labels = read_pair(by_name[name], by_name[name].prediction, reading)
+            scan = _scan_on(by_name[name], labels.geometry, reading)
+        shown.append(ShownCase(rank, name, dice, planes_of(scan, mask, labels, results.scheme)))
+    return shown
+
+
+def _scan_on(entry: EvalCase, grid: Geometry, reading: ReadOptions) -> Image | None:
+    for channel, path in entry.case.images.items():  # Only the first is shown.
+        try:
+            scan = read_image(path, entry.case.series.get(channel))
+            if not reading.trust_headers and scan.geometry.size == grid.size:
+                return Image(scan.array, grid)
+            return aligned_channel(scan, grid, path)
+        except UserError as error:
+            log.warning("the report shows %s without its scan: %s", entry.name, error.what)
+            return None
+    return None
+
+
 def planes_of(
-    scan: Image | None, mask: LabelMap, labels: LabelMap, classes: Classes
+    scan: Image | None, mask: LabelMap, labels: LabelMap, scheme: LabelScheme
 ) -> list[Plane]:
     """All three are on one grid. Without a scan, the masks are filled in grey."""
     flat = labels.geometry.size[2] == 1 and np.allclose(np.abs(labels.geometry.axes[2, 2]), 1)
     code = "file" if labels.geometry.planar else "LPS"
     maps = {"drawn": labels, "predicted": mask}
-    arrays = {kind: oriented(classes.to_indices(own), code).array for kind, own in maps.items()}
+    arrays = {kind: oriented(scheme.to_indices(own), code).array for kind, own in maps.items()}
     grid = oriented(labels, code).geometry
-    drawn, predicted = ((own > 0) & (own < len(classes)) for own in arrays.values())
+    drawn, predicted = ((own > 0) & (own < len(scheme)) for own in arrays.values())
     spacing = np.array(grid.spacing_mm[::-1])
     inner = box_of(drawn | predicted) or tuple(slice(0, side) for side in grid.shape)
     box = _with_context(inner, spacing, grid.shape)
@@ -49,7 +98,7 @@ def planes_of(
     focus = (drawn if drawn.any() else predicted)[box]
     cut = {kind: array[box] for kind, array in arrays.items()}
     planes = [
-        _plane(name, levels, cut, focus, box, grid.shape, spacing, classes.ignored_index)
+        _plane(name, levels, cut, focus, box, grid.shape, spacing, scheme.ignored_index)
         for name, (axis, _) in _PLANES.items()
         if min(np.delete(grid.shape, axis)) > 1 and (axis == 0 or not flat)
     ]

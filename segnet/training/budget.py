@@ -1,14 +1,17 @@
 """How much training is allowed, in steps, in time, or in both."""
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from segnet.config.schema import Schedule
-from segnet.config.values import format_duration
-from segnet.errors import counted
-from segnet.training.optimizers import rate_share
-from segnet.training.state import Counters
+from segnet.runtime import ranks
+from segnet.stored.plan import Schedule
+from segnet.stored.run import Counters
+from segnet.text import format_duration, plural
+from segnet.training.optimizers import lr_factor
+
+log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 8  # Of the 15 that a command may end late; saving needs some of the rest.
 
@@ -17,6 +20,7 @@ _GRACE_SECONDS = 8  # Of the 15 that a command may end late; saving needs some o
 class Budget:
     steps: int | None
     seconds: float | None
+    schedule: Schedule  # Of the learning rate, which follows the share that is spent.
     last_tick: float  # At first, when the command began.
     clock: Callable[[], float]
     closing: Callable[[int], int] = lambda step: 0  # What follows a last step, in steps.
@@ -25,12 +29,32 @@ class Budget:
     def __str__(self) -> str:
         return _spelt(self.steps, self.seconds)
 
-    def describe_raise(self, counters: Counters, schedule: Schedule) -> str:
+    def begin(self, counters: Counters, is_default: bool) -> None:
+        """Charge all that came before the first step, and say where the run stands."""
+        preparing = self.charge_preparation(counters)
+        if self.seconds and preparing > self.seconds / 2:
+            log.warning(
+                "starting and preparing the cases took %s, over half of the budget of %s. Raise "
+                "training.time for a better model.",
+                format_duration(preparing),
+                format_duration(self.seconds),
+            )
+        if counters.step:
+            log.info("Resuming from step %d", counters.step)
+        if counters.step and counters.ranks != ranks.count():
+            before = plural(counters.ranks, "rank")
+            log.info("It had %s, so from here on a step sees another number of patches.", before)
+        if counters.finished_budget:
+            log.info("%s", self._describe_raise(counters))
+        hint = " (set training.time or training.steps)" if is_default else ""
+        log.info("Budget: %s%s", self, hint)
+
+    def _describe_raise(self, counters: Counters) -> str:
         """For a run that had finished a smaller budget."""
-        share = rate_share(schedule, self.progress(counters))
+        share = self.lr_factor(counters)
         rate = (
             "The learning rate stays constant."
-            if schedule == "constant"
+            if self.schedule == "constant"
             else f"The learning rate had fallen to zero. It goes back to {share:.0%} of its peak, "
             "as at this point of an unbroken run of the new budget, and ends at zero again."
         )
@@ -42,8 +66,18 @@ class Budget:
         counters.seconds += seconds
         return seconds
 
-    def charge_step(self, counters: Counters) -> None:
+    def charge_step(self, counters: Counters) -> bool:
+        """Whether that step was the last."""
         self._latest.append(self.charge_overhead(counters))
+        return self.spent(counters)
+
+    def record(self, counters: Counters, done: bool) -> None:
+        """Note what a checkpoint must know of the step just taken."""
+        counters.ranks = ranks.count()
+        counters.finished_budget = (self.steps, self.seconds) if done else None
+
+    def lr_factor(self, counters: Counters) -> float:
+        return lr_factor(self.schedule, self.progress(counters))
 
     def charge_overhead(self, counters: Counters) -> float:
         """Validating and saving count as training, but say nothing of the next step's length."""
@@ -87,5 +121,5 @@ class Budget:
 
 
 def _spelt(steps: int | None, seconds: float | None) -> str:
-    limits = [counted(steps, "step")] if steps else []
+    limits = [plural(steps, "step")] if steps else []
     return " or ".join(limits + ([format_duration(seconds)] if seconds else []))

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
 
-from segnet.config.plan import OptimizerPlan
-from segnet.config.schema import Schedule
+from segnet.stored.plan import OptimizerPlan, Schedule
 
-NEVER_REPLAYED = ("adagrad", "rmsprop")  # torch keeps their count of steps on the host.
 _WARM_UP, _COOL_DOWN = 0.03, 0.7  # Shares of the budget.
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Keller Jordan's coefficients for Newton-Schulz.
 
@@ -88,8 +86,7 @@ def make_optimizers(network: nn.Module, plan: OptimizerPlan) -> list[Optimizer]:
     rate = plan.learning_rate
     if not weights:
         return []
-    on_cuda = weights[0].is_cuda
-    fused: dict[str, Any] = {"fused": True} if on_cuda else {}
+    fused: dict[str, Any] = {"fused": True} if weights[0].is_cuda else {}
     optimizers: list[Optimizer]
     if plan.name == "muon":
         # Not the first and last kernels, whose inputs or outputs each have a meaning of their own.
@@ -107,30 +104,18 @@ def make_optimizers(network: nn.Module, plan: OptimizerPlan) -> list[Optimizer]:
         return [RMSprop(weights, rate, alpha=0.9, eps=1e-10)]
     else:
         optimizers = [(AdamW if plan.name == "adamw" else Adam)(weights, rate, **fused)]
-    if on_cuda:  # A replayed update sees a new rate only if that is in the card's memory.
-        for optimizer in optimizers:
-            optimizer.param_groups[0]["lr"] = weights[0].new_zeros((), dtype=torch.float32)
-        set_rates(optimizers, 1)
     return optimizers
 
 
-def step_optimizers(optimizers: Sequence[Optimizer]) -> None:
-    for optimizer in optimizers:
-        for group in optimizer.param_groups:
-            if group.get("fused"):  # torch needs the flag in a recording, and warns of it outside.
-                group["capturable"] = torch.cuda.is_current_stream_capturing()
-        optimizer.step()
-
-
-def rate_share(schedule: Schedule, progress: float) -> float:
+def lr_factor(schedule: Schedule, progress: float) -> float:
     """The share of the full rate, when that much of the budget is spent."""
     if schedule == "constant":
         return 1.0
     return max(0.0, min(0.1 + progress / _WARM_UP, 1.0, (1 - progress) / _COOL_DOWN))
 
 
-def set_rates(optimizers: Sequence[Optimizer], share: float) -> None:
+def set_rates(optimizers: Sequence[Optimizer], factor: float) -> None:
     for optimizer in optimizers:
         for group in optimizer.param_groups:
-            rate = share * optimizer.defaults["lr"]
+            rate = factor * optimizer.defaults["lr"]
             group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate

@@ -1,1 +1,1 @@
-"""Preparation, augmentation and the drawing of training windows."""
+"""Preparation, augmentation and the drawing of training patches."""

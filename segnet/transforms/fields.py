@@ -1,6 +1,6 @@
-"""Smooth random fields over a window: the elastic warp's shifts, and a scanner's uneven gain.
+"""Smooth random fields over a patch: the elastic warp's shifts, and a scanner's uneven gain.
 
-A field is drawn for the whole scan, and worked out only where the window lies.
+A field is drawn for the whole scan, and worked out only where the patch lies.
 """
 
 from collections.abc import Sequence
@@ -10,17 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segnet.config.plan import Triple
-from segnet.config.schema import BiasField, Elastic
-from segnet.config.values import AXES, Axis
-from segnet.devices import Device
-from segnet.volumes.geometry import Floats, Geometry, apply_map
+from segnet.runtime.devices import Device
+from segnet.stored.plan import AXES, Axis, BiasFieldPlan, ElasticPlan
+from segnet.volumes.geometry import Floats, Geometry, Triple, apply_map
 
 
 @dataclass(frozen=True)
 class Field:
     coefficients: Tensor  # (components, z terms, y terms, x terms)
-    bases: Sequence[Tensor]  # For x, y and z: (voxels of the window, terms)
+    bases: Sequence[Tensor]  # For x, y and z: (voxels of the patch, terms)
     bound: float = 0.0  # Of a warp: no shift is longer, in millimetres.
 
     def values(self) -> Tensor:
@@ -29,23 +27,23 @@ class Field:
         return y @ torch.einsum("zk,ckji->czji", z, self.coefficients) @ x.T
 
 
-def shares_of_scan(scan: Geometry, window_affine: Floats, window: Triple) -> list[Floats]:
-    """For x, y and z, where the window's voxels lie between the scan's ends, from 0 to 1."""
-    half = (np.array(window) - 1) / 2
-    first = apply_map(scan.to_indices @ window_affine, half) - half
+def shares_of_scan(scan: Geometry, patch_affine: Floats, patch: Triple) -> list[Floats]:
+    """For x, y and z, where the patch's voxels lie between the scan's ends, from 0 to 1."""
+    half = (np.array(patch) - 1) / 2
+    first = apply_map(scan.to_indices @ patch_affine, half) - half
     return [
         np.clip((start + np.arange(side) + 0.5) / size, 0, 1)
-        for start, side, size in zip(first, window, scan.size, strict=True)
+        for start, side, size in zip(first, patch, scan.size, strict=True)
     ]
 
 
-def shares_of_window(window: Triple) -> list[Floats]:
-    """For a field that spans only the window."""
-    return [(np.arange(side, dtype=np.float64) + 0.5) / side for side in window]
+def shares_of_patch(patch: Triple) -> list[Floats]:
+    """For a field that spans only the patch."""
+    return [(np.arange(side, dtype=np.float64) + 0.5) / side for side in patch]
 
 
 def draw_warp(
-    how: Elastic,
+    how: ElasticPlan,
     scan: Geometry,
     voxel_mm: float,
     shares: Sequence[Floats],
@@ -66,7 +64,7 @@ def draw_warp(
 
 
 def draw_bias(
-    how: BiasField,
+    how: BiasFieldPlan,
     channels: int,
     shares: Sequence[Floats],
     random: np.random.Generator,

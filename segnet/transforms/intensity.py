@@ -1,132 +1,94 @@
-"""Bringing scans to one scale of intensity: clipping, histogram standardisation, whitening."""
+"""Intensity augmentation: gain, contrast, sharpness and noise, as of another scanner."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
+from torch import Tensor
 
-from segnet.config.schema import Foreground, Histogram, Normalisation
-from segnet.errors import UserError
-from segnet.volumes.geometry import Floats, as_floats
-from segnet.volumes.volume import Image
+from segnet.runtime.devices import Device
+from segnet.stored.plan import AXES, AugmentationPlan, BiasFieldPlan
+from segnet.transforms.fields import Field, draw_bias, shares_of_patch
+from segnet.volumes.geometry import Floats, Triple
 
-Channel = NDArray[np.float32]
-Mask = NDArray[np.bool_]
-
-# A fixed range starts at 0, so that what fills a window beyond the scan looks like air.
-FIXED_TOP = 4.0
-_INNER_QUANTILES = (0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9)
-_LANDMARKS_USED = {
-    "percentile": [0, 1, 2, 4, 5, 6, 7, 8, 10, 11, 12],
-    "quartile": [0, 3, 6, 9, 12],
-    "median": [0, 6, 12],
-}
+# At full strength: the share of the patches that each change meets, and its greatest size.
+_UNEVEN, _LOG_GAIN = 0.5, 0.2
+_GAMMA, _LOG_GAMMA = 0.5, 0.4
+_BLURRED, _SIGMA_VOXELS = 0.2, 1.0
+_COARSE, _COARSEST = 0.2, 2.0
+_NOISY, _DEVIATION = 0.2, 0.2
+_NOISE_VALUES = 65521  # They repeat over a larger patch. A prime, so that no rows line up.
 
 
-def normalised(image: Image, how: Normalisation) -> Image:
-    """Statistics come from the foreground, if one is asked for; every voxel is changed."""
-    separate = how.combine_foregrounds == "separate"
-    inside = _shared_foreground(image, how) if how.foreground and not separate else ...
-    references = list(how.histogram.reference.values()) if how.histogram else []
-    channels = []
-    for number, channel in enumerate(image.array):
-        if how.fixed and number in how.fixed:
-            low, high = how.fixed[number]
-            channels.append((channel.clip(low, high) - low) * (FIXED_TOP / (high - low)))
-            continue
-        if how.foreground and separate:
-            inside = foreground_mask(channel, how.foreground) if channel.any() else ...
-        if how.clip_percentiles:
-            low, high = np.percentile(channel[inside], how.clip_percentiles)
-            if low < high:  # Else the few voxels that differ are all that there is to see.
-                channel = channel.clip(float(low), float(high))
-        if how.histogram and channel.any():
-            own = _landmarks(channel[inside], how.histogram)
-            channel = _mapped(channel, own, np.array(references[number]), how.histogram)
-        if how.whiten:
-            values = channel[inside]
-            mean, deviation = values.mean(dtype=np.float64), values.std(dtype=np.float64)
-            channel = (channel - float(mean)) / (float(deviation) or 1.0)
-        channels.append(channel)
-    return Image(np.stack(channels, dtype=np.float32), image.geometry)
+@dataclass(frozen=True)
+class IntensityAugmentation:
+    channels: Sequence[int]  # Those that `gain` and `gamma` change.
+    gain: Field | None
+    gamma: float | None
+    smoothing: dict[int, Tensor]  # A matrix for each of the patch's dimensions that has one.
+    noise: Tensor | None
+
+    def of(self, image: Tensor) -> Tensor:
+        """(channels, z, y, x), which is changed."""
+        gains = self.gain.values().exp() if self.gain else None
+        for number, channel in enumerate(self.channels if self.gain or self.gamma else ()):
+            darkest = image[channel].min()  # Stands for no signal, which neither changes.
+            signal = image[channel] - darkest
+            if gains is not None:
+                signal *= gains[number]
+            if self.gamma:
+                bent = signal**self.gamma
+                signal = bent * (signal.mean() / bent.mean().clamp(min=1e-6))
+            image[channel] = signal + darkest
+        for dimension, matrix in self.smoothing.items():
+            image = (image.movedim(dimension, -1) @ matrix).movedim(-1, dimension)
+        if self.noise is not None:
+            repeats = -(-image.numel() // len(self.noise))
+            image = image + self.noise.repeat(repeats)[: image.numel()].view(image.shape)
+        return image
 
 
-def scaled_landmarks(image: Image, histogram: Histogram, foreground: Foreground | None) -> Floats:
-    """(channels, 13) landmarks from 0 to 100, after Nyul and Udupa; NaN for a flat channel."""
-    rows = []
-    for channel in image.array:
-        inside = foreground_mask(channel, foreground) if foreground and channel.any() else ...
-        own = _landmarks(channel[inside], histogram)
-        rows.append(100 * (own - own[0]) / ((own[-1] - own[0]) or np.nan))
-    return np.array(rows)
+def draw_intensity_augmentation(
+    how: AugmentationPlan, patch: Triple, random: np.random.Generator, device: Device
+) -> IntensityAugmentation:
+    def drawn(share: float, low: float, high: float) -> float:
+        return how.strength * random.uniform(low, high) if random.random() < share else 0.0
+
+    channels, gain = how.uneven_channels, None
+    if channels and not how.bias_field and (size := drawn(_UNEVEN, _LOG_GAIN, _LOG_GAIN)):
+        field = BiasFieldPlan(coefficients=(-size, size), order=2)
+        gain = draw_bias(field, len(channels), shares_of_patch(patch), random, device)
+    log_gamma = drawn(_GAMMA, -_LOG_GAMMA, _LOG_GAMMA)
+    sigma, coarser = drawn(_BLURRED, 0.3, _SIGMA_VOXELS), drawn(_COARSE, 0, _COARSEST - 1)
+    axes = [AXES.index(axis) for axis in how.fine_axes] if sigma or coarser else []
+    matrices = {-1 - axis: _smoothing(patch[axis], sigma, 1 + coarser) for axis in axes}
+    deviation = drawn(_NOISY, 0, _DEVIATION)
+    noise = deviation * random.standard_normal(_NOISE_VALUES, np.float32) if deviation else None
+    return IntensityAugmentation(
+        channels,
+        gain,
+        float(np.exp(log_gamma)) if log_gamma else None,
+        {dimension: device.send(own.T.astype(np.float32)) for dimension, own in matrices.items()},
+        None if noise is None else device.send(noise),
+    )
 
 
-def with_reference(
-    histogram: Histogram, channel_names: Sequence[str], landmarks: Sequence[Floats]
-) -> Histogram:
-    """Fill the channels that have no reference yet with the training scans' mean landmarks."""
-    reference = {}
-    for number, name in enumerate(channel_names):
-        usable = [scan[number] for scan in landmarks if np.isfinite(scan[number]).all()]
-        if name not in histogram.reference and not usable:
-            raise UserError(
-                f"'{name}' has one intensity in every training scan, so it has no histogram",
-                remedy="check that channel's files.",
-            )
-        reference[name] = histogram.reference.get(name) or as_floats(np.mean(usable, axis=0))
-    return histogram.model_copy(update={"reference": reference})
+def _smoothing(side: int, sigma: float, coarser: float) -> Floats:
+    """A Gaussian blur, then a way through voxels that are `coarser` times as long and back."""
+    places = np.arange(side)
+    blur = np.exp(-0.5 * ((places[:, None] - places) / max(sigma, 1e-3)) ** 2)
+    samples = np.linspace(0, side - 1, max(round(side / coarser), 2))
+    step = max(samples[1], 1)
+    tents = np.maximum(1 - np.abs(samples[:, None] - places) / step, 0)
+    blur, down, up = (own / own.sum(axis=1, keepdims=True) for own in (blur, tents, tents.T))
+    matrix: Floats = up @ down @ blur
+    return matrix
 
 
-def foreground_mask(channel: Channel, kind: Foreground) -> Mask:
-    if kind == "nonzero":
-        nonzero: Mask = channel != 0
-        return nonzero
-    rule, _, side = kind.partition("_")
-    threshold = _otsu(channel) if rule == "otsu" else channel.mean() if rule == "mean" else 0
-    found = channel > threshold if side == "plus" else channel < threshold
-    if not found.any():
-        raise UserError(
-            f"the foreground rule {kind} finds no voxel", remedy="choose another rule, or none."
-        )
-    grown = ndimage.binary_dilation(found, iterations=2).squeeze()  # A slice's holes lie in it.
-    # Labelling what is left fills holes several times faster than binary_fill_holes.
-    gaps, _ = ndimage.label(np.pad(~grown, 1, constant_values=True))
-    filled: Mask = gaps[(slice(1, -1),) * gaps.ndim] != gaps.flat[0]
-    return filled.reshape(channel.shape)
-
-
-def _shared_foreground(image: Image, how: Normalisation) -> Mask:
-    masks = [foreground_mask(c, how.foreground) for c in image.array if how.foreground and c.any()]
-    shared: Mask = (np.all if how.combine_foregrounds == "and" else np.any)(masks, axis=0)
-    if not masks or not shared.any():
-        raise UserError(
-            "the channels have no foreground in common",
-            remedy="check the scan, or combine the foregrounds with 'or'.",
-        )
-    return shared
-
-
-def _otsu(channel: Channel) -> float:
-    counts, edges = np.histogram(channel, bins=256)
-    centres = (edges[:-1] + edges[1:]).astype(np.float64) / 2
-    below, sums = np.cumsum(counts / counts.sum()), np.cumsum(counts / counts.sum() * centres)
-    between = (sums[-1] * below - sums) ** 2 / np.maximum(below * (1 - below), 1e-12)
-    return float(centres[np.argmax(between[:-1])])
-
-
-def _landmarks(values: Channel, histogram: Histogram) -> Floats:
-    low, high = histogram.cutoff
-    return np.quantile(values, (low, *_INNER_QUANTILES, high)).astype(np.float64)
-
-
-def _mapped(channel: Channel, own: Floats, reference: Floats, histogram: Histogram) -> Channel:
-    """Piecewise linear. The end segments go on without limit; one of no width is flat."""
-    used = _LANDMARKS_USED[histogram.landmarks]
-    source, target = own[used], reference[used]
-    widths = np.diff(source)
-    slopes = np.divide(np.diff(target), widths, out=np.zeros_like(widths), where=widths > 0)
-    offsets = target[:-1] - slopes * source[:-1]
-    segment = np.searchsorted(source[1:-1], channel, side="right")
-    mapped: Channel = (slopes[segment] * channel + offsets[segment]).astype(np.float32)
-    return mapped
+def draw_intensity(
+    plan: AugmentationPlan, channels: int, random: np.random.Generator
+) -> NDArray[np.float32]:
+    """A scale and a shift for each channel, shaped (2, channels, 1, 1, 1)."""
+    spans = (plan.intensity_scale, plan.intensity_shift)
+    return np.array([random.uniform(*span, (channels, 1, 1, 1)) for span in spans], np.float32)

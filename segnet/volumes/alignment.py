@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from segnet.errors import UserError, crossed
+from segnet.errors import UserError
+from segnet.text import format_shape
 from segnet.volumes.geometry import (
     Floats,
     Geometry,
@@ -14,8 +15,8 @@ from segnet.volumes.geometry import (
     as_triple,
     box_corners,
 )
+from segnet.volumes.notices import notice
 from segnet.volumes.orientation import oriented_like
-from segnet.volumes.remarks import notice
 from segnet.volumes.resampling import cut, sample
 from segnet.volumes.volume import Image, LabelMap, Volume, drawn_part
 
@@ -166,7 +167,7 @@ def _share_inside(places_mm: Floats, grid: Geometry) -> float:
 def _other_size(own: Geometry, scan: Geometry, name: object) -> UserError:
     sizes = f"{own.size[2]} slices, the image {scan.size[2]}"
     if own.size[:2] != scan.size[:2] or own.size[2] == scan.size[2]:
-        sizes = f"{crossed(own.size)} voxels, the image {crossed(scan.size)}"
+        sizes = f"{format_shape(own.size)} voxels, the image {format_shape(scan.size)}"
     return UserError(f"the label map has {sizes}  {name}", remedy=f"{_EXPORT}.")
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from segnet.config.plan import Triple
-from segnet.errors import crossed
+from segnet.text import format_shape
 
+Triple = tuple[int, int, int]
 Floats = NDArray[np.float64]
 
 
@@ -82,7 +82,7 @@ class Geometry:
             for numbers in (self.origin_mm, self.direction)
         )
         return (
-            f"{crossed(self.size)} voxels of {crossed(self.spacing_mm)} mm, "
+            f"{format_shape(self.size)} voxels of {format_shape(self.spacing_mm)} mm, "
             f"origin ({origin}), direction ({direction})"
         )
 

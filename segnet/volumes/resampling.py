@@ -8,19 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from segnet.config.plan import Triple
-from segnet.devices import Device
-from segnet.volumes.geometry import Floats, affine_map, apply_map, box_corners
+from segnet.runtime.devices import Device
+from segnet.volumes.geometry import Floats, Triple, affine_map, apply_map, box_corners
 from segnet.volumes.volume import Image, LabelMap, cropped
 
 _SLAB_VALUES = 2**21  # Such a slab stays in the processor's cache.
-_LEAST_PROBABILITY = 1e-12
 _HOST = Device(torch.device("cpu"), threads=1)
 
 
 @dataclass(frozen=True)
 class Cut:
-    """The part of a volume that a window needs, and the map from the window's indices into it."""
+    """The part of a volume that a patch needs, and the map from the patch's indices into it."""
 
     voxels: Tensor  # Floats from an image, integers from a label map.
     index_map: Tensor  # 3 x 4, in x, y, z.
@@ -29,16 +27,16 @@ class Cut:
 
 def cut(
     volume: Image | LabelMap,
-    window_affine: Floats,
-    window: Triple,
+    patch_affine: Floats,
+    patch: Triple,
     device: Device = _HOST,
     warp_mm: float = 0,
 ) -> Cut:
-    """`window_affine` maps the window's x, y, z indices to millimetres in the patient.
+    """`patch_affine` maps the patch's x, y, z indices to millimetres in the patient.
 
     `warp_mm` leaves room for shifts of up to that length.
     """
-    reach = apply_map(np.linalg.inv(volume.geometry.affine) @ window_affine, box_corners(window))
+    reach = apply_map(np.linalg.inv(volume.geometry.affine) @ patch_affine, box_corners(patch))
     room = warp_mm / np.array(volume.geometry.spacing_mm)
     start, stop = np.floor(reach.min(axis=0) - room), np.ceil(reach.max(axis=0) + room) + 1
     if isinstance(volume, LabelMap):
@@ -54,16 +52,16 @@ def cut(
         last_step = affine_map(np.diag(2 / size), 1 / size - 1)
     from_mm = (last_step @ np.linalg.inv(grid.affine))[:3]
     shift_map = device.send(from_mm[:, :3].astype(np.float32)) if warp_mm else None
-    return Cut(voxels, device.send((from_mm @ window_affine).astype(np.float32)), shift_map)
+    return Cut(voxels, device.send((from_mm @ patch_affine).astype(np.float32)), shift_map)
 
 
-def sample(part: Cut, window: Triple, shifts_mm: Tensor | None = None) -> Tensor:
+def sample(part: Cut, patch: Triple, shifts_mm: Tensor | None = None) -> Tensor:
     """Resample on the cut's device, to (channels, z, y, x) or, for labels, (z, y, x).
 
     A warp's `shifts_mm` are shaped (3, z, y, x).
     """
     columns = part.index_map.T.reshape(4, 3, 1, 1, 1)
-    x, y, z = (torch.arange(size, device=columns.device) for size in window)
+    x, y, z = (torch.arange(size, device=columns.device) for size in patch)
     in_plane = columns[0] * x + (columns[1] * y[:, None] + columns[3])
     places = in_plane + columns[2] * z[:, None, None]
     if shifts_mm is not None and part.shift_map is not None:
@@ -89,17 +87,6 @@ def resized(image: Image, size: Triple) -> Image:
         result[:, done : done + slab.shape[1]] = slab.numpy()
         done += slab.shape[1]
     return Image(result, image.geometry.resized(size))
-
-
-def resized_probabilities(slabs: Iterable[Tensor], old: Triple, new: Triple) -> Iterator[Tensor]:
-    """Resized as logarithms, which tell where between two voxels an outline runs.
-
-    Probabilities leap from 0 to 1 there, and would draw the coarse voxels' steps.
-    """
-    if old == new:
-        return iter(slabs)
-    logs = (slab.clamp(min=_LEAST_PROBABILITY).log_() for slab in slabs)
-    return (slab.softmax(dim=0) for slab in resized_slabs(logs, old, new, cubic=True))
 
 
 def resized_slabs(

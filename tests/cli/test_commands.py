@@ -8,7 +8,7 @@ from rich.console import Console
 
 import segnet
 from segnet.cli.console import TerminalHandler
-from segnet.training.record import Progress
+from segnet.training.logs import Progress
 
 
 @pytest.mark.parametrize(

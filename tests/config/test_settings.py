@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segnet import UserError, load_config
-from segnet.config.checking import schema_keys
-from segnet.config.values import format_duration, parse_duration
+from segnet.config.validation import schema_keys
+from segnet.config.values import parse_duration
+from segnet.text import format_duration
 from tests.plans import config_of
 from tests.strategies import seeded
 
@@ -112,10 +113,10 @@ def test_an_empty_key_counts_as_left_out():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_configs_as_windows_saves_them(encoding):
+def test_configs_as_patches_saves_them(encoding):
     text = THREE_LINES.replace("run", "Müller")
-    windows = text.replace("\n", "\r\n").replace("s/", "s\\")
-    assert load(windows, encoding=encoding) == load(text)
+    patches = text.replace("\n", "\r\n").replace("s/", "s\\")
+    assert load(patches, encoding=encoding) == load(text)
 
 
 def test_set_changes_adds_and_removes_keys(monkeypatch, tmp_path):

@@ -5,16 +5,16 @@ from hypothesis import given
 from monai import metrics
 from scipy import ndimage
 
-from segnet.cases.classes import Classes
 from segnet.config.schema import Evaluation
 from segnet.evaluation.scoring import score_pair
+from segnet.labels.scheme import LabelScheme
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.orientation import oriented
 from segnet.volumes.volume import LabelMap
 from tests.scans import GRID
 from tests.strategies import geometries, orientations, seeded, seeds
 
-ONE = Classes({"background": (0,), "a": (1,)})
+ONE = LabelScheme({"background": (0,), "a": (1,)})
 DIAGONAL = (22**2 + 21.6**2 + 25**2) ** 0.5
 
 
@@ -100,7 +100,7 @@ def test_a_picture_has_an_outline_and_not_a_surface_all_over():
 
 
 def test_ignored_slices_neither_count_nor_make_surfaces():
-    classes = Classes(ONE.values, ignored=9)
+    classes = LabelScheme(ONE.values, ignored=9)
     predicted, drawn = box(np.s_[1:9, 3:9, 3:9], np.s_[3]), box(np.s_[1:9, 3:9, 4:10])
     drawn[np.arange(10) != 4] = 9
     flat = Geometry((22, 18, 1), GRID.spacing_mm)

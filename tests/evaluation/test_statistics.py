@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from segnet.cases.classes import Classes
 from segnet.config.schema import Evaluation
 from segnet.evaluation.findings import attention
 from segnet.evaluation.metrics import Scores
 from segnet.evaluation.scoring import Results, Row
 from segnet.evaluation.statistics import summarise
+from segnet.labels.scheme import LabelScheme
 
 DICE = np.random.default_rng(0).beta(30, 4, 40).tolist()
 
@@ -27,7 +27,7 @@ def results_of(dice, compared=None, patients=None, seed=0):
         )
         for n, own in enumerate(dice)
     ]
-    return Results(rows, Classes({"background": (0,), "a": (1,)}), Evaluation(), seed)
+    return Results(rows, LabelScheme({"background": (0,), "a": (1,)}), Evaluation(), seed)
 
 
 def summary_of(*arguments, **keywords):
@@ -67,7 +67,7 @@ def test_an_outlier_needs_attention():
 
 
 def test_a_hundred_missed_classes_do_not_bury_the_scores():
-    classes = Classes({str(value): (value,) for value in range(101)})
+    classes = LabelScheme({str(value): (value,) for value in range(101)})
     missed = Scores("missed", {"dice": 0})
     rows = [Row("c", name, missed, None, "held_out", "c") for name in classes.foreground_names]
     results = Results(rows, classes, Evaluation(), 0)

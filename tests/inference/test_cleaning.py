@@ -5,15 +5,20 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from segnet import UserError
-from segnet.cases.classes import Classes
 from segnet.config.schema import Inference
-from segnet.inference.cleaning import agreed_cleaning, clean, fill_holes, keep_largest_components
+from segnet.inference.postprocess import (
+    agreed_postprocessing,
+    fill_holes,
+    keep_largest_components,
+    postprocess,
+)
+from segnet.labels.scheme import LabelScheme
 from segnet.volumes.volume import Image
-from tests.models import AS_IT_IS, Counting, segmenter_of
+from tests.models import AS_IT_IS, Counting, ensemble_of
 from tests.scans import GRID
 from tests.strategies import seeded, triples
 
-ORGANS = Classes({"background": (0,), "liver": (1,), "tumour": (7,)})
+ORGANS = LabelScheme({"background": (0,), "liver": (1,), "tumour": (7,)})
 
 
 def drawn(*rows):
@@ -34,7 +39,7 @@ def test_voxels_that_touch_at_a_corner_are_one_piece():
 
 def test_classes_that_are_not_chosen_stay_as_they_are():
     indices = drawn("111.1.222.2", "1.1...2.2..", "111...222..")
-    clean(indices, ORGANS, {"largest_component": ("liver",), "fill_holes": ("tumour",)})
+    postprocess(indices, ORGANS, {"largest_component": ("liver",), "fill_holes": ("tumour",)})
     np.testing.assert_array_equal(indices, drawn("111...222.2", "1.1...222..", "111...222.."))
 
 
@@ -42,9 +47,9 @@ def test_models_agree_on_the_classes_that_all_of_them_clean():
     one = Inference(largest_component=True, fill_holes=["7"])
     other = Inference(largest_component=["Liver"], fill_holes=False)
     alone = {"largest_component": ("liver", "tumour"), "fill_holes": ("tumour",)}
-    assert agreed_cleaning([(ORGANS, one)]) == alone
+    assert agreed_postprocessing([(ORGANS, one)]) == alone
     together = {"largest_component": ("liver",), "fill_holes": ()}
-    assert agreed_cleaning([(ORGANS, one), (ORGANS, other)]) == together
+    assert agreed_postprocessing([(ORGANS, one), (ORGANS, other)]) == together
 
 
 @pytest.mark.parametrize(
@@ -52,7 +57,7 @@ def test_models_agree_on_the_classes_that_all_of_them_clean():
 )
 def test_only_a_models_own_classes_can_be_cleaned(name, message):
     with pytest.raises(UserError, match=f"inference.fill_holes.*{message}"):
-        agreed_cleaning([(ORGANS, Inference(fill_holes=[name]))])
+        agreed_postprocessing([(ORGANS, Inference(fill_holes=[name]))])
 
 
 @seeded
@@ -78,7 +83,7 @@ def test_the_settings_switch_each_on():
 
     def voxels(*settings):
         sign = Counting(lambda image: image * image.new_tensor([-1, 1]).view(2, 1, 1, 1))
-        model = segmenter_of(sign, AS_IT_IS, "data.spacing_mm=file", *settings)
+        model = ensemble_of(sign, AS_IT_IS, "data.spacing_mm=file", *settings)
         return model.segment(Image(values, GRID)).array.sum()
 
     assert voxels() == 125

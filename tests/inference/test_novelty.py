@@ -3,16 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from segnet.config.plan import Seen
-from segnet.inference.novelty import oddities
+from segnet.inference.ood import differences_from_training
+from segnet.stored.plan import TrainingRanges
 from segnet.volumes.volume import Image
 from tests.plans import plan_of
 from tests.scans import GRID
 
 GRIDS = {"spacing_mm": [(0.8, 1.2), (1, 1.4), (2, 3)], "extent_mm": [(20, 25)] * 3}
-MR = plan_of().model.model_copy(update={"seen": Seen(**GRIDS, lows=[(0, 9)], highs=[(300, 900)])})
+MR = plan_of().model.model_copy(
+    update={"seen": TrainingRanges(**GRIDS, lows=[(0, 9)], highs=[(300, 900)])}
+)
 CT = plan_of("data.normalisation={fixed: {0: [-150, 250]}}").model.model_copy(
-    update={"seen": Seen(**GRIDS, lows=[(-1000, -990)], highs=[(400, 900)])}
+    update={"seen": TrainingRanges(**GRIDS, lows=[(-1000, -990)], highs=[(400, 900)])}
 )
 
 
@@ -34,7 +36,7 @@ def scan(low=0, high=500, **grid):
     ],
 )
 def test_another_scanners_scale_is_no_alarm(plan, low, high):
-    assert oddities(scan(low, high), plan) == []
+    assert differences_from_training(scan(low, high), plan) == []
 
 
 @pytest.mark.parametrize(
@@ -50,10 +52,10 @@ def test_another_scanners_scale_is_no_alarm(plan, low, high):
     ],
 )
 def test_a_far_scan_is_told_with_both_figures(plan, odd, words):
-    (said,) = oddities(odd, plan)
+    (said,) = differences_from_training(odd, plan)
     assert words in said
 
 
 def test_a_2d_network_takes_any_number_of_slices():
     flat = MR.model_copy(update={"window_voxels": (16, 16, 1)})
-    assert oddities(scan(size=(22, 18, 1), spacing_mm=(1, 1.2, 9)), flat) == []
+    assert differences_from_training(scan(size=(22, 18, 1), spacing_mm=(1, 1.2, 9)), flat) == []

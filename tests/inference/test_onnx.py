@@ -16,10 +16,10 @@ from torch import nn
 import segnet
 from segnet import UserError
 from segnet.api.runs import folds_note
-from segnet.config.values import NETWORKS
 from segnet.inference import onnx_export
-from segnet.model.folder import ModelCard, save_model
+from segnet.model.model_dir import ModelCard, save_model
 from segnet.model.networks import build_network
+from segnet.registry import NETWORKS
 from tests.plans import plan_of
 from tests.scans import assert_same_grid, make_case, on_grid, voxels
 

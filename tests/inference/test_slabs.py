@@ -11,19 +11,21 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from segnet import UserError
-from segnet.inference import probabilities, segmenter, sliding
-from segnet.inference.segmenter import ensemble
-from segnet.inference.streams import put_winners
+from segnet.inference import predictor as segmenter
+from segnet.inference import slabs as probabilities
+from segnet.inference import sliding_window as sliding
+from segnet.inference.predictor import ensemble
+from segnet.inference.slabs import put_winners
 from segnet.volumes import resampling
 from segnet.volumes.orientation import oriented
 from segnet.volumes.volume import Image
 from tests.models import (
     Counting,
+    ensemble_of,
     filtered,
     plain_probabilities,
     predicted,
     random_network,
-    segmenter_of,
     spline,
     tent,
 )
@@ -63,12 +65,12 @@ def assert_alike(found, expected):
 def test_any_scan_gets_the_plain_methods_result(size, window, overlap, spacing, code, tight):
     size = size if spacing == COARSE else tuple(-(-side // 3) for side in size)
     keys = (f"data.orientation={code}", f"inference.overlap={overlap}", spacing)
-    model = segmenter_of(random_network(4), *keys, classes=4, window_voxels=window)
-    with pytest.MonkeyPatch.context() as patch:
+    model = ensemble_of(random_network(4), *keys, classes=4, window_voxels=window)
+    with pytest.MonkeyPatch.context() as patched:
         if tight:  # As for a large scan: any axis, single slices, and probabilities on the disk.
-            patch.setattr(segmenter, "_LIGHT_BYTES", 0)
-            patch.setattr(resampling, "_SLAB_VALUES", 1)
-            patch.setattr(probabilities, "_IN_MEMORY_BYTES", 1)
+            patched.setattr(segmenter, "_LIGHT_BYTES", 0)
+            patched.setattr(resampling, "_SLAB_VALUES", 1)
+            patched.setattr(probabilities, "_IN_MEMORY_BYTES", 1)
         assert_alike(predicted(model, noise(size)), plain_probabilities(model, noise(size)))
 
 
@@ -77,7 +79,7 @@ def test_any_scan_gets_the_plain_methods_result(size, window, overlap, spacing, 
 def test_an_ensemble_is_the_mean_of_models_of_any_spacing_and_orientation(one, other, stored, slab):
     scan = oriented(noise((15, 11, 9)), stored)
     members = [
-        segmenter_of(random_network(seed=n), f"data.orientation={code}", spacing, window_voxels=w)
+        ensemble_of(random_network(seed=n), f"data.orientation={code}", spacing, window_voxels=w)
         for n, code, spacing, w in (
             (0, one, COARSE, (4, 3, 5)),
             (1, other, "data.spacing_mm=file", (8, 7, 6)),
@@ -87,10 +89,10 @@ def test_an_ensemble_is_the_mean_of_models_of_any_spacing_and_orientation(one, o
     # The first and the third take the same windows, so they are joined before the resampling.
     a, c = random_network(seed=0), random_network(seed=2)
     mixed = Counting(lambda image: (2 * a(image).softmax(1) + c(image).softmax(1)).log())
-    team = segmenter_of(mixed, f"data.orientation={one}", COARSE, window_voxels=(4, 3, 5))
+    team = ensemble_of(mixed, f"data.orientation={one}", COARSE, window_voxels=(4, 3, 5))
     expected = 0.75 * plain_probabilities(team, scan) + 0.25 * plain_probabilities(members[1], scan)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(resampling, "_SLAB_VALUES", slab)
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(resampling, "_SLAB_VALUES", slab)
         folds_and_one = joined(members[0], joined(*members[1:]))
         assert_alike(predicted(folds_and_one, scan), expected)
 
@@ -100,8 +102,8 @@ def test_padding_that_was_resized_is_undone_in_a_member_of_another_orientation()
     resized = ("training.sampling=resize", "training.window_voxels=[12, 10, 8]")
     uneven = ("data.padding.up_to_voxels=[14, 14, 18]", "data.spacing_mm=file")
     members = [
-        segmenter_of(random_network(), COARSE),
-        segmenter_of(random_network(seed=1), *resized, *uneven, "data.orientation=IAR"),
+        ensemble_of(random_network(), COARSE),
+        ensemble_of(random_network(seed=1), *resized, *uneven, "data.orientation=IAR"),
     ]
     alone = [predicted(member, scan)[1] for member in members]
     assert_alike(predicted(joined(*members), scan), np.mean(alone, axis=0))
@@ -109,18 +111,18 @@ def test_padding_that_was_resized_is_undone_in_a_member_of_another_orientation()
 
 def test_members_may_order_classes_and_channels_differently():
     scan, network = noise((9, 8, 7), channels=2), random_network(3, channels=2)
-    one = segmenter_of(network, COARSE, classes=3, channels={"t2": 1, "adc": 1})
+    one = ensemble_of(network, COARSE, classes=3, channels={"t2": 1, "adc": 1})
     swapped = random_network(3, channels=2)
     swapped.weight[:], swapped.bias[:] = network.weight[[0, 2, 1]].flip(1), network.bias[[0, 2, 1]]
     classes = {"background": (0,), "2": (2,), "1": (1,)}
     plan = one.plan.model_copy(update={"channels": {"adc": 1, "t2": 1}, "classes": classes})
-    other = replace(segmenter_of(swapped, classes=3), plan=plan)
+    other = replace(ensemble_of(swapped, classes=3), plan=plan)
     assert_alike(predicted(joined(one, other), scan), plain_probabilities(one, scan))
 
 
 def test_models_of_other_classes_make_no_ensemble():
     with pytest.raises(UserError, match=r"different classes(.|\n)*model1: .* 2 \(2\)"):
-        joined(segmenter_of(random_network()), segmenter_of(random_network(3), classes=3))
+        joined(ensemble_of(random_network()), ensemble_of(random_network(3), classes=3))
 
 
 class LargestTensor(TorchDispatchMode):
@@ -141,7 +143,7 @@ def test_no_tensor_holds_more_than_a_row_of_windows(monkeypatch, size, spacing):
     monkeypatch.setattr(sliding, "_BATCH_VOXELS", 1)
     window = tuple(min(side, 16) for side in size)
     keys = (f"data.spacing_mm={spacing}", "inference.overlap=0.2")
-    model = segmenter_of(random_network(30), *keys, classes=30, window_voxels=window)
+    model = ensemble_of(random_network(30), *keys, classes=30, window_voxels=window)
     with LargestTensor() as largest:
         model.segment(noise(size))
     assert 0 < largest.values <= 30 * np.prod(size) / 5
@@ -159,8 +161,8 @@ def test_no_tensor_holds_more_than_a_row_of_windows(monkeypatch, size, spacing):
 @example((2, 2, 4), (2, 2, 12), 2, 2**21, True)
 def test_resizing_in_slabs_is_the_plain_filter(old, new, slices, slab, cubic):
     values = torch.from_numpy(noise(old, channels=2).array)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(resampling, "_SLAB_VALUES", slab)
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(resampling, "_SLAB_VALUES", slab)
         found = list(resampling.resized_slabs(values.split(slices, dim=1), old, new, cubic))
     expected = filtered(values, new[::-1], spline if cubic else tent)
     torch.testing.assert_close(torch.cat(found, dim=1), expected)
@@ -196,4 +198,4 @@ def test_a_header_in_the_wrong_unit_is_refused_before_it_takes_all_memory():
     scan = noise((9, 8, 7))
     in_microns = Image(scan.array, replace(scan.geometry, spacing_mm=(1000, 1200, 2500)))
     with pytest.raises(UserError, match="another unit"):
-        segmenter_of(random_network(), COARSE).segment(in_microns)
+        ensemble_of(random_network(), COARSE).segment(in_microns)

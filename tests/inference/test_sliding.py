@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from monai.inferers import sliding_window_inference
 from torch import nn
 
-from segnet.cases.classes import Classes
-from segnet.evaluation.overlap import dice_by_class
-from segnet.inference.segmenter import Segmenter
-from segnet.model.networks import Scorer
+from segnet.evaluation.metrics import dice_by_class
+from segnet.inference.predictor import Segmenter
+from segnet.labels.scheme import LabelScheme
+from segnet.model.wrapper import NetworkWrapper
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import Image, LabelMap
 from tests.models import probabilities
@@ -21,7 +21,7 @@ PLAN = plan_of().model
 
 def scorer_of(kernel):
     torch.manual_seed(0)
-    return Scorer(nn.Conv3d(1, 2, kernel, padding="same").requires_grad_(False), PLAN, CPU)
+    return NetworkWrapper(nn.Conv3d(1, 2, kernel, padding="same").requires_grad_(False), PLAN, CPU)
 
 
 @seeded
@@ -75,6 +75,6 @@ def row(*values):
 
 
 def test_dice_by_hand():
-    classes = Classes({"background": (0,), "a": (1, 5), "missed": (2,), "absent": (3,)})
+    classes = LabelScheme({"background": (0,), "a": (1, 5), "missed": (2,), "absent": (3,)})
     scores = dice_by_class(row(1, 1, 1, 0, 0), row(1, 5, 0, 0, 2), classes)
     assert scores == {"a": 0.8, "missed": 0}

@@ -5,21 +5,21 @@ import threading
 import numpy as np
 import pytest
 import torch
+from segnet.inference.runner import relay
 from torch import nn
 
-from segnet.config.values import NETWORKS
-from segnet.inference.folding import fold
-from segnet.inference.relay import relay
-from segnet.model.networks import build_network, fitted_window, is_only_2d
+from segnet.inference.fuse import fuse_batch_norm
+from segnet.model.networks import build_network, fitted_patch, is_only_2d
+from segnet.registry import NETWORKS
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import Image
 from tests.models import (
     AS_IT_IS,
     Counting,
+    ensemble_of,
     plain_probabilities,
     predicted,
     random_network,
-    segmenter_of,
 )
 from tests.plans import plan_of
 
@@ -48,7 +48,7 @@ def finding(low, high):
 
 def model_of(scores, *more):
     settings = (AS_IT_IS, "data.spacing_mm=file", *more)
-    return segmenter_of(Counting(scores), *settings, window_voxels=(8, 8, 6))
+    return ensemble_of(Counting(scores), *settings, window_voxels=(8, 8, 6))
 
 
 def test_air_round_the_body_is_skipped():
@@ -102,7 +102,7 @@ def test_the_dark_parts_of_other_modalities_are_no_air():
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_folding_keeps_every_networks_scores(name):
-    window = fitted_window(name, {}, (32, 32, 1) if is_only_2d(name) else (16, 16, 16))
+    window = fitted_patch(name, {}, (32, 32, 1) if is_only_2d(name) else (16, 16, 16))
     args = ["network.args.width=0.25"] * name.startswith("niftynet")
     plan = plan_of(f"network.name={name}", f"training.window_voxels={list(window)}", *args).model
     torch.manual_seed(0)
@@ -112,7 +112,7 @@ def test_folding_keeps_every_networks_scores(name):
             values.add_(torch.rand_like(values) / 4)
     image = torch.randn(2, 1, *plan.window_voxels[::-1])
     before = network(image)
-    fold(network)
+    fuse_batch_norm(network)
     torch.testing.assert_close(network(image), before, atol=1e-4 * before.abs().max(), rtol=0)
     if name == "unet":
         assert not any(isinstance(module, nn.BatchNorm3d) for module in network.modules())

@@ -26,7 +26,7 @@ def test_values_and_gradients_agree_with_monai(name, classes, drawn):
 @pytest.mark.parametrize("name", PEERS)
 @pytest.mark.parametrize("precision", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize(("confidence", "right"), [(1e4, True), (-1e4, False)])
-def test_an_empty_window_gives_a_finite_float32_loss(name, precision, confidence, right):
+def test_an_empty_patch_gives_a_finite_float32_loss(name, precision, confidence, right):
     scores = torch.zeros(1, 2, 48, 48, 48, dtype=precision)
     scores[:, 0] = confidence
     loss = LOSSES[name](scores.requires_grad_(), torch.zeros(1, 48, 48, 48, dtype=torch.long))

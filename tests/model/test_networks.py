@@ -5,9 +5,10 @@ import torch
 
 import segnet
 from segnet import UserError
-from segnet.config.values import NETWORKS
-from segnet.model.dense_vnet import DenseVNet
-from segnet.model.networks import Scorer, build_network
+from segnet.model.networks import build_network
+from segnet.model.niftynet.dense_vnet import DenseVNet
+from segnet.model.wrapper import NetworkWrapper
+from segnet.registry import NETWORKS
 from tests.plans import CPU, plan_of
 from tests.scans import assert_same_grid, make_case
 
@@ -23,11 +24,11 @@ def test_every_network_trains_is_saved_and_segments(project, name):
     assert_same_grid(segnet.Model.load(folder, ["device=cpu"]).predict(scan), scan)
 
 
-@pytest.mark.parametrize("window", [(17, 30, 5), (9, 8, 1), (33, 1, 12)])
-def test_the_lean_unet_takes_any_window(window):
-    plan = plan_of(f"training.window_voxels={list(window)}").model
-    scores = Scorer(build_network(plan), plan, CPU)(torch.zeros(2, 1, *window[::-1]))
-    assert scores.shape == (2, 2, *window[::-1])
+@pytest.mark.parametrize("patch", [(17, 30, 5), (9, 8, 1), (33, 1, 12)])
+def test_the_lean_unet_takes_any_patch(patch):
+    plan = plan_of(f"training.window_voxels={list(patch)}").model
+    scores = NetworkWrapper(build_network(plan), plan, CPU)(torch.zeros(2, 1, *patch[::-1]))
+    assert scores.shape == (2, 2, *patch[::-1])
 
 
 def test_dense_vnet_has_as_many_parameters_as_niftynets():
@@ -65,6 +66,6 @@ def test_a_users_class_is_found_beside_the_config_but_imported_only_when_named(
     assert cli(*call, *named).exit_code == 0
 
 
-def test_the_planned_window_follows_the_users_strides(project):
+def test_the_planned_patch_follows_the_users_strides(project):
     textbook = "network.args={channels: [2, 2, 2, 2], strides: [2, 2, 2]}"
     assert segnet.train(project, overrides=["network.name=monai_unet", textbook]).is_dir()

@@ -49,7 +49,7 @@ def test_a_weight_counts_like_copies_of_its_voxel(name):
 
 
 @pytest.mark.parametrize("name", LOSS_NAMES.values())
-def test_a_window_with_no_weight_has_finite_gradients(name):
+def test_a_patch_with_no_weight_has_finite_gradients(name):
     scores, target = example()
     loss = LOSSES[name](scores.requires_grad_(), target, torch.zeros(target.shape))
     assert loss.isfinite() and torch.autograd.grad(loss, scores)[0].isfinite().all()

@@ -5,9 +5,9 @@ import pytest
 
 from segnet import UserError
 from segnet.config.schema import Search
+from segnet.io.formats import is_scan
+from segnet.niftynet.search import find_subjects
 from segnet.niftynet.side_files import read_files, read_phases
-from segnet.niftynet.subjects import find_subjects
-from segnet.volumes.formats import is_scan
 from tests.niftynet.files import QUICK, edit, refused, succeeds
 from tests.scans import edit_voxels, write_cases
 

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 
 import segnet
 from segnet.api.run_setup import examine, new_plan, prepare
-from segnet.transforms.windows import Windows
+from segnet.transforms.loader import PatchLoader
 from tests.plans import CPU, config_of
 from tests.scans import on_grid
 
@@ -49,7 +49,7 @@ def test_ct_has_one_scale_that_holds_every_class():
     thin, wide = (in_body(labels, (20, 80, 700), -1000) for _ in range(2))
     wide[:, :, :8] = 20
     plan, (one, other) = planned([(thin, labels), (wide, labels)])
-    low, high = plan.model.preparation.normalisation.fixed[0]
+    low, high = plan.model.preprocessing.normalisation.fixed[0]
     assert -200 < low < 20 and 700 < high < 1000
     np.testing.assert_array_equal(one.image.array[..., 10:], other.image.array[..., 10:])
     assert one.image.array[..., :7].max() == 0
@@ -59,14 +59,14 @@ def test_ct_has_one_scale_that_holds_every_class():
 
 def test_the_users_modality_wins():
     case = (in_body(drawn(BOX), (20, 80), -1000), drawn(BOX))
-    assert planned([case], "data.modality=MRI")[0].model.preparation.normalisation.fixed is None
+    assert planned([case], "data.modality=MRI")[0].model.preprocessing.normalisation.fixed is None
 
 
 def test_a_masked_background_stays_out_of_the_statistics():
     labels = drawn(BOX)
     scan = np.stack([in_body(labels, (gain, 2 * gain), 0) for gain in (50, 90, 400, 900)], axis=-1)
     plan, (case,) = planned([(scan, labels)], "data.spacing_mm=file")
-    assert plan.model.preparation.normalisation.foreground == "nonzero"
+    assert plan.model.preprocessing.normalisation.foreground == "nonzero"
     inside = case.image.array[..., 8:-8]
     np.testing.assert_allclose(inside.mean(axis=(1, 2, 3)), 0, atol=1e-4)
     np.testing.assert_allclose(inside.std(axis=(1, 2, 3)), 1, atol=1e-4)
@@ -77,18 +77,18 @@ def test_colours_keep_their_balance():
     picture = noisy(np.array([[200, 100, 50], [90, 90, 200]])[labels]).astype(np.uint8)
     plan, (case,) = planned([(picture, labels)], "data.spacing_mm=file")
     np.testing.assert_allclose(case.image.array, np.moveaxis(picture, -1, 0) * (4 / 255), rtol=1e-6)
-    assert plan.windows.voxels[2] == 1
+    assert plan.patches.voxels[2] == 1
 
 
 def test_a_tiny_lesion_in_one_of_many_cases_is_kept_and_drawn_often():
     plain, rare = drawn(BOX), drawn(BOX, np.s_[1:3, 2:5, 4:7])
     cases = [(noisy(100.0 + 50 * own, n), own) for n, own in enumerate([rare] + [plain] * 19)]
     plan, prepared = planned(cases, "training.window_voxels=[8, 8, 4]")
-    assert plan.model.preparation.spacing_mm == (1, 1.2, 2.5)
-    windows = Windows(prepared, plan.windows, plan.augmentation, 0, CPU)
-    names = [case.name for step in range(48) for case in windows.cases_of(step)]
+    assert plan.model.preprocessing.spacing_mm == (1, 1.2, 2.5)
+    patches = PatchLoader(prepared, plan.patches, plan.augmentation, 0, CPU)
+    names = [case.name for step in range(48) for case in patches.cases_of(step)]
     assert names.count("0") == 5 * names.count("7") == 20
-    assert sum((windows.draw(step).target == 2).any() for step in range(100)) >= 5
+    assert sum((patches.draw(step).target == 2).any() for step in range(100)) >= 5
 
 
 @pytest.mark.parametrize("shift", [0, 19])
@@ -125,7 +125,7 @@ def test_a_thin_wall_keeps_finer_voxels_than_its_volume_would():
         planned([(noisy(100.0 + own), own)], "training.window_voxels=[8, 8, 8]")
         for own in (solid, wall)
     )
-    coarse, fine = (plan.model.preparation.spacing_mm[0] for plan, _ in plans)
+    coarse, fine = (plan.model.preprocessing.spacing_mm[0] for plan, _ in plans)
     assert fine < 1.5 < coarse
 
 

@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 import segnet
-from segnet.cases.cache import Cache
-from segnet.cases.finding import Sets
-from segnet.cases.patterns import find_cases
-from segnet.cases.survey import survey
 from segnet.config.schema import Data
-from segnet.config.values import NETWORKS
-from segnet.model.networks import build_network, unscored_rim
-from segnet.planning.costs import cost_of
+from segnet.data.cache import Cache
+from segnet.data.dataset import survey
+from segnet.data.find import CaseSets
+from segnet.data.patterns import find_cases
+from segnet.model.networks import build_network, output_margin
+from segnet.planning.describe import plan_as_yaml
+from segnet.planning.fingerprint import fingerprint_of
 from segnet.planning.planner import make_plan
-from segnet.planning.summary import summarise
-from segnet.planning.wording import plan_as_yaml
+from segnet.planning.sizes import cost_of
+from segnet.registry import NETWORKS
 from tests.plans import CPU, TINY, plan_of
 from tests.scans import on_grid
 from tests.strategies import seeded, triples
@@ -40,9 +40,9 @@ BODY = {
 CARD = replace(CPU, where=torch.device("cuda"), memory_gib=16, throughput=7e13)
 
 
-def test_a_large_structure_gets_coarser_voxels_and_a_window_that_holds_it():
+def test_a_large_structure_gets_coarser_voxels_and_a_patch_that_holds_it():
     model = plan_of("training.time=5m", **GLAND).model
-    x, y, z = model.preparation.spacing_mm
+    x, y, z = model.preprocessing.spacing_mm
     assert 1.2 < x == y < 2.4
     assert z == 3.6
     assert (np.multiply(model.window_voxels, (x, y, z)) >= GLAND["foreground_mm"]).all()
@@ -52,15 +52,15 @@ def test_a_large_structure_gets_coarser_voxels_and_a_window_that_holds_it():
 
 def test_a_small_class_keeps_the_scans_own_spacing():
     plan = plan_of(**GLAND | {"thinnest_mm": (2, 2, 4)})
-    assert plan.model.preparation.spacing_mm == GLAND["spacing_mm"]
+    assert plan.model.preprocessing.spacing_mm == GLAND["spacing_mm"]
 
 
 def test_more_time_or_a_gpu_buys_finer_voxels():
     plans = [plan_of(f"training.time={time}", **GLAND) for time in ("1m", "5m", "1h")]
     plans.append(plan_of("training.time=1h", device=CARD, **GLAND))
-    spacings = [plan.model.preparation.spacing_mm[0] for plan in plans]
+    spacings = [plan.model.preprocessing.spacing_mm[0] for plan in plans]
     assert spacings == sorted(set(spacings), reverse=True)
-    steps = [plan.pace.expected_steps for plan in plans]
+    steps = [plan.schedule.expected_steps for plan in plans]
     assert steps == sorted(set(steps))
 
 
@@ -93,33 +93,33 @@ def test_hours_on_a_large_card_buy_a_residual_encoder():
     with torch.device("meta"):
         weights = sum(own.numel() for own in build_network(plan.model).parameters())
     assert 80e6 < weights < 110e6
-    assert plan.pace.save_every.total_seconds() > 300
+    assert plan.schedule.save_every.total_seconds() > 300
 
 
 @pytest.mark.parametrize("gib", [2, 6, 12])
 def test_the_plan_stays_within_the_cards_memory(gib):
     many = {"classes": {str(value): (value,) for value in range(60)}}
     plan = plan_of("training.time=9h", device=replace(CARD, memory_gib=gib), **BODY | many)
-    assert gib / 4 < plan.pace.expected_gib <= 0.7 * gib + 0.05
+    assert gib / 4 < plan.schedule.expected_gib <= 0.7 * gib + 0.05
 
 
 @pytest.mark.parametrize("time", ["5m", "30h"])
 def test_costs_are_those_that_torch_counts(time):
     plan = plan_of(f"training.time={time}", device=CARD if "h" in time else CPU, **GLAND)
-    window, levels = plan.windows.voxels, plan.model.network.levels
+    patch, levels = plan.patches.voxels, plan.model.network.levels
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         network = build_network(plan.model)
-        network(torch.empty(2, 1, *window[::-1])).sum().backward()
-    cost = cost_of(levels, window, 2, 1, 2)
+        network(torch.empty(2, 1, *patch[::-1])).sum().backward()
+    cost = cost_of(levels, patch, 2, 1, 2)
     assert cost.weights == pytest.approx(sum(w.numel() for w in network.parameters()), rel=0.01)
     assert 1 < cost.operations / counter.get_total_flops() < 1.5
 
 
 def test_with_no_budget_one_is_chosen_and_shown():
     few, many = (plan_of(**GLAND | {"cases": cases}) for cases in (20, 2000))
-    assert plan_of(device=CARD, **GLAND).pace.default_seconds < few.pace.default_seconds
-    assert few.pace.default_seconds < many.pace.default_seconds
-    assert f"time: {few.pace.default_seconds / 60:.0f}m  # no budget" in plan_as_yaml(few)
+    assert plan_of(device=CARD, **GLAND).schedule.default_seconds < few.schedule.default_seconds
+    assert few.schedule.default_seconds < many.schedule.default_seconds
+    assert f"time: {few.schedule.default_seconds / 60:.0f}m  # no budget" in plan_as_yaml(few)
     assert "  time:" not in plan_as_yaml(plan_of("training.steps=9"))
 
 
@@ -128,14 +128,14 @@ def test_pictures_and_a_few_thick_slices_are_2d(slices, thickness):
     depth = slices * thickness
     sizes = {"extent_mm": (400, 300, depth), "foreground_mm": (90, 90, depth)}
     plan = plan_of(spacing_mm=(1, 1, thickness), thinnest_mm=(40, 40, depth), **sizes)
-    assert (plan.windows.voxels[2], plan.windows.batch_size) == (1, 8)
-    assert plan.model.preparation.spacing_mm[2] == thickness
+    assert (plan.patches.voxels[2], plan.patches.batch_size) == (1, 8)
+    assert plan.model.preprocessing.spacing_mm[2] == thickness
     assert all(level.kernel == (3, 3, 1) for level in plan.model.network.levels)
 
 
 def test_a_step_budget_gives_one_plan_whatever_the_cores():
     many = replace(CPU, threads=32, throughput=0)
-    assert plan_of("training.steps=9", **GLAND).pace.expected_steps == 9
+    assert plan_of("training.steps=9", **GLAND).schedule.expected_steps == 9
     one, other = (plan_of("training.steps=9", device=own, **GLAND) for own in (CPU, many))
     assert one.model_dump(exclude={"pace"}) == other.model_dump(exclude={"pace"})
 
@@ -176,15 +176,15 @@ def test_the_users_values_win_and_printed_choices_can_be_pasted():
     triples(st.floats(0.01, 1)),
     st.sampled_from(NETWORKS),
 )
-def test_any_data_gets_a_window_that_network_and_device_can_take(spacing, size, share, network):
+def test_any_data_gets_a_patch_that_network_and_device_can_take(spacing, size, share, network):
     extent = np.multiply(spacing, size)
     drawn = np.maximum(extent * share, spacing)
     data = {"spacing_mm": spacing, "extent_mm": tuple(extent), "foreground_mm": tuple(drawn)}
     small = tuple(drawn / 2)
     plan = plan_of(f"network.name={network}", "training.steps=9", thinnest_mm=small, **data)
-    scored = np.maximum(np.subtract(plan.model.window_voxels, 2 * unscored_rim(network)), 1)
+    scored = np.maximum(np.subtract(plan.model.window_voxels, 2 * output_margin(network)), 1)
     assert scored.prod() <= 1.2 * 2**18
-    assert (np.array(plan.model.preparation.spacing_mm) >= 0.95 * np.array(spacing)).all()
+    assert (np.array(plan.model.preprocessing.spacing_mm) >= 0.95 * np.array(spacing)).all()
 
 
 @pytest.mark.parametrize(
@@ -203,8 +203,8 @@ def test_sides_and_pieces_are_read_from_the_labels(boxes, one_sided, cleaned):
     for name in ("a.mha", "a_gt.mha"):
         sitk.WriteImage(sitk.DICOMOrient(on_grid(array), "SAR"), name)
     cases = find_cases({"image": Path("{case}.mha")}, Path("{case}_gt.mha"))
-    seen = survey(Sets(cases, []), Data(orientation="ARS"), Cache(Path("cache")), threads=1)
-    summary = summarise(seen, ["a"])
+    seen = survey(CaseSets(cases, []), Data(orientation="ARS"), Cache(Path("cache")), threads=1)
+    summary = fingerprint_of(seen, ["a"])
     assert summary.one_sided == one_sided
     assert summary.spacing_mm == pytest.approx((1.2, 1, 2.5))
     plan = plan_of(**vars(summary))

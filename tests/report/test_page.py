@@ -14,13 +14,13 @@ from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import segnet
-from segnet.cases.classes import Classes
 from segnet.config.schema import Evaluation
 from segnet.evaluation.metrics import METRICS, Scores
 from segnet.evaluation.scoring import Results, Row
 from segnet.evaluation.statistics import summarise
+from segnet.labels.scheme import LabelScheme
 from segnet.report.page import Scored, ShownCase, write_report
-from segnet.report.run_notes import RunNotes
+from segnet.report.run_summary import RunSummary
 from segnet.report.viewer import planes_of
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import Image, LabelMap
@@ -142,7 +142,7 @@ def test_sides_aspect_and_outlines_are_true_however_the_scan_is_stored(opened, c
         assert picture[rows, columns].min() > 240 and picture[-9, 9].max() < 15
 
 
-def test_check_and_train_show_data_plan_and_windows_and_train_its_curves(opened, cli, project):
+def test_check_and_train_show_data_plan_and_patches_and_train_its_curves(opened, cli, project):
     assert cli("check", "-c", project, "--report").exit_code == 0
     assert cli("check", "-c", project, "--report", "own.html").exit_code == 0
     assert Path("own.html").read_bytes() == Path("run/report.html").read_bytes()
@@ -163,14 +163,14 @@ def test_check_and_train_show_data_plan_and_windows_and_train_its_curves(opened,
 def test_without_images_the_masks_show_alone_and_a_picture_has_one_plane():
     grid = Geometry((30, 20, 1), (1, 2, 1), planar=True)
     mask = LabelMap(np.pad(np.ones((1, 10, 20), np.uint8), [(0, 0), (5, 5), (5, 5)]), grid)
-    (plane,) = planes_of(None, mask, mask, Classes({"background": (0,), "a": (1,)}))
+    (plane,) = planes_of(None, mask, mask, LabelScheme({"background": (0,), "a": (1,)}))
     assert (plane.sides, plane.size_mm) == ("", (30, 36))
     assert [outline.kind for outline in plane.slices[0].outlines] == ["drawn", "predicted"]
 
 
 def test_a_thousand_cases_of_many_ragged_classes_stay_under_10_mb():
     random, grid = np.random.default_rng(0), Geometry((120, 120, 60), (1, 1, 2))
-    classes = Classes({str(value): (value,) for value in range(16)})
+    classes = LabelScheme({str(value): (value,) for value in range(16)})
     labels = LabelMap(
         np.kron(random.integers(16, size=(20, 40, 40)), np.ones((3, 3, 3), int)), grid
     )
@@ -212,7 +212,7 @@ def test_tensorboard_gets_the_curves_once_and_its_absence_the_install_command(
 
 def test_what_all_folds_note_is_said_once():
     notes = [
-        RunNotes(
+        RunSummary(
             title=f"fold_{n}", attention=["odd", *more], data="", plan="", versions={}, samples=[]
         )
         for n, more in enumerate([[], ["2 steps skipped"]])

@@ -6,7 +6,8 @@ import pytest
 
 import segnet
 from segnet.api import one_run, run_setup, training
-from segnet.training import driver, probe
+from segnet.runtime import probe
+from segnet.training import loop as driver
 
 
 @pytest.fixture
@@ -96,7 +97,7 @@ def test_time_already_spent_counts_after_a_failure(project, clock, monkeypatch):
 def test_a_raised_budget_keeps_its_plan_and_warns_of_a_better_one(
     project, clock, caplog, raised, warns
 ):
-    fine = "data.spacing_mm=[0.5, 0.5, 0.5]"  # So that no small budget's window holds a scan.
+    fine = "data.spacing_mm=[0.5, 0.5, 0.5]"  # So that no small budget's patch holds a scan.
     clock.step = 1000
     train(project, "training.time=50s", fine)
     before = json.loads(Path("run/model.json").read_text())["model"]

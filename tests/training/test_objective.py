@@ -6,12 +6,12 @@ import torch
 from torch import nn
 
 import segnet
-from segnet.config.plan import OptimizerPlan
 from segnet.config.schema import Regularisation
 from segnet.model.losses import LOSSES, penalty
+from segnet.stored.plan import OptimizerPlan
 from segnet.training.optimizers import make_optimizers
 from segnet.training.step import compute_gradients
-from tests.plans import plan_of, state_of, windows_of
+from tests.plans import patches_of, plan_of, state_of
 
 
 @pytest.mark.parametrize(
@@ -47,8 +47,8 @@ def test_the_step_averages_holisticnets_five_outputs_and_adds_the_penalty():
         *("network={name: niftynet_holisticnet, args: {width: 0.03}}", "training.loss=tversky"),
         *("training.regularisation.l2=0.1", "training.window_voxels=[8, 6, 4]"),
     )
-    state, batch = state_of(plan), windows_of(plan).draw(0)
-    each = [LOSSES["tversky"](out, batch.target, None) for out in state.scorer.outputs(batch.image)]
+    state, batch = state_of(plan), patches_of(plan).draw(0)
+    each = [LOSSES["tversky"](out, batch.target, None) for out in state.model.outputs(batch.image)]
     expected = sum(each) / 5 + penalty(state.network, plan.regularisation)
     torch.testing.assert_close(compute_gradients(state, batch), expected.detach())
 

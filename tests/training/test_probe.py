@@ -4,7 +4,7 @@ from itertools import count
 import pytest
 import torch
 
-from segnet.training import probe
+from segnet.runtime import probe
 from tests.plans import CPU, config_of
 
 UNMEASURED = replace(CPU, throughput=0)

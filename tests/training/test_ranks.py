@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import segnet
-from segnet.files import locked
+from segnet.runtime.files import locked
 from tests.processes import finish, posix_only, read_until, run, start
 from tests.runs import EVERY_2, FAULTY, saved_steps, weights
 from tests.scans import voxels
@@ -27,7 +27,7 @@ def card():
     return json.loads(Path("run/model.json").read_text())
 
 
-def test_ranks_draw_different_windows_share_weights_and_skip_together(words):
+def test_ranks_draw_different_patches_share_weights_and_skip_together(words):
     result = run(*words, *WITNESS, ranks=2, FAULT="nan:3:3", FAULT_RANK="1")
     assert result.returncode == 0, result.stderr
     first, second = (

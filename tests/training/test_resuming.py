@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from segnet.api import run_setup
-from segnet.training import checkpoints, optimizers
-from segnet.transforms import windows
+from segnet.training import checkpoint as checkpoints
+from segnet.training import optimizers
+from segnet.transforms import loader as patches
 from tests.processes import finish, posix_only, read_until, run, start
 from tests.runs import EVERY_2, FAULTY, assert_resumes_exactly, saved_steps, summary_of, weights
 from tests.scans import edit_voxels, write_cases
@@ -20,8 +21,8 @@ from tests.scans import edit_voxels, write_cases
 @pytest.mark.parametrize("optimizer", ["muon", "adam", "sgd"])
 def test_a_failure_at_step_n_is_saved_and_the_same_command_continues(train, monkeypatch, optimizer):
     setting = ("--set", f"training.optimizer.name={optimizer}")
-    with monkeypatch.context() as patch:
-        patch.setenv("FAULT", "raise:6:6")
+    with monkeypatch.context() as patched:
+        patched.setenv("FAULT", "raise:6:6")
         result = train(*setting)
     assert result.exit_code == 1
     summary = summary_of(result)
@@ -33,7 +34,7 @@ def test_a_failure_at_step_n_is_saved_and_the_same_command_continues(train, monk
 
 
 def test_a_failure_in_the_loading_thread_names_its_case_and_is_saved(train, monkeypatch):
-    place, seen = windows.place_window, []
+    place, seen = patches.place_patch, []
 
     def fail_in_step_4(case, *more):
         seen.append(case.name)
@@ -41,12 +42,12 @@ def test_a_failure_in_the_loading_thread_names_its_case_and_is_saved(train, monk
             raise OSError(errno.EIO, "Input/output error")
         return place(case, *more)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(windows, "place_window", fail_in_step_4)
+    with monkeypatch.context() as patched:
+        patched.setattr(patches, "place_patch", fail_in_step_4)
         result = train()
     assert result.exit_code == 1
     assert summary_of(result).startswith("Error: training failed: Input/output error\n")
-    assert f"while loading a window of {seen[6]}." in summary_of(result)
+    assert f"while loading a patch of {seen[6]}." in summary_of(result)
     assert not [thread for thread in threading.enumerate() if "segnet" in thread.name]
     assert_resumes_exactly(train, 3)
 
@@ -71,8 +72,8 @@ def test_under_nohup_a_hang_up_stops_nothing(train, monkeypatch, hang_up):
 def test_a_signal_lets_the_step_end_and_saves_it(train, monkeypatch, hang_up, name):
     number = getattr(signal, name)
     before = signal.getsignal(number)
-    with monkeypatch.context() as patch:
-        patch.setenv("FAULT", f"{number}:3:3")
+    with monkeypatch.context() as patched:
+        patched.setenv("FAULT", f"{number}:3:3")
         result = train()
     assert result.exit_code == 128 + number
     assert f"Stopped by {name}" in result.stderr
@@ -90,8 +91,8 @@ def test_a_signal_before_training_stops_at_once(train, monkeypatch):
 
 
 def test_a_second_ctrl_c_stops_at_once_and_damages_nothing(train, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("FAULT", f"{signal.SIGINT}+{signal.SIGINT}+raise:4:4")
+    with monkeypatch.context() as patched:
+        patched.setenv("FAULT", f"{signal.SIGINT}+{signal.SIGINT}+raise:4:4")
         result = train(*EVERY_2)
     assert result.exit_code == 130
     assert "since you asked to stop at once" in result.stderr
@@ -102,8 +103,8 @@ def test_a_second_ctrl_c_stops_at_once_and_damages_nothing(train, monkeypatch):
 def test_a_run_that_is_stopped_at_every_step_ends_like_an_unbroken_one(train, monkeypatch):
     faults = ["raise:2:2", f"{signal.SIGTERM}:1:1", "library:2:2", f"{signal.SIGINT}:1:1"] * 2
     for step, fault in enumerate(faults[:7], start=1):
-        with monkeypatch.context() as patch:
-            patch.setenv("FAULT", fault)
+        with monkeypatch.context() as patched:
+            patched.setenv("FAULT", fault)
             assert f"step-{step}.safetensors" in train().stderr
     assert_resumes_exactly(train, 7)
 
@@ -137,8 +138,8 @@ def test_a_killed_process_leaves_a_checkpoint(train, project):
 def test_a_half_applied_update_is_never_saved(train, monkeypatch):
     every = ("--set", "training.save_every=2")
     orthogonalised, calls = optimizers.orthogonalised, iter(range(3))
-    with monkeypatch.context() as patch:
-        patch.setattr(optimizers, "orthogonalised", lambda m: (next(calls), orthogonalised(m))[1])
+    with monkeypatch.context() as patched:
+        patched.setattr(optimizers, "orthogonalised", lambda m: (next(calls), orthogonalised(m))[1])
         result = train(*every)
     assert "in the middle of an update" in result.stderr
     assert saved_steps() == [2]
@@ -232,8 +233,8 @@ def test_keys_that_are_left_out_on_resuming_keep_their_frozen_meaning(train, mon
         edit_voxels(f"scans/Case0{number}_segmentation.mhd", np.s_[:3, 6:12, 8:14], 2)
     given = ("--set", "data.classes={second: 2, first: 1}", "--set", "data.orientation=RAS")
     train(*given, "--set", "model_dir=unbroken")
-    with monkeypatch.context() as patch:
-        patch.setenv("FAULT", "raise:4:4")
+    with monkeypatch.context() as patched:
+        patched.setenv("FAULT", "raise:4:4")
         train(*given)
     assert "Resuming from step 3" in train().stdout
     assert weights() == weights("unbroken")

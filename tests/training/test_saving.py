@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import segnet
-from segnet.model import folder
-from segnet.training import checkpoints
+from segnet.model import model_dir as folder
+from segnet.training import checkpoint as checkpoints
 from tests.runs import assert_resumes_exactly, saved_steps
 
 
@@ -21,8 +21,8 @@ def test_text_in_any_script_comes_back(train, cli, monkeypatch):
         Path("снимки", file.name.replace("Case", "患者 é")).write_bytes(named)
     names = ["data.images=снимки/{case}.mhd", "data.labels=снимки/{case}_segmentation.mhd"]
     names = [f"--set={text}" for text in (*names, "model_dir=μοντέλο", "data.classes.كبد=1")]
-    with monkeypatch.context() as patch:
-        patch.setenv("FAULT", "raise:4:4")
+    with monkeypatch.context() as patched:
+        patched.setenv("FAULT", "raise:4:4")
         assert "患者 é0" in train(*names).stderr
     assert "Resuming from step 3" in train(*names).stdout
     assert "患者 é00" in checkpoints.newest_checkpoint(Path("μοντέλο")).run.checksums
@@ -35,8 +35,8 @@ def test_scalars_empty_values_and_networks_with_nothing_to_learn_come_back(
     train, monkeypatch, network
 ):
     name = f"network.name=tests.networks.{network}"
-    with monkeypatch.context() as patch:
-        patch.setenv("FAULT", "raise:4:4")
+    with monkeypatch.context() as patched:
+        patched.setenv("FAULT", "raise:4:4")
         assert train("--set", name).exit_code == 1
     assert_resumes_exactly(train, 3, "--set", name)
     assert segnet.Model.load("run", [name]).predict("scans/Case00.mhd").GetSize() == (22, 18, 10)
@@ -79,8 +79,8 @@ def test_a_damaged_checkpoint_does_not_count_among_those_that_are_kept(train):
 
 
 def test_a_newer_checkpoint_is_refused_and_left_alone(train, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT", folder.FORMAT + 1)
+    with monkeypatch.context() as patched:
+        patched.setattr(checkpoints, "FORMAT", folder.FORMAT + 1)
         train()
     result = train()
     assert result.exit_code == 2

@@ -5,25 +5,25 @@ import torch
 
 from segnet import UserError
 from segnet.model.losses import deeply_supervised
-from segnet.training.shapes import check_shapes
+from segnet.training.preflight.shapes import check_shapes
+from segnet.training.preflight.trial import try_plan
 from segnet.training.step import compute_gradients
-from segnet.training.trial import try_plan
-from tests.plans import CPU, plan_of, state_of, windows_of
+from tests.plans import CPU, patches_of, plan_of, state_of
 
 HALVING = "network.name=tests.networks.Halving"
 
 
-def refusal(*settings, window=(16, 12, 8), **data):
-    plan = plan_of(*settings, f"training.window_voxels={list(window)}", **data)
+def refusal(*settings, patch=(16, 12, 8), **data):
+    plan = plan_of(*settings, f"training.window_voxels={list(patch)}", **data)
     with pytest.raises(UserError) as caught:
         try_plan(plan, CPU, None)
     return str(caught.value)
 
 
 @pytest.mark.parametrize("network", ["Halving", "Peeking"])
-def test_a_window_names_the_layer_both_shapes_and_the_nearest_that_work(network):
-    message = refusal(f"network.name=tests.networks.{network}", window=(18, 12, 8))
-    assert "cannot take 2 windows of 18 x 12 x 8 voxels" in message
+def test_a_patch_names_the_layer_both_shapes_and_the_nearest_that_work(network):
+    message = refusal(f"network.name=tests.networks.{network}", patch=(18, 12, 8))
+    assert "cannot take 2 patches of 18 x 12 x 8 voxels" in message
     # 18 halves to 9, and then to 4, which doubles to 8.
     assert (
         "layer body.inner (_Skip) expects the shape (2, 4, 4, 6, 9) in its cat, "
@@ -45,21 +45,21 @@ def test_a_class_count_names_the_layer_and_both_shapes():
     assert "returns (2, 5, 8, 12, 16), where a tensor shaped (2, 2, 8, 12, 16)" in message
 
 
-def test_a_window_that_is_too_small_names_a_larger_one():
-    message = refusal("network.name=niftynet_dense_vnet", "training.batch_size=1", window=(8, 8, 8))
-    assert "cannot take 1 window of 8 x 8 x 8 voxels" in message
+def test_a_patch_that_is_too_small_names_a_larger_one():
+    message = refusal("network.name=niftynet_dense_vnet", "training.batch_size=1", patch=(8, 8, 8))
+    assert "cannot take 1 patch of 8 x 8 x 8 voxels" in message
     assert "(BatchNorm3d) gets the shape (1, 24, 1, 1, 1)" in message
     assert "the nearest that works: [" in message
 
 
 def test_a_built_in_network_is_checked_in_the_same_way():
-    message = refusal("network.name=monai_vnet", window=(30, 16, 16))
+    message = refusal("network.name=monai_vnet", patch=(30, 16, 16))
     assert "(UpTransition) expects the" in message
     assert message.endswith("[16, 16, 16] or [32, 16, 16].")
 
 
 def test_a_class_of_monais_is_checked_like_any_users():
-    message = refusal("network.name=monai.networks.nets.SegResNet", window=(20, 16, 9))
+    message = refusal("network.name=monai.networks.nets.SegResNet", patch=(20, 16, 9))
     assert "in its add" in message
     assert message.endswith("[16, 16, 8] or [24, 16, 16].")
 
@@ -114,7 +114,7 @@ def test_auxiliary_scores_take_part_in_training(settings, head):
     plan = plan_of(*settings)
     assert check_shapes(plan, None)
     state = state_of(plan)
-    assert compute_gradients(state, windows_of(plan).draw(0)).isfinite()
+    assert compute_gradients(state, patches_of(plan).draw(0)).isfinite()
     assert all(weight.grad.any() for weight in getattr(state.network, head).parameters())
 
 

@@ -4,22 +4,22 @@ from functools import partial
 import pytest
 import torch
 
-from segnet.config.plan import WindowPlan
-from segnet.config.values import NETWORKS
+from segnet.registry import NETWORKS
+from segnet.stored.plan import PatchPlan
 from segnet.training.budget import Budget
-from segnet.training.optimizers import Muon, make_optimizers, orthogonalised, rate_share, set_rates
+from segnet.training.cuda import compiling_pays, warm_up
+from segnet.training.optimizers import Muon, lr_factor, make_optimizers, orthogonalised, set_rates
 from segnet.training.state import Counters
 from segnet.training.step import apply_gradients, compute_gradients
-from segnet.training.warm_up import compiling_pays, warm_up
-from tests.plans import CPU, plan_of, state_of, windows_of
+from tests.plans import CPU, patches_of, plan_of, state_of
 
 META = replace(CPU, where=torch.device("meta"))
 
 
-def learn(state, windows, steps):
+def learn(state, patches, steps):
     losses = []
     for step in range(steps):
-        losses.append(compute_gradients(state, windows.draw(step)).item())
+        losses.append(compute_gradients(state, patches.draw(step)).item())
         if losses[-1] == losses[-1]:
             apply_gradients(state, 1.0)
     return losses
@@ -38,7 +38,7 @@ def learn(state, windows, steps):
 def test_augmentation_and_step_run_on_meta(setting):
     """On `meta`, a stray CPU tensor raises, and so does `.item()` or any other wait."""
     plan = plan_of(setting)
-    state, batch = state_of(plan, META), windows_of(plan, META).draw(0)
+    state, batch = state_of(plan, META), patches_of(plan, META).draw(0)
     loss = compute_gradients(state, batch)
     apply_gradients(state, 1.0)
     assert batch.image.is_meta and batch.target.is_meta and loss.is_meta
@@ -51,7 +51,7 @@ def test_it_learns_in_every_precision(precision):
     device = replace(CPU, precision=precision)
     state, seen = state_of(plan, device), set()
     state.network.head.register_forward_hook(lambda _, __, scores: seen.add(scores.dtype))
-    losses = learn(state, windows_of(plan, device), 25)
+    losses = learn(state, patches_of(plan, device), 25)
     assert seen == {precision}
     assert state.scaler.is_enabled() == (precision == torch.float16)
     assert max(losses[-3:]) < 0.6 * next(loss for loss in losses if loss == loss)
@@ -62,7 +62,7 @@ def test_a_gradient_that_is_not_finite_shows_in_the_loss():
     plan = plan_of()
     state = state_of(plan)
     state.network.head.bias.register_hook(lambda gradient: gradient * torch.inf)
-    assert compute_gradients(state, windows_of(plan).draw(0)).isnan()
+    assert compute_gradients(state, patches_of(plan).draw(0)).isnan()
 
 
 @pytest.mark.parametrize("shape", [(16, 200), (200, 16), (64, 64)])
@@ -100,9 +100,9 @@ def test_every_weight_has_exactly_one_optimizer():
 
 
 def test_the_rate_warms_up_holds_and_falls_to_zero():
-    shares = [rate_share("trapezoid", progress) for progress in (0, 0.03, 0.3, 0.65, 1)]
+    shares = [lr_factor("trapezoid", progress) for progress in (0, 0.03, 0.3, 0.65, 1)]
     assert shares == pytest.approx([0.1, 1, 1, 0.5, 0])
-    assert rate_share("constant", 1) == 1
+    assert lr_factor("constant", 1) == 1
 
 
 def test_matrices_that_are_orthogonalised_together_come_out_as_they_do_alone():
@@ -128,7 +128,7 @@ def test_muon_takes_its_rate_from_a_tensor_as_from_a_number():
 def test_warming_up_changes_nothing():
     plan = plan_of()
     state = state_of(plan)
-    warm_up(state, windows_of(plan).draw(0))
+    warm_up(state, patches_of(plan).draw(0))
     torch.testing.assert_close(state.tensors(), state_of(plan).tensors(), atol=0, rtol=0)
 
 
@@ -138,10 +138,10 @@ def test_a_broken_compiler_costs_only_a_warning(monkeypatch, caplog):
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
     plan = plan_of()
-    state, windows = state_of(plan), windows_of(plan)
-    warm_up(state, windows.draw(0), compiles=True)
+    state, patches = state_of(plan), patches_of(plan)
+    warm_up(state, patches.draw(0), compiles=True)
     assert "training goes on without it" in caplog.text and "no C compiler" in caplog.text
-    assert learn(state, windows, 2) == learn(state_of(plan), windows, 2)
+    assert learn(state, patches, 2) == learn(state_of(plan), patches, 2)
 
 
 def test_network_and_loss_compile_as_one_graph(monkeypatch):
@@ -153,9 +153,9 @@ def test_network_and_loss_compile_as_one_graph(monkeypatch):
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counting))
     plan = plan_of()
-    state, windows = state_of(plan), windows_of(plan)
-    warm_up(state, windows.draw(0), compiles=True)
-    assert learn(state, windows, 2) == pytest.approx(learn(state_of(plan), windows, 2))
+    state, patches = state_of(plan), patches_of(plan)
+    warm_up(state, patches.draw(0), compiles=True)
+    assert learn(state, patches, 2) == pytest.approx(learn(state_of(plan), patches, 2))
     assert len(graphs) == 1
 
 
@@ -171,6 +171,6 @@ def test_network_and_loss_compile_as_one_graph(monkeypatch):
         (128, 100_000, None, Counters(step=99_900), False),
     ],
 )
-def test_only_large_windows_and_a_long_rest_of_the_budget_compile(side, steps, seconds, done, pays):
-    windows = WindowPlan(voxels=(side, side, side), batch_size=2, sampling="foreground")
-    assert compiling_pays(windows, Budget(steps, seconds, 0, lambda: 0), done) == pays
+def test_only_large_patches_and_a_long_rest_of_the_budget_compile(side, steps, seconds, done, pays):
+    patches = PatchPlan(voxels=(side, side, side), batch_size=2, sampling="foreground")
+    assert compiling_pays(patches, Budget(steps, seconds, 0, lambda: 0), done) == pays

@@ -7,9 +7,9 @@ import safetensors.torch
 import torch
 
 import segnet
-from segnet.model.folder import ModelCard
+from segnet.model.model_dir import ModelCard
 from segnet.model.networks import build_network
-from segnet.training.transfer import FirstModel, take_over
+from segnet.training.finetune import Pretrained, load_pretrained
 from tests.plans import plan_of
 from tests.scans import write_project
 
@@ -27,7 +27,7 @@ def taken_over(old, new, *settings):
     before, network = build_network(old).state_dict(), build_network(new)
     fresh = {name: tensor.clone() for name, tensor in network.state_dict().items()}
     source = ModelCard(model=old, training_checksums=(), steps=7, record={})
-    take_over(network, new, FirstModel(source, before), None)
+    load_pretrained(network, new, Pretrained(source, before), None)
     return before, fresh, network.state_dict()
 
 
@@ -121,7 +121,7 @@ def test_a_spacing_that_does_not_suit_the_new_scans_is_not_taken_over():
     near, far = (
         plan_of(first=first, spacing_mm=(mm, mm, mm), thinnest_mm=(1, 1, 1)) for mm in (2, 9)
     )
-    assert (near.model.preparation.spacing_mm, near.warnings) == ((1.5, 1.5, 3), ())
-    assert far.model.preparation.spacing_mm == (9, 9, 9)
+    assert (near.model.preprocessing.spacing_mm, near.warnings) == ((1.5, 1.5, 3), ())
+    assert far.model.preprocessing.spacing_mm == (9, 9, 9)
     assert "less of what it has learnt" in far.warnings[0]
     assert far.model.network == first.network

@@ -13,8 +13,8 @@ import torch
 
 import segnet
 from segnet import UserError
-from segnet.devices import Device
-from segnet.training import verdicts
+from segnet.runtime.devices import Device
+from segnet.training.preflight import mps as verdicts
 from tests.plans import CPU, plan_of
 from tests.processes import posix_only
 from tests.runs import advised, assert_resumes_exactly, summary_of
@@ -97,13 +97,13 @@ def test_the_trial_finds_a_lack_of_memory_and_names_what_fits(train):
     greedy = ("--set", "network.name=tests.networks.Greedy")
     result = train(*greedy, "--set", "training.batch_size=8")
     assert result.exit_code == 2
-    assert "not enough free memory for 8 windows" in result.stderr
+    assert "not enough free memory for 8 patches" in result.stderr
     assert train(*greedy, *advised(result.stderr)).exit_code == 0
 
 
 def test_a_later_lack_of_memory_saves_stops_and_names_what_fits(train, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("FAULT", "memory:4:4")
+    with monkeypatch.context() as patched:
+        patched.setenv("FAULT", "memory:4:4")
         result = train()
     assert result.exit_code == 1
     assert summary_of(result).startswith("Error: training failed: there is not enough memory\n")

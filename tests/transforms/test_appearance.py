@@ -3,15 +3,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from segnet.transforms.appearance import draw_appearance
-from tests.plans import CPU, plan_of, windows_of
+from segnet.transforms.intensity import draw_intensity_augmentation
+from tests.plans import CPU, patches_of, plan_of
 
-WINDOW = (12, 10, 6)
+PATCH = (12, 10, 6)
 STRONG = plan_of("augmentation.strength=1").augmentation
 
 
 def drawn(how=STRONG):
-    return [draw_appearance(how, WINDOW, np.random.default_rng(n), CPU) for n in range(60)]
+    return [
+        draw_intensity_augmentation(how, PATCH, np.random.default_rng(n), CPU) for n in range(60)
+    ]
 
 
 def test_every_kind_of_change_occurs_and_none_always():
@@ -21,7 +23,7 @@ def test_every_kind_of_change_occurs_and_none_always():
 
 
 def test_blur_keeps_to_the_fine_axes_and_shifts_nothing():
-    image = torch.zeros(1, *WINDOW[::-1])
+    image = torch.zeros(1, *PATCH[::-1])
     image[0, 2, 4:6, 5:7] = 1
     blurring = [replace(o, gain=None, gamma=None, noise=None) for o in drawn() if o.smoothing]
     for blurred in (own.of(image.clone()) for own in blurring):
@@ -31,7 +33,7 @@ def test_blur_keeps_to_the_fine_axes_and_shifts_nothing():
 
 
 def test_gain_and_gamma_leave_ct_alone_and_keep_the_order_of_values():
-    image = torch.randn(2, *WINDOW[::-1], generator=torch.Generator().manual_seed(0))
+    image = torch.randn(2, *PATCH[::-1], generator=torch.Generator().manual_seed(0))
     for own in drawn(STRONG.model_copy(update={"uneven_channels": (1,)})):
         changed = replace(own, smoothing={}, noise=None).of(image.clone())
         assert torch.equal(changed[0], image[0])
@@ -40,12 +42,12 @@ def test_gain_and_gamma_leave_ct_alone_and_keep_the_order_of_values():
             assert (changed[1].flatten()[image[1].flatten().argsort()].diff() >= 0).all()
 
 
-def test_a_blank_window_stays_finite():
-    assert all(own.of(torch.zeros(1, *WINDOW[::-1])).isfinite().all() for own in drawn())
+def test_a_blank_patch_stays_finite():
+    assert all(own.of(torch.zeros(1, *PATCH[::-1])).isfinite().all() for own in drawn())
 
 
 def test_the_gentle_warp_moves_scan_and_labels_together():
-    windows = windows_of(plan_of("augmentation.strength=1", "augmentation.intensity_shift=[0, 0]"))
-    for batch in map(windows.draw, range(20)):
+    patches = patches_of(plan_of("augmentation.strength=1", "augmentation.intensity_shift=[0, 0]"))
+    for batch in map(patches.draw, range(20)):
         bright, inside = batch.image[:, 0] > 0.9, batch.target > 0
         assert 2 * (bright & inside).sum() / (bright.sum() + inside.sum()) > 0.7

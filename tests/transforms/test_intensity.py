@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from segnet.config.schema import Histogram, Normalisation
-from segnet.transforms.intensity import (
+from segnet.transforms.normalise import (
     foreground_mask,
     normalised,
     scaled_landmarks,

@@ -5,12 +5,12 @@ import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segnet.cases.classes import Classes
-from segnet.config.plan import AugmentationPlan, Preparation, WindowPlan
 from segnet.config.schema import Normalisation
-from segnet.transforms.preparation import PreparedCase, class_points, prepare
-from segnet.transforms.windows import Windows
-from segnet.volumes import itk
+from segnet.io import itk
+from segnet.labels.scheme import LabelScheme
+from segnet.stored.plan import AugmentationPlan, PatchPlan, Preprocessing
+from segnet.transforms.loader import PatchLoader
+from segnet.transforms.preprocess import PreprocessedCase, class_points, preprocess
 from segnet.volumes.orientation import oriented
 from segnet.volumes.resampling import cut, sample
 from segnet.volumes.volume import Image, LabelMap, cropped
@@ -31,8 +31,8 @@ AUGMENTATIONS = st.builds(
     intensity_scale=st.just((1, 1)),
     intensity_shift=st.just((0, 0)),
 )
-WINDOWS = st.builds(
-    WindowPlan,
+PATCHS = st.builds(
+    PatchPlan,
     voxels=triples(st.integers(1, 14)),
     batch_size=st.just(2),
     sampling=st.sampled_from(["foreground", "uniform", "balanced", "resize"]),
@@ -40,13 +40,13 @@ WINDOWS = st.builds(
 LINKS = st.one_of(
     orientations.map(lambda code: ("orient", code)),
     triples(st.integers(0, 2)).map(lambda start: ("crop", start)),
-    st.tuples(AUGMENTATIONS, WINDOWS, seeds).map(lambda how: ("window", how)),
+    st.tuples(AUGMENTATIONS, PATCHS, seeds).map(lambda how: ("patch", how)),
 )
 
 
 def drawn(image, labels, augmentation, plan, seed, points=((),)):
-    case = PreparedCase("case", image, labels, [np.reshape(p, (-1, 3)) for p in points])
-    return Windows([case], plan, augmentation, seed, CPU).draw(0)
+    case = PreprocessedCase("case", image, labels, [np.reshape(p, (-1, 3)) for p in points])
+    return PatchLoader([case], plan, augmentation, seed, CPU).draw(0)
 
 
 @seeded
@@ -69,7 +69,7 @@ def test_no_chain_of_transforms_invents_a_value(geometry, values, chain, seed):
 
 @seeded
 @given(
-    geometries(least=6), orientations, triples(st.floats(0.6, 1.5)), AUGMENTATIONS, WINDOWS, seeds
+    geometries(least=6), orientations, triples(st.floats(0.6, 1.5)), AUGMENTATIONS, PATCHS, seeds
 )
 def test_image_and_labels_stay_aligned(geometry, code, coarser, augmentation, plan, seed):
     """The image holds each voxel's x, y and z index, and the label its number, counted from 1."""
@@ -78,14 +78,14 @@ def test_image_and_labels_stay_aligned(geometry, code, coarser, augmentation, pl
     image = Image(np.concatenate([indices, interior[None]]), geometry)
     numbers = 1 + np.arange(interior.size, dtype=np.int32).reshape(geometry.shape)
     labels = oriented(LabelMap(numbers, geometry), code)
-    how = Preparation(
+    how = Preprocessing(
         orientation=code,
         spacing_mm=tuple(np.multiply(labels.geometry.spacing_mm, coarser)),
         normalisation=Normalisation(whiten=False),
     )
-    image = prepare(image, how)
+    image = preprocess(image, how)
     middle = cropped(LabelMap(np.ones_like(labels.array), labels.geometry), (2, 2, 2), (4, 4, 4))
-    points = class_points(middle, Classes({"rest": (0,), "middle": (1,)}), image.geometry)
+    points = class_points(middle, LabelScheme({"rest": (0,), "middle": (1,)}), image.geometry)
     batch = drawn(image, labels, augmentation, plan, seed, points)
     seen, target = batch.image.numpy().swapaxes(0, 1), batch.target.numpy()
     inside = seen[3] > 0.999  # Nearer to the edge, padding blends into the image.
@@ -98,12 +98,12 @@ def test_image_and_labels_stay_aligned(geometry, code, coarser, augmentation, pl
 
 @seeded
 @given(geometries(least=3), geometries(most=8), seeds)
-def test_resampling_agrees_with_itk(source, window, seed):
+def test_resampling_agrees_with_itk(source, patch, seed):
     random = np.random.default_rng(seed)
     shift = np.add(source.origin_mm, source.axes @ source.extent_mm * random.uniform(0, 0.6))
-    window = type(window)(window.size, window.spacing_mm, tuple(shift), window.direction)
+    patch = type(patch)(patch.size, patch.spacing_mm, tuple(shift), patch.direction)
     labels = LabelMap(random.integers(1, 200, source.shape, dtype=np.uint8), source)
-    reference = itk.from_label_map(LabelMap(np.zeros(window.shape, np.uint8), window))
+    reference = itk.from_label_map(LabelMap(np.zeros(patch.shape, np.uint8), patch))
 
     def by_itk(array, interpolator):
         moving = sitk.GetImageFromArray(array)
@@ -111,7 +111,7 @@ def test_resampling_agrees_with_itk(source, window, seed):
         return voxels(sitk.Resample(moving, reference, interpolator=interpolator))
 
     def by_segnet(volume):
-        return sample(cut(volume, window.affine, window.size), window.size).numpy()
+        return sample(cut(volume, patch.affine, patch.size), patch.size).numpy()
 
     np.testing.assert_array_equal(by_segnet(labels), by_itk(labels.array, sitk.sitkNearestNeighbor))
     # The two treat the outermost half voxel differently, so there the image is 0.

@@ -9,13 +9,13 @@ from scipy.interpolate import BSpline
 
 import segnet
 from segnet.api import run_setup
-from segnet.config.plan import WindowPlan
 from segnet.config.schema import BiasField, Elastic, Normalisation, Padding
-from segnet.transforms.centres import sampled_centres
+from segnet.stored.plan import PatchPlan
 from segnet.transforms.fields import draw_bias, draw_warp, shares_of_scan
-from segnet.transforms.intensity import normalised
+from segnet.transforms.loader import PatchLoader
+from segnet.transforms.normalise import normalised
 from segnet.transforms.padding import padded
-from segnet.transforms.windows import Windows
+from segnet.transforms.sampling import sampled_centres
 from segnet.volumes.geometry import Geometry, apply_map
 from segnet.volumes.volume import Image
 from tests.plans import CPU, plan_of
@@ -29,11 +29,11 @@ PLAIN = (
 WHOLE = shares_of_scan(GRID, GRID.affine, GRID.size)
 
 
-def windows_for(project, *settings):
+def patches_for(project, *settings):
     config = segnet.load_config(project, [*PLAIN, *settings])
     examined = run_setup.examine(config, 1, None)
     cases, plan = run_setup.prepare(examined, run_setup.new_plan(examined, CPU), 1)
-    return Windows(cases, plan.windows, plan.augmentation, 0, CPU)
+    return PatchLoader(cases, plan.patches, plan.augmentation, 0, CPU)
 
 
 def write_maps(make):
@@ -49,9 +49,9 @@ def test_scan_labels_and_weights_stay_together_when_padded_and_warped(project, m
         *("data.weight_maps=scans/{case}_map.mhd", "training.window_voxels=[40, 32, 16]"),
         *(f"data.padding={{voxels: [9, 7, 3], mode: {mode}}}", "training.sampling=uniform"),
     )
-    still = windows_for(project, *settings).draw(0)
+    still = patches_for(project, *settings).draw(0)
     warp = "augmentation.elastic={sigma_voxels: 4, probability: 1}"
-    batch = windows_for(project, *settings, warp).draw(0)
+    batch = patches_for(project, *settings, warp).draw(0)
     drawn = batch.target == 1
     assert batch.target.unique().tolist() == [0, 1]
     assert (drawn != (still.target == 1)).sum() > 0.3 * drawn.sum()
@@ -86,7 +86,7 @@ def test_the_bias_field_is_a_polynomial_and_leaves_the_labels(project):
     np.testing.assert_allclose(found[0], expected, atol=1e-6)
     whole = ("training.window_voxels=[0, 0, 0]", "training.sampling=uniform")
     bias = "augmentation.bias_field={coefficients: [0.1, 0.1], order: 2}"
-    plain, biased = (windows_for(project, *whole, *more).draw(0) for more in ((), (bias,)))
+    plain, biased = (patches_for(project, *whole, *more).draw(0) for more in ((), (bias,)))
     np.testing.assert_allclose(
         biased.image[0, 0], plain.image[0, 0].numpy() * np.exp(expected), atol=1
     )
@@ -115,19 +115,19 @@ def test_padding_keeps_places_and_puts_an_odd_voxel_last():
         ("balanced", [9, 0.5, 7, 7, 7, 9], [0, 1 / 2, 1 / 6, 1 / 6, 1 / 6, 0]),
     ],
 )
-def test_centres_follow_the_map_where_a_window_fits(sampling, values, shares):
+def test_centres_follow_the_map_where_a_patch_fits(sampling, values, shares):
     image = Image(np.array(values, np.float32).reshape(1, 1, 1, 6), Geometry((6, 1, 1), (1, 1, 1)))
-    how = plan_of("data.spacing_mm=file").model.preparation
-    windows = WindowPlan(voxels=(3, 1, 1), batch_size=1, sampling=sampling)
-    x = sampled_centres(image, how, windows)[:, 0].astype(int)
+    how = plan_of("data.spacing_mm=file").model.preprocessing
+    patches = PatchPlan(voxels=(3, 1, 1), batch_size=1, sampling=sampling)
+    x = sampled_centres(image, how, patches)[:, 0].astype(int)
     np.testing.assert_allclose(np.bincount(x, minlength=6) / len(x), shares, atol=0.01)
 
 
-def test_weighted_windows_are_centred_on_their_map(project):
+def test_weighted_patches_are_centred_on_their_map(project):
     write_maps(lambda drawn: drawn)
     maps = ("data.sampling_maps=scans/{case}_map.mhd", "training.sampling=weighted")
-    windows = windows_for(project, *maps, "training.window_voxels=[4, 5, 1]")
-    assert all(windows.draw(step).target[:, 0, 2, 2].all() for step in range(10))
+    patches = patches_for(project, *maps, "training.window_voxels=[4, 5, 1]")
+    assert all(patches.draw(step).target[:, 0, 2, 2].all() for step in range(10))
 
 
 def test_missing_maps_are_refused(refusal):
@@ -143,7 +143,7 @@ def test_an_edited_weight_map_is_read_again_and_never_negative(project, caplog):
         (lambda drawn: 3 * drawn - 1, [0, 2]),
     ):
         write_maps(make)
-        weights = windows_for(project, "data.weight_maps=scans/{case}_map.mhd").cases[0].weights
+        weights = patches_for(project, "data.weight_maps=scans/{case}_map.mhd").cases[0].weights
         assert np.unique(weights.array).tolist() == expected
     assert "negative weights count as 0" in caplog.text
 

@@ -6,7 +6,7 @@ import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segnet.volumes import itk
+from segnet.io import itk
 from segnet.volumes.geometry import Geometry, apply_map
 from segnet.volumes.orientation import oriented, oriented_like
 from segnet.volumes.volume import Image, LabelMap, cropped

@@ -1,1 +1,0 @@
-"""The public verbs, each of which joins the parts below."""

@@ -1,1 +1,0 @@
-"""Finding, pairing, splitting and checking cases; what label values mean."""

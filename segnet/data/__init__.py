@@ -1,0 +1,1 @@
+"""Finding, pairing, reading, checking and splitting cases."""

@@ -1,0 +1,69 @@
+"""A case is a name with its files. Pairing makes cases from files that were found by name."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from segnet.errors import UserError
+from segnet.text import did_you_mean, join_some
+
+log = logging.getLogger(__name__)
+
+Found = Mapping[str, Path]  # By case name.
+WEIGHT, SAMPLING = "weight map", "sampling map"
+TEST_PREFIX = "test/"  # In messages and in data.exclude, as test cases may repeat other names.
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    images: Mapping[str, Path]  # By channel name.
+    label: Path | None = None
+    structures: Mapping[str, Path] = field(default_factory=dict)  # Or a mask for each, by name.
+    series: Mapping[str, str] = field(default_factory=dict)  # By channel name, for DICOM.
+    patient: str | None = None
+    subset: str | None = None  # If a list of cases says: training, validation or test.
+    maps: Mapping[str, Path] = field(default_factory=dict)  # Under WEIGHT and SAMPLING.
+    problem: UserError | None = None  # Kept until the problems of all cases can be listed.
+
+    @property
+    def label_files(self) -> list[Path]:
+        return [self.label] if self.label else list(self.structures.values())
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self.images.values(), *self.label_files, *self.maps.values()]
+
+
+def pair(
+    images: Mapping[str, Found],
+    labels: Found,
+    structures: Mapping[str, Found] | None = None,
+    problems: Mapping[str, UserError] | None = None,
+) -> list[Case]:
+    """Join files of exactly the same case name. A case may lack its labels, but no channel."""
+    structures, cases = structures or {}, []
+    for name in sorted(
+        {name for found in (*images.values(), labels, structures) for name in found}
+    ):
+        own = {channel: found[name] for channel, found in images.items() if name in found}
+        label, masks = labels.get(name), structures.get(name, {})
+        problem = (problems or {}).get(name)
+        if missing := [channel for channel in images if channel not in own]:
+            present = next(filter(None, [*own.values(), label, *masks.values()]))
+            problem = UserError(
+                f"has no file for '{join_some(missing)}' to go with {present}",
+                remedy="add the missing files, or list these cases in data.exclude.",
+            )
+        cases.append(Case(name, own, label, masks, problem=problem))
+    return cases
+
+
+def without(cases: Iterable[Case], exclude: Collection[str], prefix: str = "") -> list[Case]:
+    return [case for case in cases if prefix + case.name not in exclude]
+
+
+def check_exclude(exclude: Iterable[str], names: Sequence[str]) -> None:
+    for name in sorted(set(exclude) - set(names)):
+        log.warning("data.exclude: there is no case '%s'.%s", name, did_you_mean(name, names))

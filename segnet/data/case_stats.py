@@ -1,0 +1,84 @@
+"""All that checks and planner need to know of a case, from one reading of its files."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from segnet.data.cache import Cache, file_states
+from segnet.data.case import Case
+from segnet.data.class_stats import PERCENTILES, ClassStats, class_stats
+from segnet.data.labels import ReadOptions
+from segnet.data.load import looks_like_labels, read_case, read_maps
+from segnet.errors import UserError
+from segnet.labels.scheme import Counts, LabelScheme, count_values
+from segnet.volumes.geometry import Geometry
+from segnet.volumes.notices import Notice, collect_notices, warn
+from segnet.volumes.volume import Image, LabelMap, content_checksum
+
+_MOST_STRUCTURES = 2000
+
+
+class CaseStats(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    channels: tuple[int, ...]  # In each of the case's files.
+    geometry: Geometry  # In the orientation of the config.
+    intensities: tuple[tuple[float, float], ...]  # The `PERCENTILES` of each channel.
+    zeros: tuple[float, ...]  # The share of each channel that is exactly 0.
+    scan_checksum: str
+    label_checksum: str = ""
+    map_checksums: tuple[str, ...] = ()
+    counts: dict[int, int] = {}
+    structures: tuple[ClassStats, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+
+def case_stats(case: Case, reading: ReadOptions, cache: Cache) -> CaseStats:
+    if case.problem:
+        raise case.problem
+    try:
+        sources = [file_states(path) for path in case.files]
+    except UserError:  # Reading says the same, and what is wrong with the case's other files.
+        return _look_at(case, reading)
+    names = [list(case.images), list(case.structures), case.series, *case.maps]
+    return cache.get(
+        ".json",
+        [sources, names, replace(reading, scheme=replace(reading.scheme, regions={}))],
+        lambda: _look_at(case, reading).model_dump_json().encode(),
+        lambda path: CaseStats.model_validate_json(path.read_bytes()),
+    )
+
+
+def _look_at(case: Case, reading: ReadOptions) -> CaseStats:
+    with collect_notices() as notices:
+        scan, labels, channels = read_case(case, reading)
+        maps = read_maps(case, scan.geometry, reading)
+        if looks_like_labels(scan):
+            warn("these scans have so few values that they may be blank, or masks", case.name)
+        elif any(looks_like_labels(Image(one[None], scan.geometry)) for one in scan.array):
+            warn("a channel has so few values that it may be blank, or a mask", case.name)
+    some = scan.array.reshape(len(scan.array), -1)[:, :: (scan.array[0].size // 20_000) | 1]
+    counts = count_values(labels) if labels else {}
+    return CaseStats(
+        channels=channels,
+        geometry=scan.geometry,
+        intensities=np.percentile(some.astype(float), PERCENTILES, axis=1).T.tolist(),
+        zeros=(some == 0).mean(axis=1).tolist(),
+        scan_checksum=content_checksum(scan),
+        label_checksum=content_checksum(labels) if labels else "",
+        map_checksums=tuple(map(content_checksum, maps.values())),
+        counts=counts,
+        structures=tuple(_class_stats(scan, labels, counts, reading.scheme)) if labels else (),
+        notices=tuple(notices),
+    )
+
+
+def _class_stats(
+    scan: Image, labels: LabelMap, counts: Counts, scheme: LabelScheme
+) -> Iterator[ClassStats]:
+    """A value that is in no class yet counts as one of its own."""
+    if len(unknown := scheme.unknown_values(counts)) <= _MOST_STRUCTURES:
+        values = {**scheme.values, **{f" {value}": (value,) for value in unknown}}
+        yield from class_stats(scan, labels, replace(scheme, values=values))

@@ -1,0 +1,76 @@
+"""What the planner wants to know of each class in a case."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+from scipy import ndimage
+
+from segnet.labels.scheme import LabelScheme
+from segnet.volumes.geometry import Triple, apply_map, as_triple
+from segnet.volumes.volume import Image, LabelMap, drawn_part
+
+PERCENTILES = (0.5, 99.5)
+_SAMPLED = 2000
+
+
+class ClassStats(BaseModel):
+    """One class in one case."""
+
+    model_config = ConfigDict(frozen=True)
+
+    value: int  # The first of the class's values.
+    voxels: int
+    largest_piece: int  # In voxels.
+    first: Triple  # The corners of its box, as indices of the scan.
+    last: Triple
+    runs: Triple  # Unbroken rows of its voxels along each axis. Many short ones mean a thin shape.
+    encloses: bool  # It has a cavity.
+    intensities: tuple[tuple[float, float], ...]  # The `PERCENTILES` of each channel inside it.
+
+
+def class_stats(scan: Image, labels: LabelMap, classes: LabelScheme) -> Iterator[ClassStats]:
+    part = drawn_part(labels) if 0 in next(iter(classes.values.values())) else labels
+    corner = np.rint(labels.geometry.to_indices @ part.geometry.affine)[:3, 3]
+    to_scan = scan.geometry.to_indices @ labels.geometry.affine
+    indices = classes.to_indices(part).array
+    boxes = ndimage.find_objects(indices, max_label=len(classes))
+    for index, values in list(enumerate(classes.values.values()))[1:]:
+        if box := boxes[index - 1]:
+            inside, first = indices[box] == index, corner + [axis.start for axis in box[::-1]]
+            pieces = np.bincount(connected_components(inside)[0].ravel())[1:]
+            places = apply_map(to_scan, first + _some_voxels(inside))
+            x, y, z = np.rint(places).clip(0, np.array(scan.geometry.size) - 1).astype(int).T
+            seen = scan.array[:, z, y, x].astype(float)
+            yield ClassStats(
+                value=values[0],
+                voxels=pieces.sum(),
+                largest_piece=pieces.max(),
+                first=as_triple(first),
+                last=as_triple(corner + [axis.stop - 1 for axis in box[::-1]]),
+                runs=as_triple([_runs(inside, axis) for axis in (2, 1, 0)]),
+                encloses=_encloses(inside, labels.geometry.shape),
+                intensities=np.percentile(seen, PERCENTILES, axis=1).T.tolist(),
+            )
+
+
+def connected_components(inside: NDArray[np.bool_]) -> tuple[NDArray[np.int32], int]:
+    """Numbered, and their count. Corners join too: thin shapes often touch no more than that."""
+    pieces, count = ndimage.label(inside, np.ones((3, 3, 3)))
+    return pieces, count
+
+
+def _some_voxels(inside: NDArray[np.bool_]) -> NDArray[np.int_]:
+    voxels = np.flatnonzero(inside)
+    chosen = voxels[:: len(voxels) // _SAMPLED + 1]
+    return np.stack(np.unravel_index(chosen, inside.shape)[::-1], axis=1)
+
+
+def _runs(inside: NDArray[np.bool_], axis: int) -> int:
+    return int(np.count_nonzero(np.diff(inside, axis=axis, prepend=False, append=False))) // 2
+
+
+def _encloses(inside: NDArray[np.bool_], scan_shape: Triple) -> bool:
+    rim = [(int(side > 1),) * 2 for side in scan_shape]  # A single slice's cavities lie in it.
+    return bool(ndimage.label(np.pad(~inside, rim, constant_values=True))[1] > 1)

@@ -1,0 +1,155 @@
+"""The cases of a run, each read once and checked. All their problems are listed together."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from segnet.data.cache import Cache
+from segnet.data.case import TEST_PREFIX, Case
+from segnet.data.case_stats import CaseStats, case_stats
+from segnet.data.class_stats import ClassStats
+from segnet.data.find import CaseSets
+from segnet.data.labels import ReadOptions, structure_names
+from segnet.errors import UserError
+from segnet.labels.resolve import resolve_for_training, warn_of_lacking
+from segnet.labels.scheme import LabelScheme
+from segnet.runtime.parallel import ErrorCollector
+from segnet.stored.run import Split
+from segnet.text import format_shape, join_some, plural
+from segnet.volumes.notices import log_notices
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedCase:
+    case: Case
+    stats: CaseStats
+
+    @property
+    def name(self) -> str:
+        return self.case.name
+
+    @property
+    def checksum(self) -> str:
+        """It stays the same when the case is moved, or saved in another format."""
+        stats = self.stats
+        files = (stats.scan_checksum, stats.label_checksum, *stats.map_checksums)
+        return " ".join([*files, format_shape(stats.geometry.spacing_mm)])
+
+    def structures(self, scheme: LabelScheme) -> dict[str, ClassStats]:
+        names = {scheme.values[name][0]: name for name in scheme.foreground_names}
+        return {
+            names[found.value]: found for found in self.stats.structures if found.value in names
+        }
+
+
+@dataclass(frozen=True)
+class Dataset:
+    cases: Sequence[CheckedCase]  # Those that can train or validate.
+    test: Sequence[CheckedCase]
+    channels: dict[str, int]
+    scheme: LabelScheme
+    reading: ReadOptions  # Its own scheme is still open if the classes come from values.
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        return {case.name: case.checksum for case in self.cases}
+
+    def named(self, names: Iterable[str]) -> list[CheckedCase]:
+        wanted = set(names)
+        return [case for case in self.cases if case.name in wanted]
+
+
+def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int) -> Dataset:
+    pool = _labelled(sets.pool, skip_others=sets.skip_unlabelled)
+    test = [replace(case, name=TEST_PREFIX + case.name) for case in sets.test]
+    reading, problems = reading.with_structures_of(pool), ErrorCollector(len(pool) + len(test))
+    checked, tested = (
+        problems.attempt(cases, lambda c: CheckedCase(c, case_stats(c, reading, cache)), threads)
+        for cases in (pool, test)
+    )
+    log_notices(one for case in (*checked, *tested) for one in case.stats.notices)
+    if not checked:
+        problems.refuse()
+    usual = Counter(case.stats.channels for case in checked).most_common(1)[0][0]
+    channels = dict(zip(checked[0].case.images, usual, strict=True))
+    problems.attempt([*checked, *tested], lambda case: _check_channels(case, channels), 1)
+    scheme = resolve_for_training(
+        reading.scheme,
+        {case.name: case.stats.counts for case in checked},
+        {case.name: join_some(case.label_files, 1) for case in (*pool, *test)},
+        problems,
+        {case.name: case.stats.counts for case in tested},
+    )
+    warn_of_lacking(reading.scheme, structure_names(pool))
+    return Dataset(checked, tested, channels, scheme, reading)
+
+
+def check_split(dataset: Dataset, split: Split) -> None:
+    training, validation = dataset.named(split.training), dataset.named(split.validation)
+    tested = f", {len(dataset.test)} to test" if dataset.test else ""
+    log.info("Cases: %d to train on, %d to validate%s", len(training), len(validation), tested)
+    log.info("Classes: %s", dataset.scheme)
+    learnt, judged = (
+        {name for case in side for name in case.structures(dataset.scheme)}
+        for side in (training, validation)
+    )
+    if not learnt:
+        raise UserError(
+            "nothing is drawn in any training case",
+            remedy="check data.labels, or choose other cases in data.validation.",
+        )
+    if missing := sorted(judged - learnt):
+        log.warning("only validation cases hold class %s: it cannot be learnt.", join_some(missing))
+    if validation and (missing := sorted(learnt - judged)):
+        log.warning("no validation case holds class %s: it gets no score.", join_some(missing))
+    trained = defaultdict(list)
+    for case in training:
+        trained[case.stats.scan_checksum].append(case.name)
+    if twins := [
+        f"{case.name} = {join_some(trained[case.stats.scan_checksum])}"
+        for case in (*validation, *dataset.test)
+        if case.stats.scan_checksum in trained
+    ]:
+        log.warning(
+            "identical scans are both held out and trained on, so scores will flatter: %s. "
+            "List one of each in data.exclude.",
+            join_some(twins),
+        )
+    patients = {case.case.patient for case in training} - {None}
+    if known := [case.name for case in dataset.test if case.case.patient in patients]:
+        log.warning("these test cases are of patients in the training set: %s", join_some(known))
+
+
+def _labelled(cases: Sequence[Case], skip_others: bool) -> list[Case]:
+    bare = [case.name for case in cases if not case.label_files]
+    if bare and skip_others and len(bare) < len(cases):
+        log.info(
+            "Skipping %s with no label map: %s", plural(len(bare), "case"), join_some(bare, 100)
+        )
+        return [case for case in cases if case.label_files]
+    return [c if c.label_files or c.problem else replace(c, problem=_bare(c)) for c in cases]
+
+
+def _bare(case: Case) -> UserError:
+    return UserError(
+        f"has no label map for {join_some(case.images.values())}",
+        remedy="add the label maps, or set data.unlabelled: skip to train without these cases.",
+    )
+
+
+def _check_channels(case: CheckedCase, usual: dict[str, int]) -> None:
+    files = case.case.images
+    if set(files) != set(usual) and len(files) + len(usual) > 2:
+        raise UserError(
+            f"has the channels {join_some(files)}, and the others {join_some(usual)}",
+            remedy="give data.test.images the channels of data.images.",
+        )
+    for (name, path), own in zip(files.items(), case.stats.channels, strict=True):
+        if own != (expected := usual.get(name) or next(iter(usual.values()))):
+            raise UserError(
+                f"has {plural(own, 'channel')} where the others have {expected}  {path}",
+                remedy="give every case the same channels, or list these in data.exclude.",
+            )

@@ -1,0 +1,187 @@
+"""The cases that the `data` section or a call names, with their series and patients."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from segnet.config.schema import Data
+from segnet.data.case import SAMPLING, TEST_PREFIX, WEIGHT, Case, check_exclude, without
+from segnet.data.patterns import find_cases
+from segnet.data.table import read_cases
+from segnet.errors import UserError
+from segnet.io.dicom_files import holds_dicom, is_dicom
+from segnet.io.formats import FORMATS, is_scan, stem
+from segnet.text import join_some
+
+
+@dataclass(frozen=True)
+class CaseSets:
+    pool: list[Case]  # To be split into training and validation.
+    test: list[Case]
+    skip_unlabelled: bool = False  # Or else a case of the pool with no labels is a problem.
+
+
+def find_sets(data: Data, labels_needed: bool, pool_needed: bool = True) -> CaseSets:
+    if data.cases:
+        rows = read_cases(data.cases)
+        pool = [case for case in rows if case.subset != "test"]
+        test = [case for case in rows if case.subset == "test"]
+    elif not pool_needed:
+        pool, test = [], []
+    elif data.images is None:
+        raise _missing("data.images", "scans/{case}.mhd")
+    elif data.labels is None and labels_needed:
+        raise _missing("data.labels", "scans/{case}_segmentation.mhd")
+    else:
+        pool, test = find_cases(data.images, data.labels, labels_needed, _maps(data).values()), []
+    names = [case.name for case in (*pool, *test)]
+    pool, test = without(pool, data.exclude), without(test, data.exclude) + _test_cases(data)
+    if pool_needed:
+        check_exclude(data.exclude, names + [TEST_PREFIX + case.name for case in test])
+    test = without(test, data.exclude, TEST_PREFIX)
+    if not pool and (labels_needed or not test):
+        raise UserError("no case is left to train on", remedy="take cases out of data.exclude.")
+    pool = _with_maps(pool, data) if labels_needed else pool
+    return CaseSets(
+        with_patients_and_series(pool, data, labels_needed),
+        with_patients_and_series(test, data, patient_needed=False),
+        data.unlabelled == "skip",
+    )
+
+
+def with_patients_and_series(
+    cases: Sequence[Case], data: Data, patient_needed: bool = True
+) -> list[Case]:
+    """What a list of cases says wins over data.series and data.patient."""
+    cases = with_series(cases, data.series)
+    if data.patient is None:
+        return cases
+    told = []
+    for case in cases:
+        found = re.search(data.patient, case.name)
+        patient = case.patient or (found and found[min(found.re.groups, 1)]) or None
+        unknown = UserError(
+            f"data.patient, {data.patient}, finds no patient in this name",
+            remedy="write a regular expression whose first group is the patient in every name.",
+        )
+        problem = case.problem or (unknown if patient_needed and not patient else None)
+        told.append(replace(case, patient=patient, problem=problem))
+    return told
+
+
+def with_series(cases: Sequence[Case], series: str | Mapping[str, str] | None) -> list[Case]:
+    channels = {channel for case in cases for channel in case.images}
+    wanted = dict.fromkeys(channels, series) if isinstance(series, str) else dict(series or {})
+    if cases and (unknown := sorted(set(wanted) - channels)):
+        raise UserError(
+            f"data.series names {join_some(unknown)}, and the channels are "
+            f"{join_some(sorted(channels))}",
+            remedy="give one series, or one under each channel's name.",
+        )
+    return [replace(case, series=wanted | dict(case.series)) for case in cases]
+
+
+def _maps(data: Data) -> dict[str, Path]:
+    patterns = {WEIGHT: data.weight_maps, SAMPLING: data.sampling_maps}
+    return {kind: pattern for kind, pattern in patterns.items() if pattern}
+
+
+def _with_maps(cases: list[Case], data: Data) -> list[Case]:
+    for kind, pattern in _maps(data).items():
+        found = {own.name: own for own in find_cases({kind: pattern})}
+        lacking = UserError(
+            f"has no {kind} that fits {pattern}",
+            remedy="add the missing maps, or list these cases in data.exclude.",
+        )
+        cases = [
+            replace(case, maps={**case.maps, **own.images}, problem=case.problem or own.problem)
+            if (own := found.get(case.name))
+            else replace(case, problem=case.problem or lacking)
+            for case in cases
+        ]
+    return cases
+
+
+def _test_cases(data: Data) -> list[Case]:
+    test, labels = data.test, data.labels
+    if test is None:
+        return []
+    if test.labels is None and labels and data.images:
+        # Label maps that lie beside the test scans, as they do in training, are no scans.
+        scans, beside = (next(iter(images.values())) for images in (test.images, data.images))
+        if labels.parent == beside.parent and labels.name != scans.name:
+            return find_cases(test.images, scans.with_name(labels.name), labels_needed=False)
+    return find_cases(test.images, test.labels)
+
+
+def _missing(key: str, example: str) -> UserError:
+    return UserError(
+        f"'{key}' is missing",
+        remedy=f"add it to the config, such as {example}, or let net_segment init DIR write one.",
+    )
+
+
+def cases_from_paths(paths: Sequence[Path], channel: str) -> list[Case]:
+    """A case per scan. Scans of one name keep the part of their path that tells them apart."""
+    namesakes = defaultdict(list)
+    scans = (scan for path in paths for scan in _scans_at(path))
+    # Not `resolve`: a link keeps its own name.
+    for file in dict.fromkeys(Path(os.path.normpath(scan.absolute())) for scan in scans):
+        namesakes[stem(file).casefold()].append(file)
+    cases = []
+    for group in namesakes.values():
+        shared = os.path.commonpath([file.parent for file in group])
+        in_folder = Counter(file.parent for file in group)
+        for file in group:
+            last = stem(file) if in_folder[file.parent] == 1 else file.name
+            name = (file.parent.relative_to(shared) / last).as_posix()
+            cases.append(Case(name, {channel: file}))
+    return cases
+
+
+def _scans_at(path: Path) -> list[Path]:
+    """A folder with DICOM files directly in it is one scan. Any other holds scans."""
+    if not path.is_dir():  # One that is missing is listed with the other bad files.
+        return [path]
+    inside = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+    if any(map(is_dicom, inside)):
+        return [path]
+    if scans := [entry for entry in inside if is_scan(entry) or holds_dicom(entry)]:
+        return scans
+    raise UserError(
+        f"{path} holds no scan",
+        remedy=f"give folders of DICOM files, or files that end in {', '.join(FORMATS)}.",
+    )
+
+
+def cases_of_call(
+    inputs: Sequence[Path], images: Sequence[str], channels: Mapping[str, int]
+) -> list[Case]:
+    """Either files and folders, or a `[CHANNEL=]PATTERN` for each channel."""
+    if bool(inputs) == bool(images):
+        raise UserError(
+            "--model needs either scans or --images",
+            remedy="net_segment infer --model DIR SCAN... -o OUT_DIR",
+        )
+    first, patterns = next(iter(channels)), {}
+    for text in images:
+        name, equals, rest = text.partition("=")
+        named = equals and (name in channels or name.isidentifier())
+        patterns[name if named else first] = Path(rest if named else text).expanduser().absolute()
+    if len(patterns) < len(images) or (set(patterns) or {first}) != set(channels):
+        example = " ".join(f"--images '{name}=scans/{{case}}_{name}.nii.gz'" for name in channels)
+        raise UserError(
+            f"the model takes these images, once each: {join_some(channels)}",
+            remedy=f"give a pattern for each, such as {example}",
+        )
+    if inputs:
+        return cases_from_paths(inputs, first)
+    if bare := [pattern for pattern in patterns.values() if "{case}" not in str(pattern)]:
+        raise UserError(
+            f"--images {bare[0]} has no {{case}}",
+            remedy="write {case} where the case's name stands.",
+        )
+    return find_cases(patterns)

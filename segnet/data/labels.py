@@ -1,0 +1,160 @@
+"""Joining the label files of a case into one label map on its scan's grid."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from segnet.config.schema import Data
+from segnet.data.case import Case
+from segnet.errors import UserError
+from segnet.io.formats import is_picture
+from segnet.io.raw import COPY_AGAIN, RawVolume
+from segnet.io.reading import read_label_map, read_segment_names, read_segmentation
+from segnet.io.segments import as_values
+from segnet.io.values import as_label_map, check_drawn
+from segnet.labels.merge import NamedMask, merge_masks
+from segnet.labels.resolve import StructureNames, with_named_classes
+from segnet.labels.scheme import IGNORE, ClassValues, LabelScheme, count_values
+from segnet.runtime.parallel import ErrorCollector
+from segnet.text import join_some
+from segnet.volumes.alignment import aligned_labels, paired_by_voxel
+from segnet.volumes.geometry import Geometry
+from segnet.volumes.notices import notice
+from segnet.volumes.volume import LabelMap
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """All that decides what the files of a case are read as."""
+
+    scheme: LabelScheme
+    trust_headers: bool = True
+    orientation: str = "LPS"
+
+    @classmethod
+    def of(cls, data: Data) -> "ReadOptions":
+        return cls(LabelScheme.declared(data), data.trust_headers, data.orientation)
+
+    def with_classes(self, classes: ClassValues) -> "ReadOptions":
+        return replace(self, scheme=self.scheme.with_classes(classes))
+
+    def with_structures_of(self, cases: Sequence[Case]) -> "ReadOptions":
+        """Unless the classes are known, the names of these cases' structures become them."""
+        if not self.scheme.is_open:
+            return self
+        return replace(self, scheme=with_named_classes(self.scheme, structure_names(cases)))
+
+
+def read_labels(case: Case, scan: Geometry | None, reading: ReadOptions) -> LabelMap:
+    """The user's label values. With no `scan`, a label map keeps its own grid."""
+    scheme = reading.scheme
+    if case.label is None:
+        return merge_masks(_masks(case, scan, reading), scheme)
+    if (names := read_segment_names(case.label)) is not None:
+        if scheme.is_open and (values := as_values(names)):
+            scheme = scheme.with_classes({name: (value,) for name, value in values.items()})
+        return merge_masks(_segments(case.label, scan, reading), scheme)
+    labels = read_label_map(case.label)
+    counts = count_values(labels)
+    if scheme.is_open:
+        doubtful = len(counts) > max(2, scheme.expected_count or 0)
+    else:
+        doubtful = bool(scheme.unknown_values(counts))
+    if doubtful:
+        check_drawn(labels, case.label)
+    return _on_scan(labels, case.label, case, scan, reading)
+
+
+def structure_names(cases: Sequence[Case]) -> StructureNames:
+    """From the headers alone. Unreadable files are left for the dataset's check to tell."""
+
+    def names(case: Case) -> tuple[str, list[str] | None]:
+        own = read_segment_names(case.label) if case.label else [*case.structures]
+        return case.name, None if case.label and own and as_values(own) else own
+
+    return dict(
+        ErrorCollector(len(cases)).attempt([c for c in cases if c.label_files], names, threads=1)
+    )
+
+
+def named_masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:
+    return _segments(case.label, scan, reading) if case.label else _masks(case, scan, reading)
+
+
+def _on_scan(
+    labels: LabelMap, path: Path, case: Case, scan: Geometry | None, reading: ReadOptions
+) -> LabelMap:
+    if scan is None:
+        return labels
+    pictures = [is_picture(file) for file in (path, next(iter(case.images.values())))]
+    if reading.trust_headers and not any(pictures):
+        return aligned_labels(labels, scan, path)
+    if reading.trust_headers and not all(pictures) and not scan.planar:
+        notice("PNG and TIFF files have no place, so these pair voxel by voxel", path)
+    return paired_by_voxel(labels, scan, path)
+
+
+def _masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:
+    for name, path in case.structures.items():
+        if read_segment_names(path) is not None:
+            yield (mask := _only_segment(name, path, scan, reading))
+            scan = mask.geometry
+            continue
+        labels = read_label_map(path)
+        values = set(count_values(labels)) - {0}
+        # A mask of 0 and 255 is a structure, even if 255 is the ignore value.
+        ignored = reading.scheme.ignored if len(values) > 1 else None
+        if len(values - {ignored}) > 1:
+            check_drawn(labels, path)
+            raise UserError(
+                f"{path} holds the values {join_some(sorted(values))}, and is to be one structure",
+                remedy="give each structure a mask with one value besides 0.",
+            )
+        labels = _on_scan(labels, path, case, scan, reading)
+        scan = labels.geometry
+        yield NamedMask(name, path, (labels.array != 0) & (labels.array != ignored), scan)
+        if ignored in values:
+            yield NamedMask(IGNORE, path, labels.array == ignored, scan)
+
+
+def _only_segment(name: str, path: Path, scan: Geometry | None, reading: ReadOptions) -> NamedMask:
+    """The file's name says which structure it is, whatever the segment is called."""
+    masks = _segments(path, scan, reading)
+    nothing = next(masks)
+    if len(drawn := [mask for mask in masks if mask.inside.any()]) > 1:
+        raise UserError(
+            f"{path} holds {join_some(mask.name for mask in drawn)}, and is to be one structure",
+            remedy="take {class} out of data.labels to match segments by their own names.",
+        )
+    return replace(drawn[0] if drawn else nothing, name=name)
+
+
+def _segments(path: Path, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:
+    """An empty background comes first, so that there is a grid even with no segment."""
+    stored, segments = read_segmentation(path, scan)
+    grid = scan or stored.geometry
+    nothing = np.zeros(grid.shape, bool)
+    yield NamedMask("background", path, nothing, grid)
+    if stored.geometry.size == (1, 1, 1):  # Slicer's way to save segments that are all empty.
+        yield from (NamedMask(segment.name, path, nothing, grid) for segment in segments)
+        return
+    if any(segment.layer >= len(stored.array) for segment in segments):
+        raise UserError(f"{path} has fewer layers than its segments use", remedy=COPY_AGAIN)
+    for number, layer in enumerate(stored.array):
+        labels = as_label_map(RawVolume(layer[None], stored.geometry), path)
+        own = [segment for segment in segments if segment.layer == number]
+        named = {0, *(segment.value for segment in own)}
+        if None not in named and (nameless := sorted(set(count_values(labels)) - named)):
+            raise UserError(
+                f"{path}: value {join_some(nameless)} belongs to no segment",
+                remedy="save the segmentation again in 3D Slicer.",
+            )
+        if reading.trust_headers:
+            array = aligned_labels(labels, grid, path, boxed=True).array
+        else:
+            array = paired_by_voxel(labels, grid, path).array
+        for segment in own:
+            inside = array != 0 if segment.value is None else array == segment.value
+            yield NamedMask(segment.name, path, inside, grid)

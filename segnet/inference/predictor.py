@@ -1,0 +1,239 @@
+"""From a scan to a mask on the scan's own grid, by one network or by several."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from segnet.data.load import looks_like_labels
+from segnet.errors import UserError
+from segnet.inference.fuse import fuse_batch_norm
+from segnet.inference.ood import differences_from_training
+from segnet.inference.postprocess import agreed_postprocessing, postprocess
+from segnet.inference.slabs import Probabilities, averaged
+from segnet.inference.sliding_window import Member
+from segnet.inference.window_pass import WindowPass
+from segnet.labels.scheme import LabelScheme
+from segnet.model.networks import fitted_patch, is_built_in, output_margin
+from segnet.model.wrapper import NetworkWrapper
+from segnet.runtime.devices import Device
+from segnet.stored.plan import ModelPlan, Preprocessing
+from segnet.stored.run import ModelCard
+from segnet.text import join_some
+from segnet.transforms.preprocess import working_grid
+from segnet.volumes.geometry import Geometry, Triple, as_triple
+from segnet.volumes.orientation import Turn, oriented, oriented_like
+from segnet.volumes.volume import Image, LabelMap, content_checksum, label_type
+
+log = logging.getLogger(__name__)
+
+_LIGHT_BYTES = 2**28
+_LAST_AXIS_TURNS = (Turn((0, 1, 2)), Turn((0, 2, 1)), Turn((1, 2, 0)))
+
+
+@dataclass(frozen=True)
+class PreprocessedScan:
+    """A scan that is ready for the networks. It holds none of the scan's own voxels."""
+
+    grid: Geometry
+    frame: Geometry  # The same voxels, turned so that the windows advance along z.
+    passes: Sequence[WindowPass]
+    warnings: Sequence[str]  # Each goes on from the scan's name.
+    trained_on: bool
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether it should have the memory to itself."""
+        return sum(own.held_bytes(self.frame) for own in self.passes) > _LIGHT_BYTES
+
+
+@dataclass(frozen=True)
+class Prediction:
+    mask: LabelMap  # With the label values of the training data.
+    scheme: LabelScheme
+    probabilities: Probabilities | None
+    warnings: Sequence[str]
+
+
+class Predictor:
+    """One trained network on its device, with the plan that says how to run it."""
+
+    def __init__(self, card: ModelCard, network: torch.nn.Module, device: Device) -> None:
+        self.card, self.plan = card, card.model
+        self.training_checksums = frozenset(card.training_checksums)
+        network.eval()
+        if is_built_in(self.plan.network.name):
+            fuse_batch_norm(network)
+        self.model = NetworkWrapper(network, self.plan, device)
+        asked = self.plan.inference.window_voxels or ()
+        taken = self.window_for([side or 1 for side in asked]) if asked else ()
+        if any(side not in (0, own) for side, own in zip(asked, taken, strict=True)):
+            shown = (own if side else "all" for side, own in zip(asked, taken, strict=True))
+            log.info("To suit the model, windows have %s voxels", " x ".join(map(str, shown)))
+
+    def window_for(self, size: Sequence[int]) -> Triple:
+        """The window that is asked for, but no smaller than in training, nor larger than needed."""
+        plan, network = self.plan, self.plan.network
+        if plan.inference.window_voxels is None or plan.preprocessing.size_voxels:
+            return plan.window_voxels
+        needed = np.add(size, 2 * output_margin(network.name))
+        wanted, trained = np.array(plan.inference.window_voxels), np.array(plan.window_voxels)
+        sides = np.minimum(np.where(wanted, wanted, needed), needed)
+        fitted = fitted_patch(network.name, network.args, sides.tolist(), network.levels)
+        return as_triple(np.where((trained == 1) | (sides <= trained), trained, fitted))
+
+
+@dataclass(frozen=True)
+class _PassKey:
+    """Predictors that agree in all this share one pass, and so its memory."""
+
+    scan: Image
+    preprocessing: Preprocessing
+    window: Triple
+    output_shape: Triple
+    overlap: float
+    class_order: list[int]
+    device: Device
+
+
+class Ensemble:
+    """The mean of its predictors' probabilities. A single model is an ensemble of one.
+
+    The first predictor orders channels and classes.
+    """
+
+    def __init__(
+        self, predictors: Sequence[Predictor], shares: Sequence[float] | None = None
+    ) -> None:
+        self.predictors = list(predictors)
+        self.shares = list(shares or [1 / len(predictors)] * len(predictors))
+        self.plan, self.device = predictors[0].plan, predictors[0].model.device
+        self.scheme = LabelScheme(self.plan.classes)
+        self.postprocessing = agreed_postprocessing([own.plan for own in predictors])
+
+    @classmethod
+    def of_models(cls, models: Sequence[tuple[object, Sequence[Predictor]]]) -> "Ensemble":
+        """Each model, given with its name, counts the same, however many folds it has."""
+        named = [(name, own) for name, folds in models for own in folds]
+        for name, predictor in named[1:]:
+            _check_alike(named[0][0], named[0][1].plan, name, predictor.plan)
+        shares = [1 / len(folds) / len(models) for _, folds in models for _ in folds]
+        return cls([predictor for _, predictor in named], shares)
+
+    @property
+    def weights_checksums(self) -> list[str]:
+        return [predictor.card.weights_checksum for predictor in self.predictors]
+
+    @property
+    def settings(self) -> list[object]:
+        """All that a mask depends on, but its scan."""
+        plans = [predictor.plan.model_dump() for predictor in self.predictors]
+        return [self.weights_checksums, self.shares, plans]
+
+    def predict(self, scan: Image) -> Prediction:
+        return self.run(self.preprocess(scan))
+
+    def preprocess(self, scan: Image) -> PreprocessedScan:
+        views = self._views(scan)
+        checksums = {view: content_checksum(view) for view in set(views)}
+        pairs = list(zip(self.predictors, views, strict=True))
+        trained_on = any(checksums[view] in own.training_checksums for own, view in pairs)
+        warnings = _warnings(scan, pairs)
+        passes = self._passes(views)
+        frames = [turn.of_geometry(views[0].geometry) for turn in _LAST_AXIS_TURNS]
+        # Along z is quickest, so another axis is taken only to spare much memory.
+        frame = min(frames, key=lambda f: max(sum(p.held_bytes(f) for p in passes), _LIGHT_BYTES))
+        return PreprocessedScan(scan.geometry, frame, passes, warnings, trained_on)
+
+    @torch.inference_mode()
+    def run(self, scan: PreprocessedScan, spool_in: Path | None = None) -> Prediction:
+        """With a folder `spool_in`, the probabilities are kept too."""
+        scheme, frame = self.scheme, scan.frame
+        indices, done = np.empty(frame.shape, label_type(0, len(scheme))), 0
+        kept = Probabilities(scheme.num_outputs, frame, spool_in) if spool_in else None
+        # Probabilities, not labels, go back to the scan's grid: outlines stay smooth.
+        streams = [own.slabs(frame) for own in scan.passes]
+        for slab in averaged(streams, [own.share for own in scan.passes]):
+            scheme.decode(slab, indices[done : done + slab.shape[1]])
+            done += slab.shape[1]
+            if kept:
+                kept.add(slab)
+        postprocess(indices, scheme, self.postprocessing)
+        as_stored = oriented_like(LabelMap(indices, frame), scan.grid).array
+        mask = scheme.to_values(LabelMap(as_stored, scan.grid))
+        return Prediction(mask, scheme, kept, scan.warnings)
+
+    def _views(self, scan: Image) -> list[Image]:
+        """The scan in the orientation of each predictor, and in its order of channels."""
+        ends = np.cumsum(list(self.plan.channels.values()))
+        channels = dict(zip(self.plan.channels, np.split(scan.array, ends[:-1]), strict=True))
+
+        def view(orientation: str, names: tuple[str, ...]) -> Image:
+            if len(names) == 1 or names == tuple(channels):
+                return oriented(scan, orientation)
+            array = np.concatenate([channels[name] for name in names])
+            return oriented(Image(array, scan.geometry), orientation)
+
+        plans = (predictor.plan for predictor in self.predictors)
+        keys = [(plan.preprocessing.orientation, tuple(plan.channels)) for plan in plans]
+        made = {key: view(*key) for key in set(keys)}
+        return [made[key] for key in keys]
+
+    def _passes(self, views: Sequence[Image]) -> list[WindowPass]:
+        keys: list[_PassKey] = []
+        members: list[list[Member]] = []
+        for predictor, view, share in zip(self.predictors, views, self.shares, strict=True):
+            plan, model = predictor.plan, predictor.model
+            window = predictor.window_for(working_grid(view.geometry, plan.preprocessing).size)
+            order = [_values(plan).index(value) for value in _values(self.plan)]
+            shape, overlap = model.output_shape(window[::-1]), plan.inference.overlap
+            key = _PassKey(view, plan.preprocessing, window, shape, overlap, order, model.device)
+            if key not in keys:
+                keys.append(key)
+                members.append([])
+            mirror = plan.mirror_axes if plan.inference.mirror else ()
+            members[keys.index(key)].append(Member(model, mirror, share))
+        return [
+            WindowPass.of(
+                key.scan, key.preprocessing, key.window, key.overlap, own, key.class_order
+            )
+            for key, own in zip(keys, members, strict=True)
+        ]
+
+
+def _warnings(scan: Image, views: Sequence[tuple[Predictor, Image]]) -> list[str]:
+    """An ensemble has seen all that its members have."""
+    if looks_like_labels(scan):
+        return ["has so few different values that it may be a label map."]
+    found = [differences_from_training(view, predictor.plan) for predictor, view in views]
+    if not all(found):
+        return []
+    return [f"is unlike the training scans, so check its mask: {'; '.join(found[0])}."]
+
+
+def _check_alike(name: object, plan: ModelPlan, other_name: object, other: ModelPlan) -> None:
+    for what, describe in (("channels", _channels_in_words), ("classes", _classes_in_words)):
+        own, theirs = describe(plan), describe(other)
+        if sorted(own) != sorted(theirs):
+            raise UserError(
+                f"models with different {what} make no ensemble",
+                details=[f"{name}: {join_some(own, 30)}", f"{other_name}: {join_some(theirs, 30)}"],
+                remedy=f"use each alone, or train them with the same {what}.",
+            )
+
+
+def _values(plan: ModelPlan) -> list[int]:
+    return [values[0] for values in plan.classes.values()]
+
+
+def _channels_in_words(plan: ModelPlan) -> list[str]:
+    """With one image, its name cannot matter."""
+    named = len(plan.channels) > 1
+    return [f"{name if named else 'image'} ({count})" for name, count in plan.channels.items()]
+
+
+def _classes_in_words(plan: ModelPlan) -> list[str]:
+    return [f"{name} ({values[0]})" for name, values in plan.classes.items()]

@@ -1,0 +1,89 @@
+"""Work on probabilities that pass slab by slab: (classes, z, y, x), in the order of z."""
+
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from segnet.labels.scheme import LabelScheme
+from segnet.volumes.geometry import Geometry, Triple
+from segnet.volumes.orientation import Turn
+from segnet.volumes.resampling import resized_slabs
+
+_IN_MEMORY_BYTES = 2**26
+_LEAST_PROBABILITY = 1e-12
+
+
+def turned(slab: Tensor, turn: Turn) -> Tensor:
+    moved = slab.movedim(turn.dimensions, [-3, -2, -1])
+    return (moved.flip(turn.flipped) if turn.flipped else moved).contiguous()
+
+
+def cropped(slabs: Iterable[Tensor], start: Sequence[int], size: Sequence[int]) -> Iterator[Tensor]:
+    """`start` and `size` are x, y, z."""
+    x, y, z = (slice(first, first + count) for first, count in zip(start, size, strict=True))
+    passed = 0
+    for slab in slabs:
+        kept = slab[:, max(z.start - passed, 0) : max(z.stop - passed, 0), y, x]
+        passed += slab.shape[1]
+        if kept.numel():
+            yield kept
+
+
+def averaged(streams: Sequence[Iterator[Tensor]], shares: Sequence[float]) -> Iterator[Tensor]:
+    """The streams cover one grid, and may be cut at different slices."""
+    if len(streams) == 1:
+        yield from streams[0]
+        return
+    heads = [next(stream) for stream in streams]
+    while count := min(head.shape[1] for head in heads):
+        mean = heads[0][:, :count] * (shares[0] / sum(shares))
+        for head, share in zip(heads[1:], shares[1:], strict=True):
+            mean.add_(head[:, :count].to(mean.device), alpha=share / sum(shares))
+        yield mean
+        rests = (head[:, count:] for head in heads)
+        heads = [r if r.numel() else next(s, r) for r, s in zip(rests, streams, strict=True)]
+
+
+class Probabilities:
+    """Of a whole scan, on the disk if they are large. They come by slab, and go by class."""
+
+    def __init__(self, classes: int, grid: Geometry, folder: Path) -> None:
+        self.classes, self._grid = classes, grid
+        self._counts: list[int] = []
+        # The system's own temporary folder is often small, or is memory itself.
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder))  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def add(self, slab: Tensor) -> None:
+        self._file.write(slab.cpu().clamp(0, 1).contiguous().numpy().data)
+        self._counts.append(slab.shape[1])
+
+    def slices(self, like: Geometry) -> Iterator[NDArray[np.float32]]:
+        """Every (y, x) slice of each class in turn, in the axis order of that grid."""
+        volume = np.empty(self._grid.shape, np.float32)
+        turn = Turn.between(self._grid.axes, like.axes)
+        for index in range(self.classes):
+            first = 0
+            for count in self._counts:
+                self._file.seek((first * self.classes + index * count) * volume[0].nbytes)
+                self._file.readinto(volume[first : first + count].data)
+                first += count
+            yield from (plane.copy() for plane in turn.of_array(volume))
+
+
+def resized_probabilities(
+    slabs: Iterable[Tensor], old: Triple, new: Triple, scheme: LabelScheme
+) -> Iterator[Tensor]:
+    """Resized as logarithms, which tell where between two voxels an outline runs.
+
+    Probabilities leap from 0 to 1 there, and would draw the coarse voxels' steps.
+    """
+    if old == new:
+        return iter(slabs)
+    logs = (slab.clamp(min=_LEAST_PROBABILITY).log_() for slab in slabs)
+    return (scheme.activate(slab, dim=0) for slab in resized_slabs(logs, old, new, cubic=True))

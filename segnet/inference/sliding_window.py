@@ -1,0 +1,157 @@
+"""Probabilities from overlapping windows, handed on slab by slab as soon as they are finished."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from segnet.inference.tiling import Place, Tiling
+from segnet.model.wrapper import NetworkWrapper
+from segnet.runtime.devices import Device
+from segnet.stored.plan import AXES, Axis
+from segnet.volumes.resampling import slices_per_slab
+
+_BATCH_VOXELS, _BATCH_VOXELS_ON_CUDA = 2**17, 2**20
+_LARGE_VOXELS, _LARGE_LOGITS = 2**21, 2**24  # Such a window goes alone, to spare memory.
+_SHARE_OF_FREE_MEMORY = 0.25  # For the scan and its sums; the network needs the rest.
+
+
+@dataclass(frozen=True)
+class Member:
+    """One network's part in the probabilities of a window."""
+
+    model: NetworkWrapper
+    mirror: Sequence[Axis] = ()  # Test-time augmentation flips along these.
+    share: float = 1.0
+
+
+def batch_size(voxels: int, classes: int, device: Device) -> int:
+    """On a CPU, torch convolves one small window several times slower than two."""
+    if voxels > _LARGE_VOXELS or voxels * classes > _LARGE_LOGITS:
+        return 1
+    return max((_BATCH_VOXELS_ON_CUDA if device.is_cuda else _BATCH_VOXELS) // voxels, 2)
+
+
+def probability_slabs(
+    tiling: Tiling,
+    members: Sequence[Member],
+    uniform: Sequence[Sequence[Place]] = (),
+    dimension: int = 0,
+    backwards: bool = False,
+) -> Iterator[Tensor]:
+    """(classes, z, y, x) over the scan, cut into slabs along one of z, y and x.
+
+    Sums are held for the depth of one window. The slabs lie where they were summed. The windows of
+    each `uniform` group share one pass.
+    """
+    model = members[0].model
+    where = _where_to_sum(tiling, model, dimension)
+    on_device = Tiling(tiling.image.to(where), tiling.sides)
+
+    shared = _probabilities(on_device, members, [group[0] for group in uniform])
+    known = {place: own for group, own in zip(uniform, shared, strict=True) for place in group}
+    places = sorted(
+        itertools.product(*map(range, tiling.counts)), key=lambda p: p[dimension], reverse=backwards
+    )
+    fresh = _probabilities(on_device, members, [place for place in places if place not in known])
+    sums = _Sums(on_device, model.scheme.num_outputs, dimension)
+    side = tiling.sides[dimension]
+    edges = [0, *side.starts[1:], side.covered]
+    if backwards:
+        edges = [0, *(start + side.scored for start in side.starts)]
+    for row, own in itertools.groupby(places, key=lambda place: place[dimension]):
+        for place in own:
+            sums.add(place, known[place] if place in known else next(fresh))
+        yield from sums.take(edges[row], edges[row + 1], backwards)
+
+
+class _Sums:
+    """The weighted sums of one row of windows. Along its dimension they wrap round."""
+
+    def __init__(self, tiling: Tiling, classes: int, dimension: int) -> None:
+        self._sides, self._dimension = tiling.sides, dimension
+        self._depth = tiling.sides[dimension].scored
+        shape = [self._depth if n == dimension else s.covered for n, s in enumerate(self._sides)]
+        self._ring = tiling.image.new_zeros(classes, *shape)
+        self._weights = [side.weights().to(self._ring.device) for side in self._sides]
+
+    def add(self, place: Place, probabilities: Tensor) -> None:
+        z, y, x = (weights[n] for weights, n in zip(self._weights, place, strict=True))
+        weight = (z[:, None, None] * y[:, None] * x)[None]
+        starts = [side.starts[n] for side, n in zip(self._sides, place, strict=True)]
+        column = self._across(starts, probabilities.shape[1:])
+        along, first = 1 + self._dimension, starts[self._dimension]
+        for start, count in self._pieces(first, first + self._depth, self._depth):
+            own = (part.narrow(along, start - first, count) for part in (probabilities, weight))
+            column.narrow(along, start % self._depth, count).addcmul_(*own)
+
+    def take(self, first: int, stop: int, backwards: bool) -> Iterator[Tensor]:
+        """The scan's part of these finished slices. Their places are then free for the next."""
+        side, along = self._sides[self._dimension], 1 + self._dimension
+        scan = self._across([s.margin for s in self._sides], [s.size for s in self._sides])
+        most = slices_per_slab(scan.numel() // self._depth)
+        pieces = self._pieces(max(first, side.margin), min(stop, side.margin + side.size), most)
+        for start, count in pieces[::-1] if backwards else pieces:
+            slab = scan.narrow(along, start % self._depth, count)
+            yield slab.clone(memory_format=torch.contiguous_format)
+        for start, count in self._pieces(first, stop, self._depth):
+            self._ring.narrow(along, start % self._depth, count).zero_()
+
+    def _across(self, starts: Sequence[int], counts: Sequence[int]) -> Tensor:
+        box = [slice(start, start + count) for start, count in zip(starts, counts, strict=True)]
+        box[self._dimension] = slice(None)
+        return self._ring[:, *box]
+
+    def _pieces(self, start: int, stop: int, most: int) -> list[tuple[int, int]]:
+        """Starts and counts of runs of slices that do not wrap round."""
+        pieces = []
+        while start < stop:
+            count = min(stop - start, most, self._depth - start % self._depth)
+            pieces.append((start, count))
+            start += count
+        return pieces
+
+
+def _where_to_sum(tiling: Tiling, model: NetworkWrapper, dimension: int) -> torch.device:
+    """On a CUDA card if there is room, so that no window travels; else on the host."""
+    device, image = model.device, tiling.image
+    if not device.is_cuda:
+        return image.device
+    needed = (
+        image.nbytes + model.scheme.num_outputs * tiling.held_voxels(dimension) * image.itemsize
+    )
+    cached = torch.cuda.memory_reserved(device.where) - torch.cuda.memory_allocated(device.where)
+    free = torch.cuda.mem_get_info(device.where)[0] + cached
+    return device.where if needed <= _SHARE_OF_FREE_MEMORY * free else image.device
+
+
+def _probabilities(
+    tiling: Tiling, members: Sequence[Member], places: Sequence[Place]
+) -> Iterator[Tensor]:
+    """The probabilities of each window, in turn."""
+    model = members[0].model
+    voxels = math.prod(side.window for side in tiling.sides)
+    batch = batch_size(voxels, model.scheme.num_outputs, model.device)
+    for first in range(0, len(places), batch):
+        own = [tiling.window(place) for place in places[first : first + batch]]
+        # A CPU is slow on one window, and a card tunes itself anew for each size of batch.
+        full = batch if model.device.is_cuda and len(places) > batch else min(batch, 2)
+        windows = torch.stack(own + own[:1] * (full - len(own))).to(model.device.where)
+        yield from _mean_probabilities(windows, members)[: len(own)].to(tiling.image.device)
+
+
+def _mean_probabilities(windows: Tensor, members: Sequence[Member]) -> Tensor:
+    activate = members[0].model.scheme.activate
+    if len(members) == 1 and not members[0].mirror:
+        return activate(members[0].model(windows))
+    total, shares = windows.new_zeros(()), sum(member.share for member in members)
+    for member in members:
+        axes = [-1 - AXES.index(axis) for axis in member.mirror]
+        flips = [f for n in range(len(axes) + 1) for f in itertools.combinations(axes, n)]
+        for flip in flips:
+            view = activate(member.model(windows.flip(flip))).flip(flip)
+            total = view.mul_(member.share / shares / len(flips)).add_(total)
+    return total

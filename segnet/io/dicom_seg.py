@@ -1,0 +1,189 @@
+"""Reading DICOM SEG objects: binary, fractional and label maps. pydicom is enough for that."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.utils import iter_pixels
+
+from segnet.errors import UserError
+from segnet.io.dicom import damaged, frame_levels, tags_at
+from segnet.io.raw import RawVolume, check_size, cut_short
+from segnet.io.segments import Segment
+from segnet.volumes.geometry import Floats, Geometry, as_floats, as_triple
+from segnet.volumes.notices import notice
+from segnet.volumes.volume import label_type
+
+_OFF_SLICE = 0.25  # Of the distance between slices.
+_SAME_PLACE_MM = 0.01
+_CONVERT = "open it with its scan in 3D Slicer, and save it as .seg.nrrd."
+
+
+def read_names(path: Path) -> list[str]:
+    with _parsing(path):
+        return list(_names(pydicom.dcmread(path, stop_before_pixels=True)).values())
+
+
+def read(path: Path, scan: Geometry | None = None) -> tuple[RawVolume, list[Segment]]:
+    """Layers of segment numbers, from the lowest frame to the highest.
+
+    Empty frames are mostly left out, so the layers are a box within the scan. Where the object
+    does not say how far apart its slices are, the `scan` does.
+    """
+    with _parsing(path):
+        if "PixelData" not in (tags := pydicom.dcmread(path)):
+            raise damaged(path)
+        names, levels = _names(tags), frame_levels(tags)
+        geometry, corners = _placed(path, tags, levels, scan)
+        kind = label_type(0, max(names, default=0))
+        layers = [np.zeros(geometry.shape, kind)]
+        boxes = [np.s_[z, y : y + tags.Rows, x : x + tags.Columns] for x, y, z in corners]
+        if tags.SegmentationType == "LABELMAP":
+            for box, frame in zip(boxes, _frames(path, tags), strict=True):
+                if not set(np.unique(frame).tolist()) <= {0, *names}:
+                    raise damaged(path)
+                layers[0][box] = frame
+            places = dict.fromkeys(names, 0)
+        else:
+            numbers = [int(tags_at(level, "ReferencedSegmentNumber")[0]) for level in levels]
+            if not set(numbers) <= set(names):
+                raise damaged(path)
+            drawn: dict[int, list[Any]] = {number: [] for number in names}
+            for number, box, frame in zip(numbers, boxes, _masks(path, tags), strict=True):
+                if frame.any():
+                    drawn[number].append((box, np.packbits(frame, axis=1), tags.Columns))
+            places = {number: _paint(layers, number, own) for number, own in drawn.items()}
+    segments = [Segment(name, places[number], number) for number, name in names.items()]
+    return RawVolume(np.stack(layers), geometry), segments
+
+
+@contextmanager
+def _parsing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, PermissionError, MemoryError):
+        raise
+    except Exception as error:  # pydicom fails in many ways, and its words may quote tags.
+        raise damaged(path) from error
+
+
+def _names(tags: pydicom.Dataset) -> dict[int, str]:
+    """By number. A label map describes its background too."""
+    background = tags.get("PixelPaddingValue", 0) if tags.SegmentationType == "LABELMAP" else None
+    numbers = (int(item.SegmentNumber) for item in tags.SegmentSequence)
+    return {
+        number: "background" if number == background else str(item.SegmentLabel)
+        for number, item in zip(numbers, tags.SegmentSequence, strict=True)
+        if number or number != background
+    }
+
+
+def _paint(layers: list[NDArray[Any]], number: int, packed: Sequence[Any]) -> int:
+    """Put a segment into the first layer that has room for it, and say which."""
+
+    def frames() -> Iterator[tuple[Any, NDArray[np.bool_]]]:
+        return ((box, np.unpackbits(bits, 1, width).view(bool)) for box, bits, width in packed)
+
+    free = (not any(layer[box][inside].any() for box, inside in frames()) for layer in layers)
+    if (place := next((n for n, fits in enumerate(free) if fits), len(layers))) == len(layers):
+        layers.append(np.zeros_like(layers[0]))
+    for box, inside in frames():
+        layers[place][box][inside] = number
+    return place
+
+
+def _masks(path: Path, tags: pydicom.Dataset) -> Iterator[NDArray[np.bool_]]:
+    highest = int(tags.MaximumFractionalValue) if tags.SegmentationType == "FRACTIONAL" else 1
+    # Some writers declare 255, and store a plain mask of 0 and 1.
+    found = (
+        {int(value) for f in _frames(path, tags) for value in np.unique(f)} if highest > 1 else ()
+    )
+    if len(drawn := set(found) - {0}) > 1 or drawn - {1, highest}:
+        notice("Fractional segments count where they are over one half", path)
+    threshold = 0 if drawn == {1} else highest // 2
+    return (frame > threshold for frame in _frames(path, tags))
+
+
+def _frames(path: Path, tags: pydicom.Dataset) -> Iterator[NDArray[Any]]:
+    syntax, count = tags.file_meta.TransferSyntaxUID, int(tags.get("NumberOfFrames") or 1)
+    if syntax.is_encapsulated and not get_decoder(syntax).is_available:
+        raise UserError(
+            f"{path} is compressed as {syntax.name}, for which pydicom has no decoder here",
+            remedy="install one, as with pip install pyjpegls pylibjpeg[all].",
+        )
+    if syntax.is_encapsulated or tags.BitsAllocated != 1:
+        yield from iter_pixels(tags)
+        return
+    # A frame of bits may start within a byte, where pydicom's own reader of frames goes wrong.
+    data, bits = np.frombuffer(tags.PixelData, np.uint8), tags.Rows * tags.Columns
+    if len(data) < (needed := -(-count * bits // 8)):
+        raise cut_short(path, len(data), needed)
+    if bits % 8 and len(data) > needed + 1:  # Some old writers fill up each frame's last byte.
+        raise UserError(f"{path} has gaps between its frames' bits", remedy=_CONVERT)
+    for first, skipped in (divmod(number * bits, 8) for number in range(count)):
+        own = np.unpackbits(data[first : first + bits // 8 + 2], bitorder="little")
+        yield own[skipped : skipped + bits].reshape(tags.Rows, tags.Columns)
+
+
+def _placed(
+    path: Path, tags: pydicom.Dataset, levels: Sequence[Any], scan: Geometry | None
+) -> tuple[Geometry, NDArray[np.int64]]:
+    """The grid that holds all frames, and the x, y, z index of each frame's first pixel."""
+    wanted = ("ImageOrientationPatient", "PixelSpacing", "ImagePositionPatient")
+    found = [tags_at(level, *wanted) for level in levels]
+    if not all(tag for own in found for tag in own):
+        raise UserError(f"{path} does not say where in the patient its frames lie", remedy=_CONVERT)
+    planes = np.array([[*axes, *pixel] for axes, pixel, _ in found], np.float64)
+    if not np.allclose(planes, planes[0], atol=1e-3):
+        raise UserError(f"{path} has frames that differ in spacing or direction", remedy=_CONVERT)
+    x, y, (between_rows, between_columns) = np.split(planes[0], [3, 6])
+    axes = np.array([x, y, np.cross(x, y)])
+    places = np.array([position for *_, position in found], np.float64)
+    origin = places[np.argmin(places @ axes[2])]
+    offsets_mm = (places - origin) @ axes.T
+    step = _step_mm(path, offsets_mm[:, 2], _said_steps(levels[0], axes[2], scan))
+    spacing = np.array([between_columns, between_rows, step])
+    corners = np.rint(offsets_mm / spacing).astype(np.int64)
+    # Frames may be cut to their segments. A series' slices may also be out by half a pixel.
+    if corners.any(axis=0)[:2].any() and np.abs(offsets_mm / spacing - corners).max() > _OFF_SLICE:
+        raise UserError(f"{path} is a tilted stack of frames", remedy=_CONVERT)
+    first = corners.min(axis=0)
+    size = as_triple(corners.max(axis=0) - first + (tags.Columns, tags.Rows, 1))
+    check_size(path, size)
+    grid = as_floats(spacing), as_floats(origin + (first * spacing) @ axes), as_floats(axes.T)
+    return Geometry(size, *grid), corners - first
+
+
+def _said_steps(level: Any, normal: Floats, scan: Geometry | None) -> tuple[list[float], float]:
+    """Distances between slices, the most trusted first; and the thickness, which is the least."""
+    between, thickness = tags_at(level, "SpacingBetweenSlices", "SliceThickness")
+    own = [abs(float(between))] if between else []
+    scans = (
+        [scan.spacing_mm[n] for n in range(3) if abs(normal @ scan.axes[:, n]) > 0.999]
+        if scan
+        else []
+    )
+    # Such frames are the scan's own slices, whatever wrong tag was copied from these.
+    sources = tags_at(level, "SourceImageSequence")[0] or ()
+    preserved = any(item.get("SpatialLocationsPreserved") == "YES" for item in sources)
+    return scans + own if preserved else own + scans, float(thickness or 1)
+
+
+def _step_mm(path: Path, heights_mm: Floats, said: tuple[list[float], float]) -> float:
+    """The first distance between slices of which all gaps between frames are multiples."""
+    steps, thickness = said
+    gaps = np.diff(np.sort(heights_mm))
+    if not (gaps := gaps[gaps > _SAME_PLACE_MM]).size:
+        return [*steps, thickness][0]
+    for step in (*steps, gaps.min(), thickness):
+        slices = np.rint(gaps / step)
+        if slices.min() >= 1 and np.abs(gaps / step - slices).max() <= _OFF_SLICE:
+            exact = float(gaps.sum() / slices.sum())  # Tags are rounded, and the error adds up.
+            if np.abs(np.cumsum(gaps / exact - slices)).max() <= _OFF_SLICE:
+                return exact
+    raise UserError(f"{path} has frames at uneven distances", remedy=_CONVERT)

@@ -1,0 +1,220 @@
+"""What label values mean. Files hold values; the network and the loss see class indices."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segnet.config.schema import Data
+from segnet.errors import UserError
+from segnet.text import did_you_mean, join_some
+from segnet.volumes.volume import LabelMap, label_type
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Counts = Mapping[int, int]  # Voxels by value.
+ClassValues = Mapping[str, tuple[int, ...]]  # The label values of each class, by its name.
+IGNORE = "ignore"  # A structure of this name stands for the ignore value.
+
+
+@dataclass(frozen=True)
+class LabelScheme:
+    """The classes, and the way from label values to a network's targets and from its logits back.
+
+    A scheme with only the background is open: the label maps are still to tell its classes.
+    """
+
+    values: ClassValues  # In the order of the indices; the background comes first.
+    ignored: int | None = None  # A value that is no class. Its index comes after theirs.
+    regions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Unions, for scoring.
+    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Of structures' names.
+    priority: tuple[str, ...] = ()  # Which class wins where structures overlap.
+    expected_count: int | None = None  # Of the classes, with the background.
+
+    @classmethod
+    def declared(cls, data: Data) -> "LabelScheme":
+        """What the config says."""
+        scheme = cls(
+            {}, data.ignore_label, data.regions, data.aliases, data.priority, data.num_classes
+        )
+        return scheme.with_classes(data.classes or {})
+
+    def with_classes(self, classes: ClassValues) -> "LabelScheme":
+        """The background is the class that holds 0, or else the one that is so named."""
+        named = sorted(
+            classes.items(), key=lambda c: (0 not in c[1], name_key(c[0]) != "background")
+        )
+        if not named or (0 not in named[0][1] and name_key(named[0][0]) != "background"):
+            named.insert(0, ("background", (0,)))
+        return replace(self, values=dict(named))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __str__(self) -> str:
+        parts = (
+            name if (name,) == tuple(map(str, values)) else f"{name} ({join_some(values)})"
+            for name, values in self.values.items()
+        )
+        return join_some(parts)
+
+    # Names
+
+    @property
+    def is_open(self) -> bool:
+        return not self.foreground_names
+
+    @property
+    def background_name(self) -> str:
+        return next(iter(self.values))
+
+    @property
+    def foreground_names(self) -> list[str]:
+        return list(self.values)[1:]
+
+    def named(self, name: str, key: str) -> str:
+        """The class that a config key means, by its name or by one of its values."""
+        by_value = {str(value): own for own, values in self.values.items() for value in values}
+        if found := (by_value | {name_key(own): own for own in self.values}).get(name_key(name)):
+            return found
+        raise UserError(
+            f"{key}: there is no class '{name}'.{did_you_mean(name, self.values)}",
+            remedy=f"use the names of the classes: {join_some(self.values, 30)}.",
+        )
+
+    def chosen(self, choice: bool | tuple[str, ...] | None, key: str) -> tuple[str, ...]:
+        """The classes that a config key lists. True stands for all but the background."""
+        if not isinstance(choice, tuple):
+            return tuple(self.foreground_names) if choice else ()
+        names = tuple(dict.fromkeys(self.named(name, key) for name in choice))
+        if self.background_name in names:
+            raise UserError(
+                f"{key} cannot apply to the background",
+                remedy=f"choose from the other classes: {join_some(self.foreground_names, 30)}.",
+            )
+        return names
+
+    def value_of_structure(self, name: str) -> int | None:
+        """For the name of a mask or a segment: a class's name, an alias, or one of its values."""
+        values = {name_key(own): values[0] for own, values in self.values.items()}
+        values.setdefault("background", self.values[self.background_name][0])
+        if self.ignored is not None:
+            values[IGNORE] = self.ignored
+        for own, aliases in self.aliases.items():
+            if name_key(own) in values:
+                values |= {name_key(alias): values[name_key(own)] for alias in aliases}
+        by_value = {str(value): own[0] for own in self.values.values() for value in own}
+        return values.get(name_key(name), by_value.get(name))
+
+    @property
+    def scored(self) -> dict[str, list[int]]:
+        """The indices that make up each class but the background, and each region."""
+        index = {name: number for number, name in enumerate(self.values)}
+        regions = {
+            region: [index[self.named(member, "data.regions")] for member in members]
+            for region, members in self.regions.items()
+        }
+        return {name: [index[name]] for name in self.foreground_names} | regions
+
+    def check_regions(self) -> None:
+        if taken := [name for name in self.regions if name in self.values]:
+            raise UserError(f"data.regions: '{taken[0]}' is a class's name", remedy="rename it.")
+        if wide := [name for name, indices in self.scored.items() if 0 in indices]:
+            raise UserError(
+                f"data.regions: '{wide[0]}' holds the background, which is not scored",
+                remedy=f"make it of the other classes: {join_some(self.foreground_names)}.",
+            )
+
+    # From values to targets
+
+    @property
+    def ignored_index(self) -> int | None:
+        return None if self.ignored is None else len(self)
+
+    def unknown_values(self, values: Iterable[int]) -> list[int]:
+        return sorted(set(values) - set(self._indices()))
+
+    def to_indices(self, labels: LabelMap) -> LabelMap:
+        index = self._indices()
+        known = np.array(sorted(index))
+        table = np.array([index[value] for value in known], dtype=label_type(0, len(self)))
+        indices = np.empty_like(labels.array, table.dtype, order="C")
+        for values, out in zip(labels.array, indices, strict=True):  # Places take 8 bytes each.
+            places = np.searchsorted(known, values).clip(max=len(known) - 1)
+            if (unknown := known[places] != values).any():
+                raise UserError(f"value {values[unknown][0]} is in none of the classes, {self}")
+            table.take(places, out=out)
+        return LabelMap(indices, labels.geometry)
+
+    def encode(self, indices: "Tensor") -> "Tensor":
+        """One-hot, with the classes as dimension 1.
+
+        Unlike torch's, this never waits for the device and makes no int64 copy per class.
+        """
+        import torch
+
+        each = torch.arange(len(self), device=indices.device)
+        return (indices[:, None] == each.view(-1, *[1] * (indices.ndim - 1))).float()
+
+    # From logits to values
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self)
+
+    def activate(self, logits: "Tensor", dim: int = 1) -> "Tensor":
+        """Probabilities."""
+        return logits.softmax(dim)
+
+    def log_activate(self, logits: "Tensor", dim: int = 1) -> "Tensor":
+        return logits.log_softmax(dim)
+
+    def winners(self, logits: "Tensor") -> "Tensor":
+        """The class indices of a batch, on its own device."""
+        return logits.max(dim=1).indices
+
+    def decode(self, probabilities: "Tensor", indices: NDArray[np.integer[Any]]) -> None:
+        """Fill `indices` with each voxel's first class of the highest probability.
+
+        The classes are dimension 0.
+        """
+        if probabilities.is_cpu:
+            values = probabilities.numpy()
+            best = values.max(axis=0)
+            # Class by class, this is several times faster than either library's argmax.
+            indices[...] = 0
+            behind = np.ones(best.shape, bool)
+            for one in values[:-1]:
+                behind &= one != best
+                indices += behind
+        else:
+            highest, winners = probabilities.max(dim=0)
+            best, indices[...] = highest.cpu().numpy(), winners.short().cpu().numpy()
+        if not np.isfinite(best).all():  # The argmax of NaN would pass for a class.
+            raise FloatingPointError("the network gives logits that are not finite")
+
+    def to_values(self, indices: LabelMap) -> LabelMap:
+        firsts = [values[0] for values in self.values.values()]
+        table = np.array(firsts, dtype=label_type(min(firsts), max(firsts)))
+        return LabelMap(table[indices.array], indices.geometry)
+
+    def _indices(self) -> dict[int, int]:
+        ignored = {} if self.ignored is None else {self.ignored: len(self)}
+        return ignored | {v: n for n, values in enumerate(self.values.values()) for v in values}
+
+
+def name_key(name: str) -> str:
+    """Names are the same whatever their letter case, and with spaces, _ or - between words."""
+    return re.sub(r"(?<=.)[\s_-]+", " ", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+def count_values(labels: LabelMap) -> dict[int, int]:
+    drawn = labels.array[labels.array != 0]  # Mostly a small part, so this is quick to sort.
+    values, voxels = np.unique(drawn, return_counts=True)
+    counts = {0: labels.array.size - drawn.size} if drawn.size < labels.array.size else {}
+    return counts | dict(zip(values.tolist(), voxels.tolist(), strict=True))

@@ -1,0 +1,1 @@
+"""NiftyNet's networks and losses."""

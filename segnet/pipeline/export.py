@@ -1,0 +1,79 @@
+"""`export`: a model as one file."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from segnet.config.schema import Settings
+from segnet.errors import UserError, stage
+from segnet.inference.onnx_export import checked_onnx, need_onnx
+from segnet.inference.postprocess import agreed_postprocessing, check_postprocessing
+from segnet.labels.scheme import LabelScheme
+from segnet.model.model_dir import ModelDir, SavedModel, zipped
+from segnet.model.networks import is_built_in
+from segnet.pipeline.models import trained_network
+from segnet.runtime.files import make_folder, write_bytes
+from segnet.stored.plan import ModelPlan
+from segnet.text import format_bytes, join_some, plural
+
+log = logging.getLogger(__name__)
+
+
+@stage("exporting")
+def export(source: Path, path: Path, settings: Settings, overwrite: bool) -> None:
+    model_dir = ModelDir(source)
+    if model_dir.zip_file and path.exists() and path.samefile(model_dir.zip_file):
+        raise UserError(f"{path} is the model that is read", remedy="choose another name.")
+    members = model_dir.members()
+    models = [_for_export(member.load(), settings) for member in members]
+    if path.suffix.lower() == ".onnx":
+        data, remark = _as_onnx(models, members, settings)
+    else:
+        data, remark = zipped(models), "It holds no case name, path or picture."
+        if not is_built_in(name := models[0].card.model.network.name):
+            log.warning("the zip holds no code, so hand on the module of %s with it.", name)
+    if path.exists() and not overwrite and path.read_bytes() != data:
+        raise UserError(
+            f"{path} exists, and is not what this export would write",
+            remedy="choose another name, or pass --overwrite to replace it.",
+        )
+    make_folder(path.parent)
+    write_bytes(path, data)
+    what = "The model" if len(models) == 1 else f"The ensemble of {plural(len(models), 'fold')}"
+    log.info("%s is in %s (%s). %s", what, path, format_bytes(len(data)), remark)
+
+
+def _for_export(model: SavedModel, settings: Settings) -> SavedModel:
+    """The plan's reasons describe the training data, and inference does not need them."""
+    card, changes = model.card, settings.inference.changes
+    check_postprocessing(LabelScheme(card.model.classes), changes)
+    record = {key: value for key, value in card.record.items() if key == "versions"}
+    card = card.model_copy(update={"model": card.model.with_inference(changes), "record": record})
+    return replace(model, card=card)
+
+
+def _as_onnx(
+    models: Sequence[SavedModel], members: Sequence[ModelDir], settings: Settings
+) -> tuple[bytes, str]:
+    need_onnx()
+    plans = [model.card.model for model in models]
+    shared = ("channels", "classes", "preprocessing", "window_voxels")
+    if apart := [k for k in shared if len({repr(getattr(plan, k)) for plan in plans}) > 1]:
+        raise UserError(
+            f"the folds in {members[0].path.parent} differ in their {join_some(apart)}, so no one "
+            "graph holds them all",
+            remedy=f"export each alone, as with --model {members[0]}, and average their "
+            "probabilities on the scan's grid; or export a .zip.",
+        )
+    pairs = zip(models, members, strict=True)
+    networks = [trained_network(model, member.path, settings) for model, member in pairs]
+    data, error = checked_onnx(networks, _common(plans))
+    return data, f"ONNX Runtime gives PyTorch's logits, to {error:.0e} of the largest."
+
+
+def _common(plans: Sequence[ModelPlan]) -> ModelPlan:
+    """As in segnet's own ensembles, masks are post-processed only as every fold allows."""
+    first = plans[0].with_inference(agreed_postprocessing(plans))
+    axes = tuple(a for a in first.mirror_axes if all(a in plan.mirror_axes for plan in plans))
+    return first.model_copy(update={"mirror_axes": axes})

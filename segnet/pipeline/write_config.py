@@ -1,0 +1,48 @@
+"""`init` and `convert-config`. Neither replaces a file."""
+
+import logging
+import shlex
+from pathlib import Path
+
+from segnet.config.dump import config_as_yaml
+from segnet.config.schema import Config
+from segnet.errors import UserError
+from segnet.runtime.files import make_folder, read_text, write_text
+
+log = logging.getLogger(__name__)
+
+
+def init(root: Path, config: Path, as_typed: str) -> None:
+    # Here, since reading scans needs torch, and converting a config does not.
+    from segnet.discovery.listing import scans_in
+    from segnet.discovery.recognise import recognise
+    from segnet.discovery.write_config import drafted
+    from segnet.io.reading import check_name
+
+    _refuse_to_replace(config)
+    scans = scans_in(root)
+    for scan in scans:
+        check_name(scan)
+    files = drafted(root, recognise(root, scans), scans, config)
+    make_folder(config.parent)
+    for path in files:
+        _refuse_to_replace(path)
+    for path, text in files.items():
+        write_text(path, text)
+        log.info("Wrote %s", path)
+    log.info("Next: net_segment check -c %s, and then train", shlex.quote(as_typed))
+
+
+def convert(config: Config, source_name: str, target: Path) -> None:
+    header = f"# Converted from {source_name}. Keys with their defaults are left out.\n"
+    text = header + config_as_yaml(config, target.parent)
+    if target.exists() and read_text(target) != text:
+        _refuse_to_replace(target)
+    make_folder(target.parent)
+    write_text(target, text)
+    log.info("Wrote %s", target)
+
+
+def _refuse_to_replace(path: Path) -> None:
+    if path.exists():
+        raise UserError(f"{path} exists", remedy="choose another name with -o, or remove it.")

@@ -1,0 +1,52 @@
+"""A plan in words: its config keys as YAML that can be pasted, and the rest as comments."""
+
+from collections.abc import Iterator
+
+from segnet.config.values import as_yaml
+from segnet.stored.plan import ModelPlan, Plan
+from segnet.text import format_shape, join_some, plural
+
+
+def plan_as_yaml(plan: Plan) -> str:
+    lines = ["# The plan. Any of its keys can be set in the config."]
+    sections = [decision.key.partition(".")[0] for decision in plan.decisions]
+    above: list[str] = []
+    for decision in sorted(plan.decisions, key=lambda d: sections.index(d.key.partition(".")[0])):
+        *parents, name = decision.key.split(".")
+        for depth, parent in enumerate(parents):
+            if above[: depth + 1] != parents[: depth + 1]:
+                lines.append(f"{'  ' * depth}{parent}:")
+        lines.append(f"{'  ' * len(parents)}{name}: {as_yaml(decision.value)}  # {decision.reason}")
+        above = parents
+    patches = plan.patches
+    lines.append(
+        f"# A step takes {plural(patches.batch_size, 'patch')} of {format_shape(patches.voxels)} "
+        f"voxels, by {patches.sampling} sampling, and the loss is {plan.loss}."
+    )
+    if patches.least_share:
+        lines.append("# Some class is in few cases, so these are drawn more often.")
+    if plan.model.network.name == "unet":
+        levels, schedule = plan.model.network.levels, plan.schedule
+        blocks = sum(level.blocks for level in levels)
+        residual = f", and {plural(blocks, 'residual block')}" if blocks else ""
+        lines += [
+            f"# The U-Net's levels have {join_some(own.width for own in levels)} features"
+            f"{residual}.",
+            f"# Expect about {plural(schedule.expected_steps, 'step')}, which take about "
+            f"{max(schedule.expected_gib, 0.1):g} GiB of memory.",
+        ]
+    return "\n".join(lines)
+
+
+def describe_model(model: ModelPlan) -> Iterator[str]:
+    how = model.preprocessing
+    channels = (f"{name} ({n} channels)" if n > 1 else name for name, n in model.channels.items())
+    spacing = f"{format_shape(how.spacing_mm)} mm" if how.spacing_mm else "each scan's own spacing"
+    axes = "each scan's stored axes" if how.orientation == "file" else how.orientation
+    yield f"Takes: {join_some(channels, 100)}"
+    yield "Gives: " + ", ".join(f"{value} = {name}" for name, (value, *_) in model.classes.items())
+    patch = format_shape(model.window_voxels)
+    yield f"Works at: {spacing}, in {axes}, on patches of {patch} voxels"
+    yield f"Normalisation: {as_yaml(how.normalisation.model_dump(mode='json', exclude_none=True))}"
+    yield f"Network: {model.network.name}"
+    yield f"Inference: {as_yaml(model.inference.model_dump())}"

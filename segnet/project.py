@@ -1,0 +1,193 @@
+"""A config with its files: where the verbs find cases, and where they put their results.
+
+`segnet.niftynet.project` has the one subclass, for configs that follow NiftyNet's conventions.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from pydantic import JsonValue
+
+from segnet.config.schema import Config, Data
+from segnet.config.validation import dotted_settings
+from segnet.config.values import Folds
+from segnet.data.cache import DEFAULT_NAME
+from segnet.data.case import Case
+from segnet.data.find import CaseSets, find_sets
+from segnet.data.labels import ReadOptions
+from segnet.data.split import fold_count
+from segnet.errors import UserError
+from segnet.evaluation.cases import cases_with_masks
+from segnet.evaluation.pairs import EvalCase
+from segnet.inference.store import PredictionStore
+from segnet.labels.scheme import LabelScheme
+from segnet.model.model_dir import check_folds_finished
+from segnet.runtime.devices import usable_threads
+from segnet.stored.plan import ModelPlan
+from segnet.text import join_some
+from segnet.training.run_dir import RunDir
+
+
+@dataclass(frozen=True)
+class MasksToScore:
+    subset: str
+    cases: list[EvalCase]
+    reading: ReadOptions
+
+
+class Project:
+    def __init__(self, config: Config, folds: Sequence[Self] = (), fold_count: int = 0) -> None:
+        self.config, self.run_dir = config, RunDir(config.model_dir)
+        self.folds = list(folds)  # Only of a whole cross-validation, whose folder holds theirs.
+        self.fold_count = fold_count  # Only of one fold: how many there are.
+
+    @classmethod
+    def open(cls, config: Config) -> Self:
+        """With data.validation.fold, that fold's project, in its own folder."""
+        folds = config.data.validation
+        if not isinstance(folds, Folds):
+            return cls(config)
+        count, cache_dir = fold_count(folds), cls(config).cache_dir
+        if folds.fold is not None and folds.fold >= count:
+            raise UserError(
+                f"data.validation: there is no fold {folds.fold}",
+                remedy=f"choose one from 0 to {count - 1}, or leave it out for all.",
+            )
+
+        each = []
+        for number in range(count):
+            data = config.data.model_copy(update={"validation": replace(folds, fold=number)})
+            folder = RunDir(config.model_dir).fold(number).path
+            changes = {"model_dir": folder, "cache_dir": cache_dir, "data": data}
+            each.append(cls(config.model_copy(update=changes), fold_count=count))
+        return cls(config, each) if folds.fold is None else each[folds.fold]
+
+    @property
+    def runs(self) -> list[Self]:
+        """Those that each train one model."""
+        return self.folds or [self]
+
+    @property
+    def threads(self) -> int:
+        return self.config.threads or usable_threads()
+
+    @property
+    def processes(self) -> int:
+        """How many ranks `train` starts by itself, without torchrun."""
+        return 1
+
+    @property
+    def cache_dir(self) -> Path:
+        return self.config.cache_dir or self.config.model_dir.parent / DEFAULT_NAME
+
+    def settings(self, only_given: bool = False) -> dict[str, JsonValue]:
+        """By dotted key, as a run's checkpoints compare them."""
+        settings = dotted_settings(self.config, only_given)
+        if pretrained := self.config.training.init_from:  # By name alone, so that folders may move.
+            settings["training.init_from"] = pretrained.name
+        return settings
+
+    def held_out(self) -> dict[str, int]:
+        """For each validation case, the place among `runs` of the first that held it out."""
+        places: dict[str, int] = {}
+        for place, run in enumerate(self.runs):
+            split = run.run_dir.load_split()
+            for name in split.validation if split else ():
+                places.setdefault(name, place)
+        return places
+
+    @contextmanager
+    def in_own_terms(self) -> Iterator[None]:
+        """Errors name segnet's keys. A config that spells them otherwise adds its spelling here."""
+        yield
+
+    # Training
+
+    def training_cases(self, resuming: bool) -> tuple[Data, CaseSets]:
+        """The `data` section as it holds for this run, and the cases that it names."""
+        data, sampling = self.config.data, self.config.training.sampling
+        if sampling != "balanced" and bool(data.sampling_maps) != (sampling == "weighted"):
+            raise UserError(
+                f"training.sampling is {sampling}, and data.sampling_maps is "
+                f"{data.sampling_maps or 'missing'}",
+                remedy="weighted sampling needs these maps, balanced may have them, and no other "
+                "does.",
+            )
+        sets = find_sets(data, labels_needed=True)
+        tested = {source for case in sets.test for source in _sources(case)}
+        if both := [case.name for case in sets.pool if tested & _sources(case)]:
+            raise UserError(
+                f"the training and the test set both find {join_some(both)}",
+                remedy="keep the test scans apart, or list these cases in data.exclude.",
+            )
+        return data, sets
+
+    def record_training(self, plan: ModelPlan) -> None:
+        """Write what belongs beside a run that is about to start. segnet's own needs nothing."""
+
+    # Inference
+
+    def check_trained(self) -> None:
+        check_folds_finished([run.run_dir for run in self.runs])
+
+    def cases_to_infer(self, subset: str | None) -> tuple[str, list[Case]]:
+        """The test cases, else the validation cases, else all; and which of these it is."""
+        data = self.config.data
+        # With test patterns, the training scans need not be there any more.
+        test_alone = data.test is not None and subset in (None, "test")
+        sets = find_sets(data, labels_needed=False, pool_needed=not test_alone)
+        if subset == "test" and not sets.test:
+            raise UserError("there are no test cases", remedy="name them under data.test.")
+        if sets.test and subset in (None, "test"):
+            return "test", sets.test
+        held_out = self.held_out()
+        if subset == "all" or (subset is None and not held_out):
+            return "all", sets.pool
+        if not held_out:
+            raise UserError("this run held out no validation cases", remedy="use --cases all.")
+        if gone := sorted(set(held_out) - {case.name for case in sets.pool}):
+            raise UserError(
+                f"the config no longer finds the validation cases {join_some(gone)}",
+                remedy="restore them, or use --cases all for the cases that it finds now.",
+            )
+        return "validation", [case for case in sets.pool if case.name in held_out]
+
+    def mask_folder(self, subset: str) -> Path:
+        return self.run_dir.predictions / subset
+
+    def mask_stem(self, case: Case) -> str:
+        return case.name
+
+    def mask_suffix(self, asked: str | None) -> str | None:
+        """None gives each mask its scan's format."""
+        return asked
+
+    def open_store(self, folder: Path, suffix: str | None, overwrite: bool) -> PredictionStore:
+        return PredictionStore(folder, overwrite, self.config.inference.probabilities)
+
+    def own_mask(self, case: Case, mask: Path, scheme: LabelScheme) -> EvalCase:
+        """A mask from `open_store`, ready to be scored."""
+        return EvalCase(case, mask, own=True)
+
+    def record_inference(self, folder: Path, masks: Mapping[str, Path]) -> None:
+        """Write what belongs beside the masks, beyond what their store does."""
+
+    # Evaluation
+
+    def masks_to_score(self, subset: str | None) -> MasksToScore:
+        """Those that `infer` wrote."""
+        subset, cases = self.cases_to_infer(subset)
+        self.check_trained()
+        classes = self.runs[0].run_dir.card().model.classes
+        paired = cases_with_masks(cases, self.mask_folder(subset), self.mask_stem)
+        return MasksToScore(subset, paired, ReadOptions.of(self.config.data).with_classes(classes))
+
+    def record_evaluation(self, masks: MasksToScore, folder: Path | None) -> None:
+        """Write tables beyond segnet's own. `folder` is the one that the call named, if any."""
+
+
+def _sources(case: Case) -> set[tuple[Path, str | None]]:
+    return {(path.resolve(), case.series.get(name)) for name, path in case.images.items()}

@@ -1,0 +1,1 @@
+"""Devices, ranks, signals, threads and files: what any verb runs on."""

@@ -1,0 +1,1 @@
+"""Trying a plan before any case is preprocessed."""

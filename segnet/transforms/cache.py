@@ -1,0 +1,154 @@
+"""Prepared cases live in the cache and are mapped into memory, so they need not fit in it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import TypeAdapter
+
+from segnet.data.cache import Cache
+from segnet.data.case import SAMPLING, WEIGHT
+from segnet.data.dataset import CheckedCase, Dataset
+from segnet.data.load import read_case, read_maps
+from segnet.errors import UserError
+from segnet.runtime.parallel import for_each
+from segnet.stored.plan import HistogramPlan, PatchPlan, Preprocessing, channel_names
+from segnet.transforms.normalise import scaled_landmarks, with_reference
+from segnet.transforms.padding import padded_labels
+from segnet.transforms.preprocess import (
+    PreprocessedCase,
+    class_points,
+    on_grid,
+    preprocess,
+    preprocess_weights,
+    working_grid,
+)
+from segnet.transforms.sampling import sampled_centres
+from segnet.volumes.geometry import Floats, Geometry
+from segnet.volumes.notices import collect_notices
+from segnet.volumes.volume import Image, LabelMap, content_checksum, drawn_part
+
+_GRIDS = TypeAdapter(tuple[Geometry, Geometry])
+
+
+def preprocess_cases(
+    dataset: Dataset,
+    training: Sequence[str],
+    how: Preprocessing,
+    patches: PatchPlan,
+    cache: Cache,
+    threads: int,
+) -> tuple[list[PreprocessedCase], Preprocessing]:
+    """The preparation comes back with what it learnt from the training scans."""
+    if histogram := how.normalisation.histogram:
+        fitted = _with_landmarks(histogram, dataset, training, how, cache, threads)
+        normalisation = how.normalisation.model_copy(update={"histogram": fitted})
+        how = how.model_copy(update={"normalisation": normalisation})
+    recipe = [how.model_dump_json(), list(dataset.scheme.values.values()), dataset.scheme.ignored]
+
+    def prepared(case: CheckedCase) -> PreprocessedCase:
+        maps = [kind if kind == WEIGHT else patches for kind in case.case.maps]
+        found = cache.get(
+            ".safetensors",
+            [case.checksum, case.stats.geometry, recipe, *maps],
+            lambda: _entry(case, dataset, how, patches),
+            lambda path: _mapped(path, case, dataset.scheme.ignored_index),
+        )
+        grid = working_grid(case.stats.geometry, how)
+        spacings = (mm for mm, side in zip(grid.spacing_mm, grid.size, strict=True) if side > 1)
+        return replace(found, voxel_mm=min(spacings, default=1.0))
+
+    return for_each(dataset.cases, prepared, threads), how
+
+
+def _read(case: CheckedCase, dataset: Dataset) -> tuple[Image, LabelMap]:
+    with collect_notices():  # The dataset's check has said it all.
+        scan, labels, _ = read_case(case.case, dataset.reading)
+    stats = case.stats
+    seen = stats.geometry, stats.scan_checksum, stats.label_checksum
+    if not labels or (scan.geometry, content_checksum(scan), content_checksum(labels)) != seen:
+        raise _changed()
+    return scan, labels
+
+
+def _changed() -> UserError:
+    return UserError("has changed since it was checked", remedy="run the command again.")
+
+
+def _entry(case: CheckedCase, dataset: Dataset, how: Preprocessing, patches: PatchPlan) -> bytes:
+    scan, labels = _read(case, dataset)
+    indices, grid = dataset.scheme.to_indices(labels), working_grid(scan.geometry, how)
+    image, indices = preprocess(scan, how), drawn_part(padded_labels(indices, grid, how.padding))
+    points = class_points(indices, dataset.scheme, image.geometry)
+    arrays = {
+        "image": np.ascontiguousarray(image.array),
+        "labels": np.ascontiguousarray(indices.array),
+        "points": np.concatenate(points),
+        "ends": np.cumsum([len(own) for own in points]),
+    }
+    with collect_notices():
+        maps = read_maps(case.case, scan.geometry, dataset.reading)
+    if tuple(map(content_checksum, maps.values())) != case.stats.map_checksums:
+        raise _changed()
+    if WEIGHT in maps:
+        arrays["weights"] = np.ascontiguousarray(preprocess_weights(maps[WEIGHT], how).array)
+    if SAMPLING in maps:
+        arrays["centres"] = np.ascontiguousarray(sampled_centres(maps[SAMPLING], how, patches))
+    grids = _GRIDS.dump_json((image.geometry, indices.geometry)).decode()
+    return safetensors.numpy.save(arrays, {"grids": grids})
+
+
+def _mapped(path: Path, case: CheckedCase, ignored: int | None) -> PreprocessedCase:
+    try:
+        # As torch's tensors, since these are views of the file, and hold no file open.
+        with safetensors.safe_open(path, "pt") as file:
+            grids = _GRIDS.validate_json(file.metadata()["grids"])
+            image, labels, points, ends = (
+                file.get_tensor(name).numpy() for name in ("image", "labels", "points", "ends")
+            )
+            weights, centres = (
+                file.get_tensor(name).numpy() if kind in case.case.maps else None
+                for kind, name in ((WEIGHT, "weights"), (SAMPLING, "centres"))
+            )
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise ValueError(f"{path} is damaged") from error
+    return PreprocessedCase(
+        case.name,
+        Image(image, grids[0]),
+        LabelMap(labels, grids[1]),
+        np.split(points, ends[:-1]),
+        ignored,
+        None if weights is None else Image(weights, grids[0]),
+        centres,
+    )
+
+
+def _with_landmarks(
+    histogram: HistogramPlan,
+    dataset: Dataset,
+    training: Sequence[str],
+    how: Preprocessing,
+    cache: Cache,
+    threads: int,
+) -> HistogramPlan:
+    def measure(case: CheckedCase) -> bytes:
+        image = on_grid(_read(case, dataset)[0], how)
+        found = scaled_landmarks(image, histogram, how.normalisation.foreground)
+        return json.dumps(found.tolist()).encode()
+
+    def landmarks(case: CheckedCase) -> Floats:
+        key = [case.stats.scan_checksum, case.stats.geometry, how]
+        return cache.get(
+            ".json",
+            key,
+            lambda: measure(case),
+            lambda path: np.array(json.loads(path.read_bytes())),
+        )
+
+    names = channel_names(dataset.channels)
+    unmeasured = dataset.named(training if set(names) - set(histogram.reference) else ())
+    return with_reference(histogram, names, for_each(unmeasured, landmarks, threads))

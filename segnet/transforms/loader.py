@@ -1,0 +1,155 @@
+"""Batches of training patches. What step n draws depends only on the seed and on n."""
+
+import math
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from segnet.runtime.devices import Device
+from segnet.stored.plan import AugmentationPlan, ElasticPlan, PatchPlan
+from segnet.transforms.fields import Field, draw_bias, draw_warp, shares_of_patch, shares_of_scan
+from segnet.transforms.intensity import (
+    IntensityAugmentation,
+    draw_intensity,
+    draw_intensity_augmentation,
+)
+from segnet.transforms.preprocess import PreprocessedCase
+from segnet.transforms.sampling import place_patch
+from segnet.transforms.spatial import draw_affine
+from segnet.volumes.resampling import Cut, cut, sample
+
+_GENTLE = ElasticPlan(cells=3, sigma_voxels=6, probability=0.3)  # Over a patch, at full strength.
+_MOST_REPEATS = 10  # More would teach one case by heart.
+_SPARE_STEPS = 2  # Fetched ahead, beyond one for each thread.
+_VOXELS_PER_THREAD, _MOST_THREADS = 2**19, 4  # More threads on less only fight for the GIL.
+
+
+@dataclass(frozen=True)
+class Batch:
+    image: Tensor  # (patches, channels, z, y, x)
+    target: Tensor  # (patches, z, y, x), class indices
+    weight: Tensor | None = None  # Like the target: a weight map, and 0 where a voxel is ignored.
+
+
+@dataclass(frozen=True)
+class _Fetched:
+    image: Cut
+    labels: Cut
+    intensity: Tensor
+    ignored: int | None
+    weights: Cut | None
+    warp: Field | None
+    bias: Field | None
+    intensity_augmentation: IntensityAugmentation | None
+
+
+@dataclass(frozen=True)
+class PatchLoader:
+    cases: Sequence[PreprocessedCase]
+    plan: PatchPlan
+    augmentation: AugmentationPlan
+    seed: int
+    device: Device
+
+    def draw(self, step: int) -> Batch:
+        return self._resample(self._fetch(step))
+
+    def stream(self, first_step: int) -> Generator[Batch, None, None]:
+        """The batches from a step on. Threads cut them and send them to the device ahead."""
+        threads = self._threads()
+        first = range(first_step, first_step + threads + _SPARE_STEPS)
+        with ThreadPoolExecutor(threads, "segnet-patches") as pool:
+            ahead = deque(pool.submit(self._fetch, step) for step in first)
+            for step in count(first.stop):
+                fetched = ahead.popleft().result()
+                ahead.append(pool.submit(self._fetch, step))
+                yield self._resample(fetched)
+
+    def cases_of(self, step: int) -> list[PreprocessedCase]:
+        """Cases come in shuffled epochs, so that none is seen more often by chance."""
+        chosen = []
+        for patch in range(step * self.plan.batch_size, (step + 1) * self.plan.batch_size):
+            epoch, place = divmod(patch, len(self._epoch_indices))
+            order = np.random.default_rng([self.seed, 0, epoch]).permutation(self._epoch_indices)
+            chosen.append(self.cases[order[place]])
+        return chosen
+
+    @cached_property
+    def _epoch_indices(self) -> NDArray[np.int_]:
+        """The cases of one epoch. Those that hold a rare class come several times."""
+        holds = np.array([[len(points) > 0 for points in case.points[1:]] for case in self.cases])
+        wanted = holds * self.plan.least_share * len(holds) / np.maximum(holds.sum(axis=0), 1)
+        repeats = np.rint(wanted.max(axis=1, initial=0)).clip(1, _MOST_REPEATS).astype(int)
+        return np.repeat(np.arange(len(holds)), repeats)
+
+    def _threads(self) -> int:
+        """One thread cannot cut large patches as fast as a card takes them."""
+        wanted = self.plan.batch_size * math.prod(self.plan.voxels) // _VOXELS_PER_THREAD
+        return max(1, min(wanted, _MOST_THREADS, self.device.threads)) if self.device.is_cuda else 1
+
+    def _fetch(self, step: int) -> list[_Fetched]:
+        random = np.random.default_rng([self.seed, 1, step])
+        fetched = []
+        for case in self.cases_of(step):
+            try:
+                fetched.append(self._fetch_patch(case, random))
+            except Exception as error:
+                error.add_note(f"This happened while loading a patch of {case.name}.")
+                raise
+        return fetched
+
+    def _fetch_patch(self, case: PreprocessedCase, random: np.random.Generator) -> _Fetched:
+        how, grid, channels = self.augmentation, case.image.geometry, len(case.image.array)
+        flat = [axis for axis, side in enumerate(grid.size) if side == 1]
+        where = place_patch(case, self.plan, draw_affine(how, random, flat), random)
+        intensity = draw_intensity(how, channels, random)
+        warp = bias = None
+        if how.elastic and random.random() < how.elastic.probability:
+            shares = shares_of_scan(grid, where, self.plan.voxels)
+            warp = draw_warp(how.elastic, grid, case.voxel_mm, shares, random, self.device)
+        elif not how.elastic and how.strength and random.random() < _GENTLE.probability:
+            shares, reach = shares_of_patch(self.plan.voxels), case.voxel_mm * how.strength
+            warp = draw_warp(_GENTLE, grid, reach, shares, random, self.device, how.fine_axes)
+        if how.bias_field:
+            shares = shares_of_scan(grid, where, self.plan.voxels)
+            bias = draw_bias(how.bias_field, channels, shares, random, self.device)
+        around = (where, self.plan.voxels, self.device, warp.bound if warp else 0)
+        return _Fetched(
+            cut(case.image, *around),
+            cut(case.labels, *around),
+            self.device.send(intensity),
+            case.ignored,
+            cut(case.weights, *around) if case.weights else None,
+            warp,
+            bias,
+            draw_intensity_augmentation(how, self.plan.voxels, random, self.device)
+            if how.strength
+            else None,
+        )
+
+    def _resample(self, fetched: Sequence[_Fetched]) -> Batch:
+        images, targets, weights = [], [], []
+        for patch in fetched:
+            where = (self.plan.voxels, patch.warp.values() if patch.warp else None)
+            image = sample(patch.image, *where)
+            if patch.bias:
+                image *= patch.bias.values().exp()
+            if patch.intensity_augmentation:
+                image = patch.intensity_augmentation.of(image)
+            images.append(image * patch.intensity[0] + patch.intensity[1])
+            targets.append(sample(patch.labels, *where))
+            weights += [sample(patch.weights, *where)] if patch.weights else []
+        target, weight = torch.stack(targets).long(), torch.cat(weights) if weights else None
+        if (ignored := fetched[0].ignored) is None:
+            return Batch(torch.stack(images), target, weight)
+        counts = target != ignored
+        weight = counts.float() if weight is None else weight * counts
+        return Batch(torch.stack(images), target * counts, weight)

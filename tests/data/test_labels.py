@@ -1,0 +1,186 @@
+"""Labels as people store them: any values, a file per structure, Slicer's segments."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from scipy import ndimage
+
+import segnet
+from segnet import UserError
+from segnet.api.run_setup import examine, set_up
+from segnet.config.schema import Data
+from segnet.data.case import Case
+from segnet.data.labels import read_labels
+from segnet.evaluation.metrics import dice_by_class
+from segnet.labels.scheme import LabelScheme
+from segnet.transforms.loader import PatchLoader
+from segnet.volumes.volume import LabelMap
+from tests.exports import save, write_rtstruct, write_segmentation
+from tests.plans import CPU
+from tests.scans import GRID, dice, edit_voxels, make_case, on_grid, voxels
+
+LIVER, TUMOUR = np.zeros((2, *GRID.shape), np.uint8)
+LIVER[2:8, 3:14, 4:18], TUMOUR[4:6, 6:9, 8:12] = 1, 1
+BOTH = LIVER + TUMOUR
+NAMED = {"classes": {"liver": 1, "tumour": 2}}
+
+
+def read(label=None, structures=None, **settings):
+    case = Case("a", {"image": Path("a.mha")}, label, structures or {})
+    return read_labels(case, GRID, Data(**settings)).array
+
+
+def stored(array, name="gt.mha"):
+    return save(on_grid(array), Path(name))
+
+
+def slicer(layers, segments, box=np.s_[:, :, :], path="a.seg.nrrd"):
+    write_segmentation(Path(path), [on_grid(layer)[box] for layer in layers], segments)
+    return Path(path)
+
+
+@pytest.mark.parametrize("kind", ["i2", "u2", "i4", "u8", "f4", "f8"])
+def test_values_with_gaps_are_read_from_any_type(kind):
+    values = np.array([2, 64, 850])[BOTH]
+    noisy = values * (1 - 1e-7) if kind.startswith("f") else values
+    np.testing.assert_array_equal(read(stored(noisy.astype(kind))), values)
+
+
+@pytest.mark.parametrize(("top", "kind"), [(1, "f4"), (255, "u1"), (255, "f4"), (1000, "i2")])
+@pytest.mark.parametrize("order", [1, 3])
+def test_a_blurred_mask_is_refused_as_such(top, kind, order):
+    turned = ndimage.rotate(
+        top * voxels(make_case(0)[1]).astype(float), 9, (1, 2), False, order=order
+    )
+    with pytest.raises(UserError, match="is a mask that was blurred by interpolation"):
+        read(stored((turned.clip(0, top) if kind == "u1" else turned).astype(kind)))
+
+
+@pytest.mark.parametrize("change", [lambda a: a, lambda a: a / 7, lambda a: a // 8 * LIVER])
+def test_an_image_is_refused_as_such_even_with_classes_declared(change):
+    for settings in ({}, NAMED):
+        with pytest.raises(UserError, match="is an image, and no label map"):
+            read(stored(change(voxels(make_case(0)[0]))), **settings)
+
+
+def test_many_classes_are_no_blur_and_thin_ones_can_be_declared():
+    atlas = np.kron(np.arange(5 * 6 * 11).reshape(5, 6, 11), np.ones((2, 3, 2), int))
+    np.testing.assert_array_equal(read(stored(atlas)), atlas)
+    layers = np.indices(GRID.shape)[0]
+    declared = {str(value): value for value in range(1, 10)}
+    np.testing.assert_array_equal(read(stored(layers), classes=declared), layers)
+
+
+def test_a_value_in_two_classes_or_both_a_class_and_ignored_is_refused(refusal):
+    assert "value 2 is listed twice, in a and b" in refusal("data.classes={a: [1, 2], b: 2}")
+    assert "a value of the class a" in refusal("data.classes={a: 1}", "data.ignore_label=1")
+    assert "no class 'lvier'. Did you mean 'liver'" in refusal(
+        "data.classes={liver: 1}", "data.regions={all: [lvier]}"
+    )
+
+
+def test_an_rtstruct_is_refused_with_how_to_convert_it(refusal):
+    for number in range(5):
+        write_rtstruct(Path(f"contours/Case0{number}.dcm"))
+    for labels in Path("scans").glob("*_segmentation.*"):
+        labels.unlink()
+    message = refusal("data.labels=contours/{case}.dcm")
+    assert "Case04.dcm holds an RTSTRUCT" in message and "dcmrtstruct2nii" in message
+
+
+def test_structures_that_overlap_need_a_priority():
+    masks = {"Tumour": stored(TUMOUR * 255, "t.mha"), "LIVER": stored(LIVER, "l.nii.gz")}
+    with pytest.raises(UserError, match=r"(?s)tumour and liver overlap in 24 voxels.*priority"):
+        read(structures=masks, **NAMED)
+    for priority in (["tumour"], ["Tumour", "liver"]):
+        for ordered in (masks, dict(reversed(masks.items()))):
+            np.testing.assert_array_equal(read(None, ordered, priority=priority, **NAMED), BOTH)
+    np.testing.assert_array_equal(read(None, masks, priority=["liver"], **NAMED), LIVER)
+
+
+def test_aliases_join_structures_or_leave_them_out():
+    masks = {"Leber": stored(LIVER, "l.mha"), "met_1": stored(TUMOUR, "t.mha")}
+    for aliases in ({"liver": ["leber", "Met 1"]}, {"liver": "leber", "background": "met_1"}):
+        np.testing.assert_array_equal(read(None, masks, aliases=aliases, **NAMED), LIVER)
+    with pytest.raises(UserError, match="holds the values 1, 2"):
+        read(None, {"liver": stored(BOTH)}, **NAMED)
+
+
+@pytest.mark.parametrize("box", [np.s_[:, :, :], np.s_[4:18, 3:14, 2:8], np.s_[:, :, :8]])
+@pytest.mark.parametrize(
+    ("layers", "segments"),
+    [
+        ([BOTH], {"liver": (0, 1), "tumour": (0, 2)}),
+        ([np.array([0, 2, 1])[BOTH]], {"Tumour": (0, 1), "Liver": (0, 2)}),
+        ([TUMOUR * 3, LIVER], {"liver": (1, 1), "tumour": (0, 3)}),
+        ([LIVER, TUMOUR], {"liver": (0, None), "tumour": (1, None)}),
+    ],
+)
+def test_slicers_segments_are_matched_by_name_layered_or_cropped(layers, segments, box):
+    found = read(slicer(layers, segments, box), priority=["tumour"], **NAMED)
+    np.testing.assert_array_equal(found, BOTH)
+
+
+def test_empty_unknown_and_nameless_segments():
+    assert not read(slicer([LIVER], {"liver": (0, 1)}, np.s_[:1, :1, :1]), **NAMED).any()
+    with pytest.raises(UserError, match=r"'Tumor' matches no class\. Did you mean 'tumour'"):
+        read(slicer([BOTH], {"liver": (0, 1), "Tumor": (0, 2)}), **NAMED)
+    with pytest.raises(UserError, match="value 2 belongs to no segment"):
+        read(slicer([BOTH], {"liver": (0, 1)}), **NAMED)
+
+
+def test_names_become_classes_and_a_case_that_lacks_a_usual_one_is_named(cli, project):
+    for number in range(5):
+        Path(f"scans/Case0{number}_segmentation.mhd").unlink()
+        segments = {"Läsion": (0, 1), "Liver": (0, 2)} if number else {"liver": (0, 2)}
+        array = np.array([0, 2, 1 if number else 2])[BOTH]
+        slicer([array], segments, np.s_[2:20, 3:14, 2:8], f"scans/Case0{number}.seg.nrrd")
+    result = cli("train", "-c", project, "--set", "data.labels=scans/{case}.seg.nrrd")
+    assert "'Läsion'; in these it is lacking, and counts as absent: Case00" in result.stderr
+    classes = json.loads(Path("run/model.json").read_text())["model"]["classes"]
+    assert classes == {"background": [0], "Liver": [1], "Läsion": [2]}
+
+
+def test_ignored_voxels_have_no_weight_and_every_fourth_slice_is_enough(project):
+    for number in range(5):
+        undrawn = np.arange(10) % 4 != number % 4
+        edit_voxels(f"scans/Case0{number}_segmentation.mhd", undrawn, 255)
+    config = segnet.load_config(project, ["data.ignore_label=255", "training.steps=60"])
+    run, _, cases, _ = set_up(config, CPU, None)
+    plan = run.plan
+    batch = PatchLoader(cases, plan.patches, plan.augmentation, 0, CPU).draw(0)
+    assert set(batch.weight.unique().tolist()) == set(batch.target.unique().tolist()) == {0, 1}
+    scan, labels = make_case(99)
+    mask = segnet.Model.load(segnet.train(config)).predict(scan)
+    assert set(np.unique(voxels(mask))) == {0, 1} and dice(mask, labels) > 0.85
+
+
+def test_scribbles_may_use_0_for_what_is_not_drawn(project):
+    for number in range(5):
+        edit_voxels(f"scans/Case0{number}_segmentation.mhd", np.s_[0], 2)
+    settings = ["data.ignore_label=0", "data.classes={gland: 1, background: 2}"]
+    config = segnet.load_config(project, settings)
+    assert examine(config, 1, None).survey.classes == LabelScheme(
+        {"background": (2,), "gland": (1,)}, 0
+    )
+    labels = set_up(config, CPU, None)[2][0].labels
+    expected = np.array([2, 1, 0])[voxels("scans/Case00_segmentation.mhd")]
+    np.testing.assert_array_equal(labels.array, expected[1:])
+
+
+def test_dice_leaves_out_ignored_voxels_and_scores_regions():
+    classes = LabelScheme({"background": (0,), "liver": (1,), "tumour": (2,)}, ignored=9)
+    drawn = BOTH.copy()
+    drawn[5:] = 9
+    scores = dice_by_class(
+        LabelMap(LIVER, GRID), LabelMap(drawn, GRID), classes.with_regions({"all": ["1", "Tumour"]})
+    )
+    assert scores == {"liver": 2 * 450 / (462 + 450), "tumour": 0, "all": 1}
+
+
+def test_a_case_with_no_foreground_trains_and_is_listed(cli, project):
+    sitk.WriteImage(make_case(2)[1] * 0, "scans/Case02_segmentation.mhd")
+    assert "Nothing is drawn in: Case02" in cli("check", "-c", project).stdout

@@ -1,0 +1,142 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+
+from segnet import UserError
+from segnet.io import itk
+from segnet.io.reading import read_image, read_label_map
+from tests.exports import PATIENT, slice_of, write_enhanced, write_rtstruct, write_series
+from tests.scans import GRID, make_case, voxels
+
+FOLDER = Path("p1")
+SCAN = make_case(0)[0]
+
+
+def assert_is_the_scan(image, expected=None):
+    np.testing.assert_array_equal(image.array[0], voxels(SCAN) if expected is None else expected)
+    assert image.geometry.matches(GRID, 1e-3)
+
+
+def refusal(series=None):
+    with pytest.raises(UserError) as caught:
+        read_image(FOLDER, series)
+    assert PATIENT not in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["IM{}", "{}.DCM", "1.2.840.{}"])
+def test_a_series_is_stacked_by_position_as_itk_does_it(name):
+    write_series(FOLDER / "ST1/SE2", SCAN, name=name)
+    assert_is_the_scan(image := read_image(FOLDER))
+    by_itk = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames("p1/ST1/SE2"))
+    assert image.geometry.matches(itk.to_image(by_itk, "").geometry, 1e-3)
+
+
+def test_other_files_and_second_copies_do_not_disturb():
+    files = write_series(FOLDER, SCAN, name="{}.dcm")
+    shutil.copy(files[2], FOLDER / "6 (copy).dcm")
+    write_rtstruct(FOLDER / "RS.dcm")
+    for name in ("notes.txt", "._5.dcm", "DICOMDIR", "mask.nii.gz"):
+        (FOLDER / name).write_text("no slice")
+    assert_is_the_scan(read_image(FOLDER))
+
+
+def test_each_slice_has_its_own_scale_and_may_be_compressed():
+    def edit(tags, z):
+        tags.SOPClassUID, tags.Modality = pydicom.uid.CTImageStorage, "CT"
+        tags.RescaleSlope, tags.RescaleIntercept = 1 + z / 2, -1024
+        tags.compress(pydicom.uid.RLELossless)
+
+    write_series(FOLDER, SCAN, edit=edit)
+    slopes = 1 + np.arange(10).reshape(-1, 1, 1) / 2
+    assert_is_the_scan(read_image(FOLDER), voxels(SCAN) * slopes - 1024)
+
+
+def test_an_enhanced_file_is_stacked_by_its_frames_positions():
+    write_enhanced(FOLDER, SCAN)
+    assert_is_the_scan(read_image(FOLDER))
+
+
+def test_of_several_series_one_is_picked_and_the_error_lists_them():
+    write_series(FOLDER, SCAN)
+    write_series(FOLDER, make_case(1)[0][:, :, :3], "t2_tse_tra (ADC)", "B{}")
+    uid = slice_of(SCAN, 0).SeriesInstanceUID
+    for message in (refusal(), refusal("t2.*tra"), refusal("dwi")):
+        assert f"'t2_tse_tra'  10 slices  UID {uid}" in message
+        assert "'t2_tse_tra (ADC)'  3 slices" in message and "data.series" in message
+    for wanted in ("T2_TSE_TRA", "t2.*tra$", uid):
+        assert_is_the_scan(read_image(FOLDER, wanted))
+    assert read_image(FOLDER, "t2_tse_tra (ADC)").geometry.size[2] == 3
+
+
+def test_a_missing_slice_is_named_by_its_neighbours():
+    write_series(FOLDER, SCAN)[4].unlink()
+    assert (
+        "missing slice, or uneven spacing: IM10 and IM8 are 5 mm apart, and others 2.5" in refusal()
+    )
+
+
+def test_a_tilt_is_refused_with_its_angle():
+    def edit(tags, z):
+        shift = GRID.axes[:, 1] * z * 2.5 * np.tan(np.radians(15))
+        tags.ImagePositionPatient = np.round(tags.ImagePositionPatient + shift, 4).tolist()
+
+    write_series(FOLDER, SCAN, edit=edit)
+    assert "lean by 15 degrees" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("tag", "finding"),
+    [("ImagePositionPatient", "lie at one place"), ("ImageOrientationPatient", "or direction")],
+)
+def test_slices_that_make_no_volume_are_refused(tag, finding):
+    values = {"ImagePositionPatient": [0, 0, 0], "ImageOrientationPatient": [0, 1, 0, 0, 0, -1]}
+    write_series(FOLDER, SCAN, edit=lambda tags, z: z < 2 and setattr(tags, tag, values[tag]))
+    assert finding in refusal()
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_last_slice_that_is_cut_anywhere_is_refused(compressed):
+    compress = lambda tags, _: compressed and tags.compress(pydicom.uid.RLELossless)  # noqa: E731
+    last = write_series(FOLDER, SCAN[:, :, :3], edit=compress)[-1]
+    data = last.read_bytes()
+    for length in [*range(0, len(data) - 8, 23), len(data) - 9]:
+        last.write_bytes(data[:length])
+        assert f"{last} is cut short" in refusal(), length
+
+
+def test_one_slice_is_not_taken_for_the_scan_and_contours_are_explained():
+    with pytest.raises(UserError, match="give the folder"):
+        read_image(write_series(FOLDER, SCAN)[0])
+    write_rtstruct(FOLDER / "RS1")
+    for path in (FOLDER, FOLDER / "RS1"):
+        with pytest.raises(UserError, match=r"(?s)RTSTRUCT.*dcmrtstruct2nii"):
+            read_label_map(path)
+
+
+def edited(edit):
+    for number, file in enumerate(write_series(FOLDER, SCAN)):
+        tags = pydicom.dcmread(file)
+        edit(tags, number)
+        tags.save_as(file)
+
+
+def test_even_slices_with_a_series_uid_each_are_one_volume(caplog):
+    edited(lambda tags, number: setattr(tags, "SeriesInstanceUID", f"1.2.{number}"))
+    assert_is_the_scan(read_image(FOLDER))
+    assert "each slice has its own series UID" in caplog.text
+
+
+def test_an_assumed_spacing_is_said(caplog):
+    edited(lambda tags, _: delattr(tags, "PixelSpacing"))
+    assert read_image(FOLDER).geometry.spacing_mm[:2] == (1, 1)
+    assert "no PixelSpacing, so 1 mm is assumed" in caplog.text
+
+
+def test_slices_with_no_place_are_refused():
+    edited(lambda tags, _: delattr(tags, "ImagePositionPatient"))
+    assert "no ImagePositionPatient" in refusal()

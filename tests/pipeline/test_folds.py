@@ -1,0 +1,116 @@
+import csv
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from segnet.api.runs import model_folders
+
+import segnet
+from segnet import UserError
+from segnet.config.schema import Data
+from segnet.data.case import Case
+from segnet.data.split import split_cases
+from segnet.training import loop as driver
+from tests.scans import dice, make_case, voxels, write_cases
+
+FOLDS = "data.validation={folds: 3}"
+
+
+def validation(folder):
+    return json.loads(Path(folder, "split.json").read_text())["validation"]
+
+
+def test_folds_are_those_of_scikit_learns_kfold_as_nnunet_calls_it():
+    """The numbers are from KFold(5, shuffle=True, random_state=12345) on twelve names."""
+    cases = [Case(f"c{number:02}", {}) for number in reversed(range(12))]
+    found = [split_cases(cases, Data(validation={"folds": 5, "fold": k}), seed=7) for k in range(5)]
+    assert [sorted(int(name[1:]) for name in split.validation) for split in found] == [
+        [0, 3, 8],
+        [7, 10, 11],
+        [6, 9],
+        [1, 4],
+        [2, 5],
+    ]
+
+
+def test_a_patient_is_in_one_fold():
+    cases = [Case(f"c{number}", {}, patient=f"p{number % 4}") for number in range(12)]
+    for fold in range(4):
+        split = split_cases(cases, Data(validation={"folds": 4, "fold": fold}), 0)
+        assert len(split.validation) == 3 and len({int(n[1:]) % 4 for n in split.validation}) == 1
+    with pytest.raises(UserError, match="5 folds of 4 patients"):
+        split_cases(cases, Data(validation={"folds": 5, "fold": 0}), 0)
+
+
+def test_one_command_trains_all_folds_resumes_and_pools(cli, project, monkeypatch, caplog):
+    take_step, calls = driver._take_step, []
+
+    def failing_once(*arguments):
+        calls.append(1)
+        if len(calls) == 7:
+            raise RuntimeError("in the second fold")
+        return take_step(*arguments)
+
+    monkeypatch.setattr(driver, "_take_step", failing_once)
+    call = ("-c", project, "--set", FOLDS)
+    assert cli("train", *call).exit_code == 1
+    assert "lacks fold_1, fold_2" in cli("infer", *call).stderr
+    said = cli("train", *call).stdout
+    assert "Resuming from step 2" in said and len(calls) == 3 * 4 + 1
+    assert "Means on 5 held-out cases" in said
+    rows = list(
+        csv.DictReader(Path("run/evaluation/validation/cases.csv").read_text().splitlines())
+    )
+    held_out = [name for fold in range(3) for name in validation(f"run/fold_{fold}")]
+    assert sorted(held_out) == [row["case"] for row in rows] == [f"Case0{n}" for n in range(5)]
+    said = cli("train", *call, "--set", "evaluation.lesions=true").stdout
+    assert "Segmenting" not in said and "Lesions:" in said
+    assert cli("train", "-c", project, "--set", "data.validation={folds: 2}").exit_code == 2
+    assert model_folders(Path("run")) == [Path(f"run/fold_{fold}") for fold in range(3)]
+    os.utime("run/predictions/validation/Case00.mhd", (0, 0))
+    assert "Segmenting" in cli("train", *call).stdout
+    assert cli("train", *call, "--restart").exit_code == 0
+    assert len(list(Path("run").glob("fold_?/old-runs/1/model.json"))) == 3
+    assert Path("run/old-runs/1/evaluation/validation/cases.csv").exists()
+    Path("run/model.json").touch()
+    assert model_folders(Path("run")) == [Path("run")] and "trained without" in caplog.text
+
+
+def test_a_validation_case_gets_its_own_fold_and_any_other_the_ensemble(project):
+    settings = ["data.validation={folds: 2}", "training.steps=40"]
+    for fold, spacing in enumerate(["[1.6, 1.6, 3]", "[2, 1.2, 3]"]):  # As a job array would.
+        own = [f"data.validation.fold={fold}", f"data.spacing_mm={spacing}"]
+        assert segnet.train(project, overrides=settings + own) == Path.cwd() / f"run/fold_{fold}"
+    masks = segnet.infer(project, overrides=settings)
+    models = [segnet.Model.load(folder) for folder in ("run/fold_0", "run/fold_1", "run")]
+    for fold in range(2):
+        for name in validation(f"run/fold_{fold}"):
+            np.testing.assert_array_equal(
+                voxels(masks[name]), voxels(models[fold].predict(f"scans/{name}.mhd"))
+            )
+    write_cases(Path("test"), count=1, first=99)
+    (mask,) = segnet.infer(
+        project, overrides=[*settings, "data.test.images=test/{case}.mhd"]
+    ).values()
+    one, other, both = (voxels(model.predict("test/Case99.mhd")) for model in models)
+    np.testing.assert_array_equal(voxels(mask), both)
+    assert (both != one).any() and (both != other).any() and dice(mask, make_case(99)[1]) > 0.85
+
+
+def test_nnunets_splits_file_is_followed(project, refusal, caplog):
+    folds = [
+        {"train": ["Case00", "Case01", "Case02"], "val": ["Case03", "Case04"]},
+        {"train": ["Case03", "Case04"], "val": ["Case00"]},
+    ]
+    Path("splits_final.json").write_text(json.dumps(folds), "utf-16")
+    given = "data.validation={folds: splits_final.json, fold: %d}"
+    segnet.train(project, overrides=[given % 1])
+    split = json.loads(Path("run/fold_1/split.json").read_text())
+    assert (split["training"], split["validation"]) == (folds[1]["train"], folds[1]["val"])
+    assert "leaves out Case01, Case02" in caplog.text
+    assert "there is no fold 2" in refusal(given % 2)
+    message = refusal(given % 0, "data.exclude=Case02")
+    assert "splits_final.json names cases that are not among" in message
+    assert "with at least 2" in refusal("data.validation={folds: 1}")
