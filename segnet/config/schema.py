@@ -238,7 +238,8 @@ class Inference(Section):
     largest_component: v.SomeClasses | None = None
     fill_holes: v.SomeClasses | None = None
     window_voxels: v.Sides | None = None
-    # These two belong to a call, so no model keeps them.
+    # These belong to a call, so no model keeps them.
+    allow_unlike: bool = Field(default=False, exclude=True)
     probabilities: bool = Field(default=False, exclude=True)
     checkpoint: v.CheckpointName | None = Field(default=None, exclude=True)
 

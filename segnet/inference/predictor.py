@@ -56,6 +56,7 @@ class Prediction:
     scheme: LabelScheme
     probabilities: Probabilities | None
     warnings: Sequence[str]
+    postprocessed: Sequence[str] = ()  # What post-processing changed, each in a few words.
 
 
 class Predictor:
