@@ -1,0 +1,93 @@
+"""The real tasks: their files, their folds, and Dice."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import SimpleITK as sitk
+
+from segnet.data.split import fold_of
+from segnet.errors import UserError
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Task:
+    title: str
+    images: str  # This and the labels are patterns inside the task's folder.
+    labels: str
+    values: tuple[int, ...]  # Of the classes, without the background.
+    patient: str | None = None  # As data.patient, where a patient has several cases.
+
+
+TASKS = {
+    "promise12": Task("PROMISE12", "{case}.mhd", "{case}_segmentation.mhd", (1,)),
+    "hippocampus": Task("Hippocampus", "imagesTr/{case}.nii.gz", "labelsTr/{case}.nii.gz", (1, 2)),
+    "heart": Task(
+        "Heart", "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3), "^(.+)_frame"
+    ),
+    "neck": Task("Neck", "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3)),
+    "sarcoma": Task("Sarcoma", "{case}/image", "{case}/mask.nii.gz", (1,)),
+}
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Those of a task, in a folder."""
+
+    task: Task
+    folder: Path
+    names: tuple[str, ...]
+
+    @classmethod
+    def find(cls, task: Task, folder: Path) -> "Cases":
+        """Hidden files are passed over, since the Decathlon's archives hold some."""
+        folder = folder.resolve()
+        before, _, after = task.labels.partition("{case}")
+        maps = (path.relative_to(folder) for path in folder.glob(f"{before}[!.]*{after}"))
+        names = sorted(path.as_posix().removeprefix(before).removesuffix(after) for path in maps)
+        if len(names) < FOLDS:
+            raise UserError(
+                f"{folder / task.labels} matches {len(names)} label maps, and needs {FOLDS}",
+                remedy=f"give the folder that holds the cases of the task {task.title}.",
+            )
+        return cls(task, folder, tuple(names))
+
+    def scan(self, name: str) -> Path:
+        return self.folder / self.task.images.format(case=name)
+
+    def labels(self, name: str) -> Path:
+        return self.folder / self.task.labels.format(case=name)
+
+    def held_out(self, fold: int) -> list[str]:
+        """By nnU-Net's rule, over patients."""
+        patients = {name: self._patient(name) for name in self.names}
+        chosen = fold_of(set(patients.values()), FOLDS, fold)
+        return [name for name in self.names if patients[name] in chosen]
+
+    def dice(self, name: str, mask: Path | sitk.Image) -> dict[int, float]:
+        return dice(mask, self.labels(name), self.task.values)
+
+    def _patient(self, name: str) -> str:
+        if self.task.patient is None:
+            return name
+        if found := re.search(self.task.patient, name):
+            return found[1]
+        raise UserError(
+            f"{self.task.patient} finds no patient in the case {name}",
+            remedy=f"give the folder that holds the cases of the task {self.task.title}.",
+        )
+
+
+def dice(mask: Path | sitk.Image, labels: Path, values: Iterable[int]) -> dict[int, float]:
+    """Of each value that either holds, with none of segnet's code."""
+    images = mask if isinstance(mask, sitk.Image) else sitk.ReadImage(mask), sitk.ReadImage(labels)
+    predicted, reference = map(sitk.GetArrayFromImage, images)
+    scores = {}
+    for value in values:
+        one, other = predicted == value, reference == value
+        if voxels := one.sum() + other.sum():
+            scores[value] = float(2 * (one & other).sum() / voxels)
+    return scores
