@@ -179,17 +179,17 @@ def evaluate(
     """
     from segnet.pipeline import evaluate
 
-    masks, drawn, scans, others, folder = (
+    masks, references, scans, others, folder = (
         None if path is None else _absolute(path)
         for path in (predictions, labels, images, compare, output)
     )
-    if config is not None and not drawn and not scans and (folder or not masks):
+    if config is not None and not references and not scans and (folder or not masks):
         project, subset = open_project(_loaded(config, overrides)), _subset(cases)
         with project.in_own_terms():
             if masks and folder:
                 return evaluate.evaluate_against_project(project, subset, masks, others, folder)[1]
             return evaluate.evaluate_project(project, subset, others, folder)[1]
-    if not masks or not drawn or not folder or cases:
+    if not masks or not references or not folder or cases:
         raise UserError(
             "evaluate takes either a config, or predictions with labels and an output folder",
             details=[
@@ -204,7 +204,7 @@ def evaluate(
         if isinstance(config, Config)
         else settings_for_scoring(None if config is None else Path(config).expanduser(), overrides)
     )
-    return evaluate.evaluate_patterns(settings, masks, drawn, scans, others, folder)[1]
+    return evaluate.evaluate_patterns(settings, masks, references, scans, others, folder)[1]
 
 
 def export(

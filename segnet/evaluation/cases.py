@@ -31,9 +31,11 @@ def cases_of_patterns(
     patterns = {"prediction": _as_pattern(predictions, "--predictions")}
     patterns |= {"compared": _as_pattern(compare, "--compare")} if compare else {}
     labels = _as_pattern(labels, "--labels")
-    drawn = {(c.name, file.resolve()) for c in find_cases({}, labels) for file in c.label_files}
+    references = {
+        (c.name, file.resolve()) for c in find_cases({}, labels) for file in c.label_files
+    }
     for name, file in (item for p in patterns.values() for item in _files(p).items()):
-        if (name, file.resolve()) in drawn:
+        if (name, file.resolve()) in references:
             raise scored_against_itself(file)
     patterns |= {"image": _as_pattern(images, "--images")} if images else {}
     cases = find_cases(patterns, labels)
@@ -77,8 +79,8 @@ def with_compared(cases: Sequence[EvalCase], folder: Path) -> list[EvalCase]:
     found, paired = _by_name(folder), []
     for one in cases:
         mask, problem = _one(found, one.name, folder)
-        case = replace(one.case, problem=one.case.problem or problem)
-        paired.append(replace(one, case=case, compared=mask))
+        source = replace(one.source, problem=one.source.problem or problem)
+        paired.append(replace(one, source=source, compared=mask))
     return paired
 
 
@@ -137,14 +139,14 @@ def _one(found: dict[str, list[Path]], name: str, place: Path) -> tuple[Path, Us
             return place, UserError(f"has several predictions: {names}", remedy="keep one.")
 
 
-def _trained_on(entry: EvalCase, card: ModelCard) -> bool:
-    if entry.case.problem or len(entry.case.images) != len(card.model.channels):
+def _trained_on(case: EvalCase, card: ModelCard) -> bool:
+    if case.source.problem or len(case.source.images) != len(card.model.channels):
         return False
     try:
         with collect_notices():
-            scan = read_scan(entry.case, card.model.channels)
+            scan = read_scan(case.source, card.model.channels)
     except UserError as error:
-        log.warning("whether the model trained on %s is unknown: %s", entry.name, error.what)
+        log.warning("whether the model trained on %s is unknown: %s", case.name, error.what)
         return False
     reoriented = oriented(scan, card.model.preprocessing.orientation)
     return content_checksum(reoriented) in card.training_checksums

@@ -34,23 +34,23 @@ class Masks:
     """One class, in a box of the grid that holds it in both maps. Ignored voxels are in neither."""
 
     predicted: Mask
-    drawn: Mask
+    reference: Mask
     ignored: Mask | None
     grid: Geometry
 
     def __bool__(self) -> bool:
-        return bool(self.predicted.any() or self.drawn.any())
+        return bool(self.predicted.any() or self.reference.any())
 
     @property
     def counts(self) -> list[int]:
-        """Of the voxels that are predicted, drawn, and both."""
-        both = self.predicted & self.drawn
-        return [int(np.count_nonzero(mask)) for mask in (self.predicted, self.drawn, both)]
+        """Of the voxels in the prediction, in the reference, and in both."""
+        both = self.predicted & self.reference
+        return [int(np.count_nonzero(mask)) for mask in (self.predicted, self.reference, both)]
 
     @property
     def dice(self) -> float:
-        predicted, drawn, shared = self.counts
-        return 2 * shared / (predicted + drawn)
+        predicted, reference, shared = self.counts
+        return 2 * shared / (predicted + reference)
 
 
 def masks_by_class(
@@ -60,12 +60,14 @@ def masks_by_class(
     box = tuple(slice(0, side) for side in labels.geometry.shape)
     if 0 in next(iter(scheme.values.values())):  # Most of a scan is then of no interest.
         box = _union([box_of(mask.array), box_of(labels.array)])
-    predicted, drawn = (scheme.to_indices(in_box(v, box)).array for v in (mask, labels))
-    boxes = [ndimage.find_objects(indices, len(scheme)) for indices in (predicted, drawn)]
+    predicted, reference = (scheme.to_indices(in_box(v, box)).array for v in (mask, labels))
+    boxes = [ndimage.find_objects(indices, len(scheme)) for indices in (predicted, reference)]
     for name, members in scheme.scored.items():
         own = _union([found[index - 1] for found in boxes for index in members if index])
-        ignored = None if scheme.ignored is None else drawn[own] == scheme.ignored_index
-        one, other = (np.isin(indices[own], members, kind="sort") for indices in (predicted, drawn))
+        ignored = None if scheme.ignored is None else reference[own] == scheme.ignored_index
+        one, other = (
+            np.isin(indices[own], members, kind="sort") for indices in (predicted, reference)
+        )
         yield (
             name,
             Masks(one if ignored is None else one & ~ignored, other, ignored, labels.geometry),
@@ -75,25 +77,25 @@ def masks_by_class(
 def scores_of(masks: Masks, options: Evaluation) -> Scores:
     if not masks:
         return Scores("both_empty")
-    predicted, drawn, shared = masks.counts
+    predicted, reference, shared = masks.counts
     millilitres = masks.grid.voxel_mm3 / 1000
-    difference = 100 * (predicted - drawn) / (drawn or predicted)
+    difference = 100 * (predicted - reference) / (reference or predicted)
     overlaps = (
         masks.dice,
-        shared / (predicted + drawn - shared),
-        shared / (drawn or 1),
+        shared / (predicted + reference - shared),
+        shared / (reference or 1),
         shared / (predicted or 1),
     )
-    volumes = (drawn * millilitres, predicted * millilitres, difference, abs(difference))
+    volumes = (reference * millilitres, predicted * millilitres, difference, abs(difference))
     values = dict(zip((*OVERLAPS, *VOLUMES), (*overlaps, *volumes), strict=True))
     values |= _by_surface(masks, options.tolerance_mm)
     values |= _by_lesion(masks) if options.lesions else {}
-    return Scores("missed" if not predicted else "false_alarm" if not drawn else "ok", values)
+    return Scores("missed" if not predicted else "false_alarm" if not reference else "ok", values)
 
 
 def _by_surface(masks: Masks, tolerance_mm: float) -> dict[str, float]:
-    one, other = (surface(m, masks.grid, masks.ignored) for m in (masks.predicted, masks.drawn))
-    if masks.predicted.any() and masks.drawn.any() and not (one.any() and other.any()):
+    one, other = (surface(m, masks.grid, masks.ignored) for m in (masks.predicted, masks.reference))
+    if masks.predicted.any() and masks.reference.any() and not (one.any() and other.any()):
         return {}  # Ignored voxels hide a whole surface.
     if not one.any() or not other.any():
         return dict.fromkeys(DISTANCES, diagonal_mm(masks.grid)) | {"surface_dice": 0.0}
@@ -109,11 +111,11 @@ def _by_surface(masks: Masks, tolerance_mm: float) -> dict[str, float]:
 
 
 def _by_lesion(masks: Masks) -> dict[str, float]:
-    (drawn, true), (predicted, claimed) = (
-        ndimage.label(mask, np.ones((3, 3, 3))) for mask in (masks.drawn, masks.predicted)
+    (reference, true), (predicted, claimed) = (
+        ndimage.label(mask, np.ones((3, 3, 3))) for mask in (masks.reference, masks.predicted)
     )
-    shared = masks.drawn & masks.predicted
-    found, confirmed = (len(np.unique(pieces[shared])) for pieces in (drawn, predicted))
+    shared = masks.reference & masks.predicted
+    found, confirmed = (len(np.unique(pieces[shared])) for pieces in (reference, predicted))
     return dict(zip(LESIONS, (found, true - found, claimed - confirmed), strict=True))
 
 

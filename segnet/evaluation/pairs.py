@@ -27,7 +27,7 @@ Subset = Literal["held_out", "training", "unknown"]  # Whether the model trained
 class EvalCase:
     """A case to score."""
 
-    case: Case  # Its labels, and its images if there are any.
+    source: Case  # Its labels, and its images if there are any.
     prediction: Path
     compared: Path | None = None
     own: bool = False  # The masks are segnet's, and so lie on the scan's grid.
@@ -36,38 +36,38 @@ class EvalCase:
 
     @property
     def name(self) -> str:
-        return self.case.name
+        return self.source.name
 
 
-def read_pair(entry: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[LabelMap, LabelMap]:
-    """The prediction and the labels."""
-    case = replace(entry.case, images={"prediction": prediction})
-    if any(file.resolve() == prediction.resolve() for file in case.label_files):
+def read_pair(case: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[LabelMap, LabelMap]:
+    """The prediction and the reference."""
+    source = replace(case.source, images={"prediction": prediction})
+    if any(file.resolve() == prediction.resolve() for file in source.label_files):
         raise scored_against_itself(prediction)
-    boxed = _is_boxed(case.label_files[0])
-    unplaced = not reading.trust_headers or any(map(is_picture, [prediction, *case.label_files]))
-    if entry.read and prediction == entry.prediction:
-        mask = entry.read(prediction)
+    boxed = _is_boxed(source.label_files[0])
+    unplaced = not reading.trust_headers or any(map(is_picture, [prediction, *source.label_files]))
+    if case.read and prediction == case.prediction:
+        mask = case.read(prediction)
     else:
-        mask = _read_prediction(entry, prediction, reading)
+        mask = _read_prediction(case, prediction, reading)
     if boxed:
-        if reading.trust_headers and not entry.own:
-            for drawn in _boxes(case.label_files, mask.geometry):
-                if not shares_lattice(drawn, mask.geometry):
-                    raise _on_another_grid(prediction, mask.geometry, drawn)
-        return mask, read_labels(case, mask.geometry, reading)
+        if reading.trust_headers and not case.own:
+            for reference in _boxes(source.label_files, mask.geometry):
+                if not shares_lattice(reference, mask.geometry):
+                    raise _on_another_grid(prediction, mask.geometry, reference)
+        return mask, read_labels(source, mask.geometry, reading)
     if unplaced:
-        labels = read_labels(case, mask.geometry, reading)
-        grid = mask.geometry if entry.own else _measuring_grid(entry.case, mask.geometry, reading)
+        labels = read_labels(source, mask.geometry, reading)
+        grid = mask.geometry if case.own else _measuring_grid(case.source, mask.geometry, reading)
         return LabelMap(mask.array, grid), LabelMap(labels.array, grid)
-    labels = read_labels(case, None, reading)
+    labels = read_labels(source, None, reading)
     turned = oriented_like(mask, labels.geometry)
     if labels.geometry.matches(turned.geometry):
         return LabelMap(turned.array, labels.geometry), labels
-    if not entry.own:
+    if not case.own:
         raise _on_another_grid(prediction, mask.geometry, labels.geometry)
     with collect_notices():
-        on_scan = read_labels(case, mask.geometry, reading)  # It refuses what training would.
+        on_scan = read_labels(source, mask.geometry, reading)  # It refuses what training would.
         if not _covers(labels.geometry, mask.geometry):
             return mask, on_scan
         resampled = aligned_labels(mask, labels.geometry, prediction, boxed=True)
@@ -75,21 +75,21 @@ def read_pair(entry: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[
     return resampled, labels
 
 
-def _read_prediction(entry: EvalCase, prediction: Path, reading: ReadOptions) -> LabelMap:
-    case = Case(entry.name, {"prediction": prediction}, prediction)
+def _read_prediction(case: EvalCase, prediction: Path, reading: ReadOptions) -> LabelMap:
+    source = Case(case.name, {"prediction": prediction}, prediction)
     # segnet's own .seg.nrrd spans its scan. Its DICOM SEG lacks the empty slices, as others do.
-    whole = is_scan(prediction) and (entry.own or not reading.trust_headers)
-    if whole or not _is_boxed(prediction) or is_picture(entry.case.label_files[0]):
-        return read_labels(case, None, reading)
+    whole = is_scan(prediction) and (case.own or not reading.trust_headers)
+    if whole or not _is_boxed(prediction) or is_picture(case.source.label_files[0]):
+        return read_labels(source, None, reading)
     placed = replace(reading, trust_headers=True)
-    return read_labels(case, _grid_for_box(entry, prediction), placed)
+    return read_labels(source, _grid_for_box(case, prediction), placed)
 
 
-def _grid_for_box(entry: EvalCase, prediction: Path) -> Geometry:
+def _grid_for_box(case: EvalCase, prediction: Path) -> Geometry:
     """The label map's grid, or else the scan's; with neither, a box round both segmentations."""
-    files, boxed = entry.case.label_files, _is_boxed(entry.case.label_files[0])
-    if entry.case.images and (entry.own or boxed):
-        grid = _scan_grid(entry.case)
+    files, boxed = case.source.label_files, _is_boxed(case.source.label_files[0])
+    if case.source.images and (case.own or boxed):
+        grid = _scan_grid(case.source)
     elif not boxed:
         grid = read_label_map(files[0]).geometry
     else:
@@ -104,7 +104,7 @@ def _grid_for_box(entry: EvalCase, prediction: Path) -> Geometry:
 
 
 def _is_boxed(path: Path) -> bool:
-    """Files with segments span only what is drawn, and so have no grid to keep."""
+    """Files with segments span only their segments, and so have no grid to keep."""
     return read_segment_names(path) is not None
 
 
@@ -122,14 +122,14 @@ def _scan_grid(case: Case) -> Geometry:
 def scored_against_itself(path: Path) -> UserError:
     return UserError(
         f"{path} is both the prediction and the label map, and would score perfectly",
-        remedy="point --predictions at the model's masks, and --labels at the drawn ones.",
+        remedy="point --predictions at the model's masks, and --labels at the reference.",
     )
 
 
-def _on_another_grid(prediction: Path, predicted: Geometry, drawn: Geometry) -> UserError:
+def _on_another_grid(prediction: Path, predicted: Geometry, reference: Geometry) -> UserError:
     return UserError(
         f"the prediction is on another grid than the label map  {prediction}",
-        details=[f"prediction: {predicted}", f"label map:  {drawn}"],
+        details=[f"prediction: {predicted}", f"label map:  {reference}"],
         remedy="write each prediction on its label map's grid; if only a header is wrong, add "
         "--set data.trust_headers=false to pair the two voxel by voxel.",
     )
@@ -139,16 +139,16 @@ def _measuring_grid(case: Case, predicted: Geometry, reading: ReadOptions) -> Ge
     """For files that pair voxel by voxel. Tools often drop a header, so theirs comes last."""
     if is_picture(case.label_files[0]):
         return predicted
-    drawn = read_label_map(case.label_files[0]).geometry
-    if drawn.matches(predicted):
-        return drawn
+    reference = read_label_map(case.label_files[0]).geometry
+    if reference.matches(predicted):
+        return reference
     if case.images and not reading.trust_headers:
         scan = _scan_grid(case)
-        if scan.size == drawn.size and not is_picture(next(iter(case.images.values()))):
+        if scan.size == reference.size and not is_picture(next(iter(case.images.values()))):
             notice("Where the headers differ, millimetres are the scan's", case.name)
             return scan
     notice("Where the headers differ, millimetres are the label map's", case.name)
-    return drawn
+    return reference
 
 
 def _covers(outer: Geometry, inner: Geometry) -> bool:

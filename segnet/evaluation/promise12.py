@@ -21,7 +21,7 @@ _SECOND_READER = {
 
 def promise12_scores(masks: Masks) -> dict[str, float]:
     """100 is perfect, and 85 is the second reader. A part that neither mask has is left out."""
-    both = (masks.predicted, masks.drawn)
+    both = (masks.predicted, masks.reference)
     surfaces = [surface(mask, masks.grid, masks.ignored) for mask in both]
     scores = {}
     for part, readers in _SECOND_READER.items():

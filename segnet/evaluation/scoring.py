@@ -47,7 +47,7 @@ class Results:
 
 @dataclass(frozen=True)
 class _Scored:
-    entry: EvalCase
+    case: EvalCase
     by_prediction: list[dict[str, Scores]]
     values: set[int]
     notices: list[Notice]
@@ -60,37 +60,34 @@ def score_cases(
     threads: int,
     seed: int,
 ) -> Results:
-    def work(entry: EvalCase) -> _Scored:
-        if entry.case.problem:
-            raise entry.case.problem
+    def work(case: EvalCase) -> _Scored:
+        if case.source.problem:
+            raise case.source.problem
         scores, values = [], set[int]()
         with collect_notices() as notices:
-            for prediction in filter(None, [entry.prediction, entry.compared]):
-                mask, labels = read_pair(entry, prediction, reading)
+            for prediction in filter(None, [case.prediction, case.compared]):
+                mask, labels = read_pair(case, prediction, reading)
                 values |= _values(mask, prediction, reading.scheme)
-                values |= _values(labels, entry.case.label_files[0], reading.scheme)
+                values |= _values(labels, case.source.label_files[0], reading.scheme)
                 scores.append(
                     score_pair(mask, labels, resolve_for_scoring(reading.scheme, values), options)
                 )
-            return _Scored(entry, scores, values, notices)
+            return _Scored(case, scores, values, notices)
 
-    declared = resolve_for_scoring(
-        reading.scheme, ()
-    )  # A mistake in the settings is no case's problem.
-    if any(entry.case.structures and not entry.own for entry in cases):
+    # Resolved first, since a mistake in the settings is no case's problem.
+    declared = resolve_for_scoring(reading.scheme, ())
+    if any(case.source.structures and not case.own for case in cases):
         log.info("The predictions' values are read as: %s. data.classes sets them.", declared)
     scored = for_each(cases, work, threads)
-    log_notices(one for case in scored for one in case.notices)
-    scheme, rows = (
-        resolve_for_scoring(reading.scheme, {value for case in scored for value in case.values}),
-        [],
-    )
-    for case in scored:
+    log_notices(notice for one in scored for notice in one.notices)
+    scheme = resolve_for_scoring(reading.scheme, {value for one in scored for value in one.values})
+    rows = []
+    for one in scored:
         for name in scheme.scored:
-            own, *other = (found.get(name, Scores("both_empty")) for found in case.by_prediction)
-            patient = case.entry.case.patient or case.entry.name
+            own, *other = (found.get(name, Scores("both_empty")) for found in one.by_prediction)
+            patient = one.case.source.patient or one.case.name
             rows.append(
-                Row(case.entry.name, name, own, next(iter(other), None), case.entry.subset, patient)
+                Row(one.case.name, name, own, next(iter(other), None), one.case.subset, patient)
             )
     return Results(rows, scheme, options, seed)
 

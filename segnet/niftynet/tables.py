@@ -31,16 +31,18 @@ def write_niftynet_tables(
     scheme = reading.scheme
     labels = range(0 if settings.scores_background else 1, len(scheme))
 
-    def work(entry: EvalCase) -> list[list[float]]:
+    def work(case: EvalCase) -> list[list[float]]:
         with collect_notices():  # segnet's own scoring has said it all.
-            predicted, drawn = map(scheme.to_indices, read_pair(entry, entry.prediction, reading))
-        by_label = _scores(predicted, drawn, labels, not set(names).isdisjoint(metrics.DISTANCES))
+            predicted, reference = map(scheme.to_indices, read_pair(case, case.prediction, reading))
+        by_label = _scores(
+            predicted, reference, labels, not set(names).isdisjoint(metrics.DISTANCES)
+        )
         return [[scores[name] for name in names] for scores in by_label]
 
     found = np.array(for_each(cases, work, threads), float)  # (subjects, labels, metrics)
     rows = (
-        [entry.name, label, *scores]
-        for entry, own in zip(cases, found.tolist(), strict=True)
+        [case.name, label, *scores]
+        for case, own in zip(cases, found.tolist(), strict=True)
         for label, scores in zip(labels, own, strict=True)
     )
     make_folder(folder)
@@ -53,15 +55,15 @@ def write_niftynet_tables(
 
 
 def _scores(
-    predicted: LabelMap, drawn: LabelMap, labels: range, with_distances: bool
+    predicted: LabelMap, reference: LabelMap, labels: range, with_distances: bool
 ) -> Iterable[dict[str, float]]:
     """Both hold class indices; a higher one marks an ignored voxel."""
-    counted = drawn.array < labels.stop
+    counted = reference.array < labels.stop
     one, other = (
-        np.where(counted, own.array.astype(np.int16) + 1, 0) for own in (predicted, drawn)
+        np.where(counted, own.array.astype(np.int16) + 1, 0) for own in (predicted, reference)
     )
     boxes = [ndimage.find_objects(own, labels.stop) for own in (one, other)]
-    total, grid = np.count_nonzero(counted), drawn.geometry
+    total, grid = np.count_nonzero(counted), reference.geometry
     for label in labels:
         box = _round([own[label] for own in boxes])
         found, meant = one[box] == label + 1, other[box] == label + 1

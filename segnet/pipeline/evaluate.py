@@ -77,8 +77,8 @@ def evaluate_patterns(
     if excluded := [one.name for one in found if one.name in data.exclude]:
         log.warning("data.exclude leaves out %s", join_some(excluded))
     kept = [one for one in found if one.name not in data.exclude]
-    described = with_patients_and_series([one.case for one in kept], data, patient_needed=False)
-    cases = [replace(one, case=case) for one, case in zip(kept, described, strict=True)]
+    described = with_patients_and_series([one.source for one in kept], data, patient_needed=False)
+    cases = [replace(one, source=case) for one, case in zip(kept, described, strict=True)]
     reading = ReadOptions.of(data).with_structures_of(described)
     return _score(cases, reading, settings, folder, f"Scores of '{predictions.name}'")
 

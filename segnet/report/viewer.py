@@ -52,7 +52,7 @@ class ShownCase:
 def shown_cases(
     cases: Sequence[EvalCase], results: Results, reading: ReadOptions
 ) -> list[ShownCase]:
-    ranked, by_name = ranked_cases(results), {entry.name: entry for entry in cases}
+    ranked, by_name = ranked_cases(results), {case.name: case for case in cases}
     places = {(len(ranked) - 1) // 2: "Median", len(ranked) - 1: "Best", 0: "Worst"}
     shown = []
     for place, rank in sorted(places.items()) if ranked else ():
@@ -64,15 +64,15 @@ def shown_cases(
     return shown
 
 
-def _scan_on(entry: EvalCase, grid: Geometry, reading: ReadOptions) -> Image | None:
-    for channel, path in entry.case.images.items():  # Only the first is shown.
+def _scan_on(case: EvalCase, grid: Geometry, reading: ReadOptions) -> Image | None:
+    for channel, path in case.source.images.items():  # Only the first is shown.
         try:
-            scan = read_image(path, entry.case.series.get(channel))
+            scan = read_image(path, case.source.series.get(channel))
             if not reading.trust_headers and scan.geometry.size == grid.size:
                 return Image(scan.array, grid)
             return aligned_channel(scan, grid, path)
         except UserError as error:
-            log.warning("the report shows %s without its scan: %s", entry.name, error.what)
+            log.warning("the report shows %s without its scan: %s", case.name, error.what)
             return None
     return None
 

@@ -25,8 +25,8 @@ def box(*spans, grid=GRID):
     return array
 
 
-def scores(predicted, drawn, grid=GRID, classes=ONE, code="file", **options):
-    maps = (oriented(LabelMap(array, grid), code) for array in (predicted, drawn))
+def scores(predicted, reference, grid=GRID, classes=ONE, code="file", **options):
+    maps = (oriented(LabelMap(array, grid), code) for array in (predicted, reference))
     return score_pair(*maps, classes, Evaluation(**options))["a"]
 
 
@@ -101,18 +101,20 @@ def test_a_picture_has_an_outline_and_not_a_surface_all_over():
 
 def test_ignored_slices_neither_count_nor_make_surfaces():
     classes = LabelScheme(ONE.values, ignored=9)
-    predicted, drawn = box(np.s_[1:9, 3:9, 3:9], np.s_[3]), box(np.s_[1:9, 3:9, 4:10])
-    drawn[np.arange(10) != 4] = 9
+    predicted, reference = box(np.s_[1:9, 3:9, 3:9], np.s_[3]), box(np.s_[1:9, 3:9, 4:10])
+    reference[np.arange(10) != 4] = 9
     flat = Geometry((22, 18, 1), GRID.spacing_mm)
-    assert scores(predicted, drawn, classes=classes).values == pytest.approx(
-        scores(predicted[4:5], drawn[4:5], flat).values
+    assert scores(predicted, reference, classes=classes).values == pytest.approx(
+        scores(predicted[4:5], reference[4:5], flat).values
     )
 
 
 def test_lesions_are_found_missed_or_false():
-    drawn = box(np.s_[1, 1, 1:3], np.s_[2, 2, 3], np.s_[5, 5, 5], np.s_[5, 5, 7], np.s_[8, 9, 9])
+    reference = box(
+        np.s_[1, 1, 1:3], np.s_[2, 2, 3], np.s_[5, 5, 5], np.s_[5, 5, 7], np.s_[8, 9, 9]
+    )
     predicted = box(np.s_[1, 1, 1], np.s_[5, 5, 5:8], np.s_[0, 15, 15], np.s_[8, 9, 10])
-    found = scores(predicted, drawn, lesions=True).values
+    found = scores(predicted, reference, lesions=True).values
     assert [found[f"lesions_{kind}"] for kind in ("found", "missed", "false")] == [3, 1, 2]
 
 
@@ -120,19 +122,19 @@ def test_lesions_are_found_missed_or_false():
 @given(orientations)
 def test_the_promise12_style_score_by_hand_in_any_axis_order(code):
     """Two columns of six voxels, which part in their lowest slice alone, by 1 mm."""
-    drawn, predicted = box(np.s_[2:8, 5, 5]), box(np.s_[3:8, 5, 5], np.s_[2, 5, 6])
+    reference, predicted = box(np.s_[2:8, 5, 5]), box(np.s_[3:8, 5, 5], np.s_[2, 5, 6])
     whole = [100 - 15 * e / r for e, r in ((1 / 6, 0.0998), (1 / 6, 1.815), (0.75, 5.6363), (0, 1))]
     apex = [100 - 15 * e / r for e, r in ((0.5, 0.2031), (0.5, 2.5479), (0.95, 6.3552), (0, 1))]
-    found = scores(predicted, drawn, code=code, promise12=True).values
+    found = scores(predicted, reference, code=code, promise12=True).values
     assert [
         found[f"promise12_{part}"] for part in ("whole", "apex", "base", "score")
     ] == pytest.approx([np.mean(whole), np.mean(apex), 100, np.mean([*whole, *apex, *[100] * 4])])
 
 
 def test_the_cut_of_a_part_adds_no_surface_and_a_miss_scores_zero():
-    drawn = box(np.s_[1:7, 2:13, 2:13])
-    hollow = drawn.copy()
+    reference = box(np.s_[1:7, 2:13, 2:13])
+    hollow = reference.copy()
     hollow[3:5, 7, 7] = 0  # In the middle third; the slices beside it gain a surface voxel each.
-    apex = scores(hollow, drawn, promise12=True).values["promise12_apex"]
+    apex = scores(hollow, reference, promise12=True).values["promise12_apex"]
     assert apex == pytest.approx(100 - 15 * (2.5 / (2 * (121 + 40) + 1)) / 2.5479 / 4)
-    assert scores(box(), drawn, promise12=True).values["promise12_score"] == 0
+    assert scores(box(), reference, promise12=True).values["promise12_score"] == 0

@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -169,7 +168,7 @@ def test_a_config_scores_what_infer_wrote(cli, refused, copied):
         "held_out",
         pytest.approx(expected),
     )
-    os.utime(f"run/predictions/validation/{case}.mhd", (0, 0))
+    cli("train", "-c", copied, "--set", "training.steps=61")
     assert "older than the model" in cli("evaluate", "-c", copied).stderr
 
 

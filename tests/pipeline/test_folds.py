@@ -1,21 +1,24 @@
 import csv
 import json
-import os
 from pathlib import Path
 
 import numpy as np
 import pytest
-from segnet.api.runs import model_folders
 
 import segnet
 from segnet import UserError
 from segnet.config.schema import Data
 from segnet.data.case import Case
 from segnet.data.split import split_cases
-from segnet.training import loop as driver
+from segnet.model.model_dir import ModelDir
+from tests.hooked import HOOKED, Hooked
 from tests.scans import dice, make_case, voxels, write_cases
 
 FOLDS = "data.validation={folds: 3}"
+
+
+def members(folder):
+    return [member.path.name for member in ModelDir(Path(folder)).members()]
 
 
 def validation(folder):
@@ -45,16 +48,15 @@ def test_a_patient_is_in_one_fold():
 
 
 def test_one_command_trains_all_folds_resumes_and_pools(cli, project, monkeypatch, caplog):
-    take_step, calls = driver._take_step, []
+    calls = []
 
-    def failing_once(*arguments):
+    def failing_once():
         calls.append(1)
         if len(calls) == 7:
             raise RuntimeError("in the second fold")
-        return take_step(*arguments)
 
-    monkeypatch.setattr(driver, "_take_step", failing_once)
-    call = ("-c", project, "--set", FOLDS)
+    monkeypatch.setattr(Hooked, "on_step", failing_once)
+    call = ("-c", project, "--set", FOLDS, "--set", HOOKED)
     assert cli("train", *call).exit_code == 1
     assert "lacks fold_1, fold_2" in cli("infer", *call).stderr
     said = cli("train", *call).stdout
@@ -67,15 +69,15 @@ def test_one_command_trains_all_folds_resumes_and_pools(cli, project, monkeypatc
     assert sorted(held_out) == [row["case"] for row in rows] == [f"Case0{n}" for n in range(5)]
     said = cli("train", *call, "--set", "evaluation.lesions=true").stdout
     assert "Segmenting" not in said and "Lesions:" in said
-    assert cli("train", "-c", project, "--set", "data.validation={folds: 2}").exit_code == 2
-    assert model_folders(Path("run")) == [Path(f"run/fold_{fold}") for fold in range(3)]
-    os.utime("run/predictions/validation/Case00.mhd", (0, 0))
+    assert cli("train", *call, "--set", "data.validation={folds: 2}").exit_code == 2
+    assert members("run") == [f"fold_{fold}" for fold in range(3)]
+    Path("run/predictions/validation/Case00.mhd").unlink()
     assert "Segmenting" in cli("train", *call).stdout
     assert cli("train", *call, "--restart").exit_code == 0
     assert len(list(Path("run").glob("fold_?/old-runs/1/model.json"))) == 3
     assert Path("run/old-runs/1/evaluation/validation/cases.csv").exists()
     Path("run/model.json").touch()
-    assert model_folders(Path("run")) == [Path("run")] and "trained without" in caplog.text
+    assert members("run") == ["run"] and "trained without" in caplog.text
 
 
 def test_a_validation_case_gets_its_own_fold_and_any_other_the_ensemble(project):

@@ -12,7 +12,7 @@ import SimpleITK as sitk
 import torch
 
 import segnet
-from segnet.inference.predictor import Segmenter
+from tests.hooked import HOOKED, Hooked, write_model
 from tests.scans import dice, edit_voxels, make_case, voxels
 
 
@@ -127,20 +127,21 @@ def test_failures_are_listed_at_the_end_and_stop_nothing(infer):
     assert [row["case"] for row in table()] == ["b", "d"]
 
 
-def test_a_mask_that_is_corrected_while_the_network_runs_stays(infer, monkeypatch):
-    infer(scans="in/a.mha")
-    run = Segmenter.run
-    monkeypatch.setattr(
-        Segmenter, "run", lambda *args: edit_voxels("out/a.mha", (0, 0, 0), 850) or run(*args)
-    )
-    assert infer("--set", "inference.overlap=0.6", scans="in/a.mha").exit_code == 2
-    assert voxels("out/a.mha")[0, 0, 0] == 850
+def test_a_mask_that_is_corrected_while_the_network_runs_stays(cli, monkeypatch):
+    save("a.mha", 90)
+    call = ("infer", "--model", write_model("m"), "--set", HOOKED, "a.mha", "-o", "out")
+    assert cli(*call).exit_code == 0
+    monkeypatch.setattr(Hooked, "hooks", [lambda: edit_voxels("out/a.mha", (0, 0, 0), 7)])
+    assert cli(*call, "--set", "inference.overlap=0.6").exit_code == 2
+    assert voxels("out/a.mha")[0, 0, 0] == 7
 
 
-def test_a_scan_that_is_too_large_for_the_memory_stops_no_other(infer, monkeypatch):
-    run, calls = Segmenter.run, iter([lambda *_: torch.empty(2**60), None])
-    monkeypatch.setattr(Segmenter, "run", lambda *args: (next(calls) or run)(*args))
-    assert "a  there is not enough memory" in infer().stderr
+def test_a_scan_that_is_too_large_for_the_memory_stops_no_other(cli, monkeypatch):
+    save("in/a.mha", 90)
+    save("in/b.mha", 91)
+    monkeypatch.setattr(Hooked, "hooks", [lambda: torch.empty(2**60)])
+    result = cli("infer", "--model", write_model("m"), "--set", HOOKED, "in", "-o", "out")
+    assert "a  there is not enough memory" in result.stderr
     assert Path("out/b.mha").exists()
 
 

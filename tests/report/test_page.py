@@ -201,7 +201,7 @@ def test_tensorboard_gets_the_curves_once_and_its_absence_the_install_command(
 ):
     with monkeypatch.context() as without:
         without.setitem(sys.modules, "tensorboard", None)
-        assert "pip install 'segnet[tensorboard]'" in refusal("training.tensorboard=true")
+        assert 'pip install ".[tensorboard]"' in refusal("training.tensorboard=true")
     for steps in (20, 25):
         segnet.train(project, overrides=["training.tensorboard=true", f"training.steps={steps}"])
     losses = re.findall(r"^(\d+),[\d.]+,([\d.]+)", Path("run/metrics.csv").read_text(), re.M)
