@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from segnet.inference.limits import USUAL_LIMITS
 from segnet.inference.predictor import Ensemble, Predictor
 from segnet.inference.sliding_window import Member, probability_slabs
 from segnet.inference.tiling import Tiling
@@ -22,13 +23,13 @@ AS_IT_IS = "data.normalisation={whiten: false}"
 
 
 class Counting(nn.Module):
-    def __init__(self, scores):
+    def __init__(self, logits):
         super().__init__()
-        self.scores, self.windows = scores, 0
+        self.logits, self.windows = logits, 0
 
     def forward(self, image):
         self.windows += len(image)
-        return self.scores(image)
+        return self.logits(image)
 
 
 def random_network(classes=2, seed=0, channels=1):
@@ -37,12 +38,13 @@ def random_network(classes=2, seed=0, channels=1):
     return nn.Conv3d(channels, classes, 3, padding=1).requires_grad_(False)
 
 
-def ensemble_of(network, *settings, classes=2, **changes):
+def ensemble_of(network, *settings, classes=2, limits=USUAL_LIMITS, **changes):
     raw = ("inference.largest_component=false", "inference.fill_holes=false")
-    named = {"background": (0,)} | {str(n): (n,) for n in range(1, classes)}
-    plan = plan_of(*raw, *settings).model.model_copy(update={"classes": named} | changes)
+    if isinstance(classes, int):
+        classes = {"background": (0,)} | {str(n): (n,) for n in range(1, classes)}
+    plan = plan_of(*raw, *settings).model.model_copy(update={"classes": classes} | changes)
     card = ModelCard(model=plan, training_checksums=(), steps=0, record={})
-    return Ensemble([Predictor(card, network, CPU)])
+    return Ensemble([Predictor(card, network, CPU)], limits=limits)
 
 
 def predicted(ensemble, scan):

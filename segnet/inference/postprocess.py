@@ -12,9 +12,8 @@ from segnet.labels.scheme import LabelScheme
 from segnet.stored.plan import InferencePlan, ModelPlan
 
 Indices = NDArray[np.integer[Any]]
-Postprocessing = Mapping[
-    str, tuple[str, ...]
-]  # For each key of `inference`, the classes that it applies to.
+# For each key of `inference`, the classes that it applies to.
+Postprocessing = Mapping[str, tuple[str, ...]]
 
 
 def _postprocessing_of(scheme: LabelScheme, options: InferencePlan) -> Postprocessing:

@@ -11,6 +11,7 @@ import torch
 from segnet.data.load import looks_like_labels
 from segnet.errors import UserError
 from segnet.inference.fuse import fuse_batch_norm
+from segnet.inference.limits import USUAL_LIMITS, MemoryLimits
 from segnet.inference.ood import differences_from_training
 from segnet.inference.postprocess import agreed_postprocessing, postprocess
 from segnet.inference.slabs import Probabilities, averaged
@@ -30,7 +31,6 @@ from segnet.volumes.volume import Image, LabelMap, content_checksum, label_type
 
 log = logging.getLogger(__name__)
 
-_LIGHT_BYTES = 2**28
 _LAST_AXIS_TURNS = (Turn((0, 1, 2)), Turn((0, 2, 1)), Turn((1, 2, 0)))
 
 
@@ -43,11 +43,7 @@ class PreprocessedScan:
     passes: Sequence[WindowPass]
     warnings: Sequence[str]  # Each goes on from the scan's name.
     trained_on: bool
-
-    @property
-    def is_heavy(self) -> bool:
-        """Whether it should have the memory to itself."""
-        return sum(own.held_bytes(self.frame) for own in self.passes) > _LIGHT_BYTES
+    is_heavy: bool  # It should have the memory to itself.
 
 
 @dataclass(frozen=True)
@@ -107,9 +103,12 @@ class Ensemble:
     """
 
     def __init__(
-        self, predictors: Sequence[Predictor], shares: Sequence[float] | None = None
+        self,
+        predictors: Sequence[Predictor],
+        shares: Sequence[float] | None = None,
+        limits: MemoryLimits = USUAL_LIMITS,
     ) -> None:
-        self.predictors = list(predictors)
+        self.predictors, self.limits = list(predictors), limits
         self.shares = list(shares or [1 / len(predictors)] * len(predictors))
         self.plan, self.device = predictors[0].plan, predictors[0].model.device
         self.scheme = LabelScheme(self.plan.classes)
@@ -137,7 +136,8 @@ class Ensemble:
     def predict(self, scan: Image) -> Prediction:
         return self.run(self.preprocess(scan))
 
-    def preprocess(self, scan: Image) -> PreprocessedScan:
+    def preprocess(self, scan: Image, modalities: Sequence[str | None] = ()) -> PreprocessedScan:
+        """`modalities` has any DICOM Modality of each file, in the order of `plan.channels`."""
         views = self._views(scan)
         checksums = {view: content_checksum(view) for view in set(views)}
         pairs = list(zip(self.predictors, views, strict=True))
@@ -145,18 +145,24 @@ class Ensemble:
         warnings = _warnings(scan, pairs)
         passes = self._passes(views)
         frames = [turn.of_geometry(views[0].geometry) for turn in _LAST_AXIS_TURNS]
+        light = self.limits.light_bytes
+        held = [max(sum(own.held_bytes(frame) for own in passes), light) for frame in frames]
         # Along z is quickest, so another axis is taken only to spare much memory.
-        frame = min(frames, key=lambda f: max(sum(p.held_bytes(f) for p in passes), _LIGHT_BYTES))
-        return PreprocessedScan(scan.geometry, frame, passes, warnings, trained_on)
+        frame = frames[held.index(min(held))]
+        return PreprocessedScan(
+            scan.geometry, frame, passes, warnings, trained_on, min(held) > light
+        )
 
     @torch.inference_mode()
     def run(self, scan: PreprocessedScan, spool_in: Path | None = None) -> Prediction:
         """With a folder `spool_in`, the probabilities are kept too."""
         scheme, frame = self.scheme, scan.frame
         indices, done = np.empty(frame.shape, label_type(0, len(scheme))), 0
-        kept = Probabilities(scheme.num_outputs, frame, spool_in) if spool_in else None
+        kept = None
+        if spool_in:
+            kept = Probabilities(scheme.num_outputs, frame, spool_in, self.limits.spooled_bytes)
         # Probabilities, not labels, go back to the scan's grid: outlines stay smooth.
-        streams = [own.slabs(frame) for own in scan.passes]
+        streams = [own.slabs(frame, self.limits) for own in scan.passes]
         for slab in averaged(streams, [own.share for own in scan.passes]):
             scheme.decode(slab, indices[done : done + slab.shape[1]])
             done += slab.shape[1]

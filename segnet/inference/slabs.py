@@ -14,7 +14,6 @@ from segnet.volumes.geometry import Geometry, Triple
 from segnet.volumes.orientation import Turn
 from segnet.volumes.resampling import resized_slabs
 
-_IN_MEMORY_BYTES = 2**26
 _LEAST_PROBABILITY = 1e-12
 
 
@@ -52,11 +51,11 @@ def averaged(streams: Sequence[Iterator[Tensor]], shares: Sequence[float]) -> It
 class Probabilities:
     """Of a whole scan, on the disk if they are large. They come by slab, and go by class."""
 
-    def __init__(self, classes: int, grid: Geometry, folder: Path) -> None:
+    def __init__(self, classes: int, grid: Geometry, folder: Path, spooled_bytes: int) -> None:
         self.classes, self._grid = classes, grid
         self._counts: list[int] = []
         # The system's own temporary folder is often small, or is memory itself.
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder))  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(spooled_bytes, dir=str(folder))  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def add(self, slab: Tensor) -> None:

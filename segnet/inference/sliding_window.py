@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from segnet.inference.limits import USUAL_LIMITS, MemoryLimits
 from segnet.inference.tiling import Place, Tiling
 from segnet.model.wrapper import NetworkWrapper
 from segnet.runtime.devices import Device
 from segnet.stored.plan import AXES, Axis
-from segnet.volumes.resampling import slices_per_slab
 
-_BATCH_VOXELS, _BATCH_VOXELS_ON_CUDA = 2**17, 2**20
+_CUDA_BATCH_FACTOR = 8
 _LARGE_VOXELS, _LARGE_LOGITS = 2**21, 2**24  # Such a window goes alone, to spare memory.
 _SHARE_OF_FREE_MEMORY = 0.25  # For the scan and its sums; the network needs the rest.
 
@@ -28,11 +28,14 @@ class Member:
     share: float = 1.0
 
 
-def batch_size(voxels: int, classes: int, device: Device) -> int:
+def batch_size(
+    voxels: int, classes: int, device: Device, limits: MemoryLimits = USUAL_LIMITS
+) -> int:
     """On a CPU, torch convolves one small window several times slower than two."""
     if voxels > _LARGE_VOXELS or voxels * classes > _LARGE_LOGITS:
         return 1
-    return max((_BATCH_VOXELS_ON_CUDA if device.is_cuda else _BATCH_VOXELS) // voxels, 2)
+    factor = _CUDA_BATCH_FACTOR if device.is_cuda else 1
+    return max(factor * limits.batch_voxels // voxels, 2)
 
 
 def probability_slabs(
@@ -41,6 +44,7 @@ def probability_slabs(
     uniform: Sequence[Sequence[Place]] = (),
     dimension: int = 0,
     backwards: bool = False,
+    limits: MemoryLimits = USUAL_LIMITS,
 ) -> Iterator[Tensor]:
     """(classes, z, y, x) over the scan, cut into slabs along one of z, y and x.
 
@@ -51,13 +55,14 @@ def probability_slabs(
     where = _where_to_sum(tiling, model, dimension)
     on_device = Tiling(tiling.image.to(where), tiling.sides)
 
-    shared = _probabilities(on_device, members, [group[0] for group in uniform])
+    shared = _probabilities(on_device, members, [group[0] for group in uniform], limits)
     known = {place: own for group, own in zip(uniform, shared, strict=True) for place in group}
     places = sorted(
         itertools.product(*map(range, tiling.counts)), key=lambda p: p[dimension], reverse=backwards
     )
-    fresh = _probabilities(on_device, members, [place for place in places if place not in known])
-    sums = _Sums(on_device, model.scheme.num_outputs, dimension)
+    unknown = [place for place in places if place not in known]
+    fresh = _probabilities(on_device, members, unknown, limits)
+    sums = _Sums(on_device, model.scheme.num_outputs, dimension, limits.slab_values)
     side = tiling.sides[dimension]
     edges = [0, *side.starts[1:], side.covered]
     if backwards:
@@ -71,8 +76,8 @@ def probability_slabs(
 class _Sums:
     """The weighted sums of one row of windows. Along its dimension they wrap round."""
 
-    def __init__(self, tiling: Tiling, classes: int, dimension: int) -> None:
-        self._sides, self._dimension = tiling.sides, dimension
+    def __init__(self, tiling: Tiling, classes: int, dimension: int, slab_values: int) -> None:
+        self._sides, self._dimension, self._slab_values = tiling.sides, dimension, slab_values
         self._depth = tiling.sides[dimension].scored
         shape = [self._depth if n == dimension else s.covered for n, s in enumerate(self._sides)]
         self._ring = tiling.image.new_zeros(classes, *shape)
@@ -92,7 +97,7 @@ class _Sums:
         """The scan's part of these finished slices. Their places are then free for the next."""
         side, along = self._sides[self._dimension], 1 + self._dimension
         scan = self._across([s.margin for s in self._sides], [s.size for s in self._sides])
-        most = slices_per_slab(scan.numel() // self._depth)
+        most = max(self._slab_values * self._depth // scan.numel(), 1)
         pieces = self._pieces(max(first, side.margin), min(stop, side.margin + side.size), most)
         for start, count in pieces[::-1] if backwards else pieces:
             slab = scan.narrow(along, start % self._depth, count)
@@ -129,12 +134,12 @@ def _where_to_sum(tiling: Tiling, model: NetworkWrapper, dimension: int) -> torc
 
 
 def _probabilities(
-    tiling: Tiling, members: Sequence[Member], places: Sequence[Place]
+    tiling: Tiling, members: Sequence[Member], places: Sequence[Place], limits: MemoryLimits
 ) -> Iterator[Tensor]:
     """The probabilities of each window, in turn."""
     model = members[0].model
     voxels = math.prod(side.window for side in tiling.sides)
-    batch = batch_size(voxels, model.scheme.num_outputs, model.device)
+    batch = batch_size(voxels, model.scheme.num_outputs, model.device, limits)
     for first in range(0, len(places), batch):
         own = [tiling.window(place) for place in places[first : first + batch]]
         # A CPU is slow on one window, and a card tunes itself anew for each size of batch.

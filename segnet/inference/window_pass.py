@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from segnet.errors import UserError
+from segnet.inference.limits import MemoryLimits
 from segnet.inference.slabs import cropped, resized_probabilities, turned
 from segnet.inference.sliding_window import Member, probability_slabs
 from segnet.inference.tiling import Place, Tiling
@@ -59,12 +60,12 @@ class WindowPass:
         axis = Turn.between(self.grid.axes, frame.axes).order[2]
         return 4 * len(self.class_order) * self.tiling.held_voxels(2 - axis)
 
-    def slabs(self, frame: Geometry) -> Iterator[Tensor]:
+    def slabs(self, frame: Geometry, limits: MemoryLimits) -> Iterator[Tensor]:
         """Probabilities on the `frame`, which is the scan's grid with its axes in any order."""
         turn = Turn.between(self.grid.axes, frame.axes)
         order, scheme = list(turn.order), self.members[0].model.scheme
         found = probability_slabs(
-            self.tiling, self.members, self.uniform, 2 - order[2], turn.reverse[2]
+            self.tiling, self.members, self.uniform, 2 - order[2], turn.reverse[2], limits
         )
         if self.class_order != sorted(self.class_order):
             found = (slab[self.class_order] for slab in found)
@@ -84,8 +85,7 @@ class WindowPass:
 def _check_size(scan: Geometry, grid: Geometry) -> None:
     if math.prod(grid.size) > max(_MOST_VOXELS, _MOST_GROWTH * math.prod(scan.size)):
         raise UserError(
-            f"the scan spans {format_shape(scan.extent_mm)} mm, which is {format_shape(grid.size)} "
-            f"voxels at "
-            "the model's spacing",
+            f"the scan spans {format_shape(scan.extent_mm)} mm, which is "
+            f"{format_shape(grid.size)} voxels at the model's spacing",
             remedy="correct the spacing in its header; is it in another unit than millimetres?",
         )

@@ -15,11 +15,10 @@ from torch import nn
 
 import segnet
 from segnet import UserError
-from segnet.api.runs import folds_note
-from segnet.inference import onnx_export
-from segnet.model.model_dir import ModelCard, save_model
+from segnet.model.model_dir import ModelDir, SavedModel
 from segnet.model.networks import build_network
 from segnet.registry import NETWORKS
+from segnet.stored.run import ModelCard
 from tests.plans import plan_of
 from tests.scans import assert_same_grid, make_case, on_grid, voxels
 
@@ -37,6 +36,14 @@ class Branching(nn.Conv3d):
         return super().forward(image if image.mean() > 0 else -image)
 
 
+class OtherWhenExported(nn.Conv3d):
+    def __init__(self, in_channels, out_channels):
+        super().__init__(in_channels, out_channels, 1)
+
+    def forward(self, image):
+        return super().forward(-image if torch.compiler.is_exporting() else image)
+
+
 def untrained(folder, *settings, seed=0, **data):
     """Its batch norms have seen noise, so that its masks have all classes, in many pieces."""
     plan = plan_of(*settings, **data).model
@@ -48,7 +55,7 @@ def untrained(folder, *settings, seed=0, **data):
     with torch.no_grad():
         network(torch.randn(2, sum(plan.channels.values()), *plan.window_voxels[::-1]))
     card = ModelCard(model=plan, training_checksums=(), steps=0, record={})
-    save_model(Path(folder), card, network.state_dict())
+    ModelDir(Path(folder)).save(SavedModel.of(card, network.state_dict()))
     return plan, network.eval()
 
 
@@ -68,8 +75,8 @@ def assert_same_mask(found, expected):
 @pytest.mark.parametrize(
     "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in NETWORKS]
 )
-def test_every_network_exports_and_gives_pytorchs_scores(name, capfd):
-    narrow = ["network.args.width=0.1"] * name.startswith("niftynet_")
+def test_every_network_exports_and_gives_pytorchs_logits(name, capfd):
+    narrow = ["network.args.width=0.1"] if name.startswith("niftynet_") else []
     plan, network = untrained("run", f"network.name={name}", *narrow)
     path = segnet.export("run", "model.onnx")
     assert capfd.readouterr() == ("", "")
@@ -114,7 +121,7 @@ def test_the_script_follows_fixed_and_masked_channels_cleaning_and_folds(cleanin
     for fold in (0, 1):
         changes = {"seed": fold, "channels": {"ct": 1, "mr": 1}, "classes": classes}
         untrained(f"run/fold_{fold}", WINDOW, scale, off, **changes)
-    Path("run/folds.json").write_text(folds_note(2))
+    ModelDir(Path("run")).save_fold_count(2)
     scans = {"ct": "ct.mha", "mr": "mr.mha"}
     for number, path in enumerate(scans.values()):
         array = smooth_noise((21, 40, 45), number)
@@ -148,20 +155,18 @@ def test_the_script_refuses_what_it_does_not_implement(monkeypatch):
         by_script(monkeypatch, ["scan.mha"])
 
 
-def test_folds_that_are_prepared_differently_are_to_be_exported_one_by_one():
+def test_folds_that_are_preprocessed_differently_are_to_be_exported_one_by_one():
     for fold in (0, 1):
         untrained(f"run/fold_{fold}", WINDOW, f"data.spacing_mm=[1, 1, {2 + fold}]")
-    Path("run/folds.json").write_text(folds_note(2))
-    with pytest.raises(UserError, match=r"(?s)differ in their preparation.*--model .*fold_0"):
+    ModelDir(Path("run")).save_fold_count(2)
+    with pytest.raises(UserError, match=r"(?s)differ in their preprocessing.*--model .*fold_0"):
         segnet.export("run", "model.onnx")
 
 
-def test_a_graph_that_gives_other_scores_is_never_written(monkeypatch):
-    plan, _ = untrained("run", "network.name=niftynet_toynet", WINDOW)
-    traced, other = onnx_export._traced, build_network(plan).eval()
-    monkeypatch.setattr(onnx_export, "_traced", lambda _, x: traced(other, x))
-    with pytest.raises(ArithmeticError, match="differ from PyTorch's"):
-        segnet.export("run", "model.onnx")
+def test_a_graph_that_gives_other_logits_is_never_written():
+    untrained("run", named := "network.name=tests.inference.test_onnx.OtherWhenExported", WINDOW)
+    with pytest.raises(UserError, match="differ from PyTorch's"):
+        segnet.export("run", "model.onnx", overrides=[named])
     assert not Path("model.onnx").exists()
 
 
@@ -178,5 +183,5 @@ def test_a_users_class_must_be_named_and_is_blamed_if_it_cannot_be_traced(caplog
 
 def test_a_missing_extra_gives_the_install_command(trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UserError, match=r"pip install 'segnet\[onnx\]'"):
+    with pytest.raises(UserError, match=r'pip install "\.\[onnx\]"'):
         segnet.export(trained.parent / "run", "model.onnx")

@@ -1,7 +1,6 @@
 """Slab by slab gives what the plain method gives, and holds far less."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,11 +10,10 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from segnet import UserError
-from segnet.inference import predictor as segmenter
-from segnet.inference import slabs as probabilities
-from segnet.inference import sliding_window as sliding
-from segnet.inference.predictor import ensemble
-from segnet.inference.slabs import put_winners
+from segnet.inference.limits import USUAL_LIMITS, MemoryLimits
+from segnet.inference.predictor import Ensemble
+from segnet.inference.slabs import resized_probabilities
+from segnet.labels.scheme import LabelScheme
 from segnet.volumes import resampling
 from segnet.volumes.orientation import oriented
 from segnet.volumes.volume import Image
@@ -34,6 +32,8 @@ from tests.strategies import seeded, triples
 
 CODES = st.sampled_from(["LPS", "RAI", "SAR", "PIL", "AIR", "ILP"])
 COARSE = "data.spacing_mm=[2.6, 2.9, 3.3]"  # More than the scan's, whichever way it is turned.
+# As for a large scan: any axis, single slices, and probabilities on the disk.
+TIGHT = MemoryLimits(light_bytes=0, slab_values=1, spooled_bytes=1, batch_voxels=1)
 
 
 def noise(size, channels=1):
@@ -41,13 +41,20 @@ def noise(size, channels=1):
     return Image(values, replace(GRID, size=size))
 
 
-def joined(*members):
-    return ensemble([(Path(f"model{n}"), member) for n, member in enumerate(members)])
+def joined(*models, limits=USUAL_LIMITS):
+    """Each is a list of folds."""
+    named = [(f"model{n}", [own.predictors[0] for own in folds]) for n, folds in enumerate(models)]
+    whole = Ensemble.of_models(named)
+    return Ensemble(whole.predictors, whole.shares, limits)
+
+
+def scheme_of(classes):
+    return LabelScheme({str(value): (value,) for value in range(classes)})
 
 
 def assert_alike(found, expected):
-    mask, scores = found
-    np.testing.assert_allclose(scores, expected, atol=2e-5)
+    mask, values = found
+    np.testing.assert_allclose(values, expected, atol=2e-5)
     second, best = np.sort(expected, axis=0)[-2:]
     clear = best - second > 1e-4
     np.testing.assert_array_equal(mask[clear], expected.argmax(axis=0)[clear])
@@ -65,13 +72,9 @@ def assert_alike(found, expected):
 def test_any_scan_gets_the_plain_methods_result(size, window, overlap, spacing, code, tight):
     size = size if spacing == COARSE else tuple(-(-side // 3) for side in size)
     keys = (f"data.orientation={code}", f"inference.overlap={overlap}", spacing)
-    model = ensemble_of(random_network(4), *keys, classes=4, window_voxels=window)
-    with pytest.MonkeyPatch.context() as patched:
-        if tight:  # As for a large scan: any axis, single slices, and probabilities on the disk.
-            patched.setattr(segmenter, "_LIGHT_BYTES", 0)
-            patched.setattr(resampling, "_SLAB_VALUES", 1)
-            patched.setattr(probabilities, "_IN_MEMORY_BYTES", 1)
-        assert_alike(predicted(model, noise(size)), plain_probabilities(model, noise(size)))
+    limits = TIGHT if tight else USUAL_LIMITS
+    model = ensemble_of(random_network(4), *keys, classes=4, limits=limits, window_voxels=window)
+    assert_alike(predicted(model, noise(size)), plain_probabilities(model, noise(size)))
 
 
 @settings(seeded, max_examples=30)
@@ -91,10 +94,8 @@ def test_an_ensemble_is_the_mean_of_models_of_any_spacing_and_orientation(one, o
     mixed = Counting(lambda image: (2 * a(image).softmax(1) + c(image).softmax(1)).log())
     team = ensemble_of(mixed, f"data.orientation={one}", COARSE, window_voxels=(4, 3, 5))
     expected = 0.75 * plain_probabilities(team, scan) + 0.25 * plain_probabilities(members[1], scan)
-    with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(resampling, "_SLAB_VALUES", slab)
-        folds_and_one = joined(members[0], joined(*members[1:]))
-        assert_alike(predicted(folds_and_one, scan), expected)
+    one_and_folds = joined(members[:1], members[1:], limits=MemoryLimits(slab_values=slab))
+    assert_alike(predicted(one_and_folds, scan), expected)
 
 
 def test_padding_that_was_resized_is_undone_in_a_member_of_another_orientation():
@@ -106,7 +107,7 @@ def test_padding_that_was_resized_is_undone_in_a_member_of_another_orientation()
         ensemble_of(random_network(seed=1), *resized, *uneven, "data.orientation=IAR"),
     ]
     alone = [predicted(member, scan)[1] for member in members]
-    assert_alike(predicted(joined(*members), scan), np.mean(alone, axis=0))
+    assert_alike(predicted(joined(members), scan), np.mean(alone, axis=0))
 
 
 def test_members_may_order_classes_and_channels_differently():
@@ -115,14 +116,13 @@ def test_members_may_order_classes_and_channels_differently():
     swapped = random_network(3, channels=2)
     swapped.weight[:], swapped.bias[:] = network.weight[[0, 2, 1]].flip(1), network.bias[[0, 2, 1]]
     classes = {"background": (0,), "2": (2,), "1": (1,)}
-    plan = one.plan.model_copy(update={"channels": {"adc": 1, "t2": 1}, "classes": classes})
-    other = replace(ensemble_of(swapped, classes=3), plan=plan)
-    assert_alike(predicted(joined(one, other), scan), plain_probabilities(one, scan))
+    other = ensemble_of(swapped, COARSE, classes=classes, channels={"adc": 1, "t2": 1})
+    assert_alike(predicted(joined([one], [other]), scan), plain_probabilities(one, scan))
 
 
 def test_models_of_other_classes_make_no_ensemble():
     with pytest.raises(UserError, match=r"different classes(.|\n)*model1: .* 2 \(2\)"):
-        joined(ensemble_of(random_network()), ensemble_of(random_network(3), classes=3))
+        joined([ensemble_of(random_network())], [ensemble_of(random_network(3), classes=3)])
 
 
 class LargestTensor(TorchDispatchMode):
@@ -137,15 +137,12 @@ class LargestTensor(TorchDispatchMode):
 
 @pytest.mark.parametrize("size", [(16, 16, 160), (16, 160, 16), (200, 200, 1)])
 @pytest.mark.parametrize("spacing", ["file", "[1.3, 1.5, 3]"])
-def test_no_tensor_holds_more_than_a_row_of_windows(monkeypatch, size, spacing):
-    monkeypatch.setattr(segmenter, "_LIGHT_BYTES", 0)
-    monkeypatch.setattr(resampling, "_SLAB_VALUES", 1)
-    monkeypatch.setattr(sliding, "_BATCH_VOXELS", 1)
+def test_no_tensor_holds_more_than_a_row_of_windows(size, spacing):
     window = tuple(min(side, 16) for side in size)
     keys = (f"data.spacing_mm={spacing}", "inference.overlap=0.2")
-    model = ensemble_of(random_network(30), *keys, classes=30, window_voxels=window)
+    model = ensemble_of(random_network(30), *keys, classes=30, limits=TIGHT, window_voxels=window)
     with LargestTensor() as largest:
-        model.segment(noise(size))
+        model.predict(noise(size))
     assert 0 < largest.values <= 30 * np.prod(size) / 5
 
 
@@ -154,16 +151,14 @@ def test_no_tensor_holds_more_than_a_row_of_windows(monkeypatch, size, spacing):
     triples(st.integers(1, 14)),
     triples(st.integers(1, 14)),
     st.integers(1, 5),
-    st.sampled_from([1, 2**21]),
     st.booleans(),
 )
-@example((2, 2, 4), (2, 2, 12), 1, 1, True)  # Every third new slice falls on an old one.
-@example((2, 2, 4), (2, 2, 12), 2, 2**21, True)
-def test_resizing_in_slabs_is_the_plain_filter(old, new, slices, slab, cubic):
+@example((2, 2, 4), (2, 2, 12), 1, True)  # Every third new slice falls on an old one.
+@example((2, 2, 4), (2, 2, 12), 2, True)
+@example((3, 2, 3), (1100, 1000, 4), 3, True)  # So wide that the new slices come one by one.
+def test_resizing_in_slabs_is_the_plain_filter(old, new, slices, cubic):
     values = torch.from_numpy(noise(old, channels=2).array)
-    with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(resampling, "_SLAB_VALUES", slab)
-        found = list(resampling.resized_slabs(values.split(slices, dim=1), old, new, cubic))
+    found = list(resampling.resized_slabs(values.split(slices, dim=1), old, new, cubic))
     expected = filtered(values, new[::-1], spline if cubic else tent)
     torch.testing.assert_close(torch.cat(found, dim=1), expected)
 
@@ -174,7 +169,8 @@ def test_an_outline_is_found_between_the_coarse_voxels():
         return torch.from_numpy(13 - np.linalg.norm(places, axis=0)).float()
 
     sure = torch.stack([-depth_in_ball(12), depth_in_ball(12)]).mul(2).softmax(dim=0)
-    found = torch.cat(list(resampling.resized_probabilities([sure], (12,) * 3, (48,) * 3)), dim=1)
+    slabs = resized_probabilities([sure], (12,) * 3, (48,) * 3, scheme_of(2))
+    found = torch.cat(list(slabs), dim=1)
     ball = depth_in_ball(48) > 0
     assert (found.argmax(dim=0) != ball).sum() < 0.01 * ball.sum()  # Linearly, it is 10%.
     torch.testing.assert_close(found.sum(dim=0), torch.ones(48, 48, 48))
@@ -182,20 +178,20 @@ def test_an_outline_is_found_between_the_coarse_voxels():
 
 def test_a_class_of_no_probability_stays_absent():
     halves = torch.tensor([[1.0, 1, 0, 0], [0, 0, 0, 0], [0, 0, 1, 1]])[:, None, None]
-    (found,) = resampling.resized_probabilities([halves], (4, 1, 1), (10, 1, 1))
+    (found,) = resized_probabilities([halves], (4, 1, 1), (10, 1, 1), scheme_of(3))
     assert found.isfinite().all()
     assert found.argmax(dim=0).flatten().tolist() == [0] * 5 + [2] * 5
 
 
 def test_ties_go_to_the_first_class_also_among_hundreds():
-    scores = torch.randint(200, (300, 2, 5, 7), generator=torch.Generator().manual_seed(0)).float()
+    values = torch.randint(200, (300, 2, 5, 7), generator=torch.Generator().manual_seed(0)).float()
     winners = np.empty((2, 5, 7), np.int16)
-    put_winners(scores, winners)
-    np.testing.assert_array_equal(winners, scores.numpy().argmax(axis=0))
+    scheme_of(300).decode(values, winners)
+    np.testing.assert_array_equal(winners, values.numpy().argmax(axis=0))
 
 
 def test_a_header_in_the_wrong_unit_is_refused_before_it_takes_all_memory():
     scan = noise((9, 8, 7))
     in_microns = Image(scan.array, replace(scan.geometry, spacing_mm=(1000, 1200, 2500)))
     with pytest.raises(UserError, match="another unit"):
-        ensemble_of(random_network(), COARSE).segment(in_microns)
+        ensemble_of(random_network(), COARSE).predict(in_microns)

@@ -7,9 +7,8 @@ import pytest
 import SimpleITK as sitk
 
 import segnet
-from segnet.api.run_setup import examine, new_plan, prepare
 from segnet.transforms.loader import PatchLoader
-from tests.plans import CPU, config_of
+from tests.plans import CPU, setup_of
 from tests.scans import on_grid
 
 SHAPE = (12, 30, 40)
@@ -24,14 +23,14 @@ def drawn(*boxes):
 
 
 def planned(cases, *settings):
-    """The plan and the prepared cases, for pairs of arrays."""
+    """The plan and the preprocessed cases, for pairs of arrays."""
     for number, arrays in enumerate(cases):
         for array, end in zip(arrays, ("", "_gt"), strict=True):
             sitk.WriteImage(on_grid(array, direction=np.eye(3).ravel()), f"{number}{end}.mha")
-    files = ("data.images='{case}.mha'", "data.labels='{case}_gt.mha'", "data.validation=0")
-    examined = examine(config_of(*files, "training.time=10m", *settings), 1, None)
-    prepared, plan = prepare(examined, new_plan(examined, CPU), 1)
-    return plan, prepared
+    data = "{images: '{case}.mha', labels: '{case}_gt.mha', validation: 0}"
+    Path("config.yaml").write_text(f"model_dir: run\ndata: {data}\ntraining: {{time: 10m}}\n")
+    setup = setup_of("config.yaml", *settings)
+    return setup.run.plan, setup.loader.cases
 
 
 def noisy(values, seed=0, deviation=5):
@@ -83,9 +82,9 @@ def test_colours_keep_their_balance():
 def test_a_tiny_lesion_in_one_of_many_cases_is_kept_and_drawn_often():
     plain, rare = drawn(BOX), drawn(BOX, np.s_[1:3, 2:5, 4:7])
     cases = [(noisy(100.0 + 50 * own, n), own) for n, own in enumerate([rare] + [plain] * 19)]
-    plan, prepared = planned(cases, "training.window_voxels=[8, 8, 4]")
+    plan, preprocessed = planned(cases, "training.window_voxels=[8, 8, 4]")
     assert plan.model.preprocessing.spacing_mm == (1, 1.2, 2.5)
-    patches = PatchLoader(prepared, plan.patches, plan.augmentation, 0, CPU)
+    patches = PatchLoader(preprocessed, plan.patches, plan.augmentation, 0, CPU)
     names = [case.name for step in range(48) for case in patches.cases_of(step)]
     assert names.count("0") == 5 * names.count("7") == 20
     assert sum((patches.draw(step).target == 2).any() for step in range(100)) >= 5

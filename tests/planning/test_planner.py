@@ -12,8 +12,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import segnet
 from segnet.config.schema import Data
 from segnet.data.cache import Cache
-from segnet.data.dataset import survey
+from segnet.data.dataset import check_cases
 from segnet.data.find import CaseSets
+from segnet.data.labels import ReadOptions
 from segnet.data.patterns import find_cases
 from segnet.model.networks import build_network, output_margin
 from segnet.planning.describe import plan_as_yaml
@@ -137,7 +138,7 @@ def test_a_step_budget_gives_one_plan_whatever_the_cores():
     many = replace(CPU, threads=32, throughput=0)
     assert plan_of("training.steps=9", **GLAND).schedule.expected_steps == 9
     one, other = (plan_of("training.steps=9", device=own, **GLAND) for own in (CPU, many))
-    assert one.model_dump(exclude={"pace"}) == other.model_dump(exclude={"pace"})
+    assert one.model_dump(exclude={"schedule"}) == other.model_dump(exclude={"schedule"})
 
 
 def test_a_single_slice_stays_in_its_plane():
@@ -164,7 +165,7 @@ def test_the_users_values_win_and_printed_choices_can_be_pasted():
     config = segnet.load_config("pasted.yaml", ["training.steps=1"])
     again = make_plan(replace(TINY, **GLAND | {"one_sided": True}), CPU, config)
     assert again.decisions == ()
-    assert again.model_dump(exclude={"pace"}) == plan.model_dump(exclude={"pace"}) | {
+    assert again.model_dump(exclude={"schedule"}) == plan.model_dump(exclude={"schedule"}) | {
         "decisions": ()
     }
 
@@ -174,7 +175,7 @@ def test_the_users_values_win_and_printed_choices_can_be_pasted():
     triples(st.floats(0.1, 8)),
     triples(st.integers(1, 600)),
     triples(st.floats(0.01, 1)),
-    st.sampled_from(NETWORKS),
+    st.sampled_from(list(NETWORKS)),
 )
 def test_any_data_gets_a_patch_that_network_and_device_can_take(spacing, size, share, network):
     extent = np.multiply(spacing, size)
@@ -203,10 +204,11 @@ def test_sides_and_pieces_are_read_from_the_labels(boxes, one_sided, cleaned):
     for name in ("a.mha", "a_gt.mha"):
         sitk.WriteImage(sitk.DICOMOrient(on_grid(array), "SAR"), name)
     cases = find_cases({"image": Path("{case}.mha")}, Path("{case}_gt.mha"))
-    seen = survey(CaseSets(cases, []), Data(orientation="ARS"), Cache(Path("cache")), threads=1)
-    summary = fingerprint_of(seen, ["a"])
-    assert summary.one_sided == one_sided
-    assert summary.spacing_mm == pytest.approx((1.2, 1, 2.5))
-    plan = plan_of(**vars(summary))
+    reading = ReadOptions.of(Data(orientation="ARS"))
+    dataset = check_cases(CaseSets(cases, []), reading, Cache(Path("cache")), threads=1)
+    fingerprint = fingerprint_of(dataset, ["a"])
+    assert fingerprint.one_sided == one_sided
+    assert fingerprint.spacing_mm == pytest.approx((1.2, 1, 2.5))
+    plan = plan_of(**vars(fingerprint))
     assert plan.augmentation.flip == (() if one_sided else ("y",))
     assert plan.model.inference.largest_component == cleaned

@@ -1,69 +1,53 @@
-import json
+from dataclasses import replace
 
 import numpy as np
-import pytest
+import torch
 
-from segnet.config.schema import Histogram, Normalisation
-from segnet.transforms.normalise import (
-    foreground_mask,
-    normalised,
-    scaled_landmarks,
-    with_reference,
-)
-from segnet.volumes.geometry import Geometry
-from segnet.volumes.volume import Image
+from segnet.transforms.intensity import draw_intensity_augmentation
+from tests.plans import CPU, patches_of, plan_of
+
+PATCH = (12, 10, 6)
+STRONG = plan_of("augmentation.strength=1").augmentation
 
 
-def image_of(*channels):
-    array = np.array(channels, np.float32)
-    return Image(array, Geometry(array.shape[:0:-1], (1, 1, 1)))
+def drawn(how=STRONG):
+    return [
+        draw_intensity_augmentation(how, PATCH, np.random.default_rng(n), CPU) for n in range(60)
+    ]
 
 
-def test_each_channel_is_clipped_and_whitened_by_itself():
-    noise = np.random.default_rng(0).normal(size=(10, 12, 14))
-    noise[0, 0, 0] = 1e4
-    result = normalised(
-        image_of(noise, 1e-7 * noise, 0 * noise), Normalisation(clip_percentiles=(0, 99.5))
-    )
-    np.testing.assert_allclose(result.array[0], result.array[1], atol=1e-4)
-    assert (result.array[0].mean(), result.array[0].std()) == pytest.approx((0, 1), abs=1e-5)
-    assert result.array.max() < 3
-    assert not result.array[2].any()
+def test_every_kind_of_change_occurs_and_none_always():
+    for part in ("gain", "gamma", "smoothing", "noise"):
+        values = [getattr(own, part) for own in drawn()]
+        assert 3 < sum(value is not None and value != {} for value in values) < 45, part
 
 
-def test_clipping_spares_a_scan_whose_only_signal_is_a_few_voxels():
-    spot = np.zeros((10, 12, 14))
-    spot[5, 5, 5] = 1
-    assert normalised(image_of(spot), Normalisation(clip_percentiles=(0, 99.5))).array.max() > 1
+def test_blur_keeps_to_the_fine_axes_and_shifts_nothing():
+    image = torch.zeros(1, *PATCH[::-1])
+    image[0, 2, 4:6, 5:7] = 1
+    blurring = [replace(o, gain=None, gamma=None, noise=None) for o in drawn() if o.smoothing]
+    for blurred in (own.of(image.clone()) for own in blurring):
+        assert blurred[0, [0, 1, 3, 4, 5]].abs().max() == 0
+        torch.testing.assert_close(blurred, blurred.flip(-1, -2))
+    assert min(own.of(image.clone()).max() for own in blurring) < 0.7
 
 
-def test_standardisation_undoes_a_monotonic_change_of_intensity():
-    scan = np.random.default_rng(0).uniform(1, 2, (10, 12, 14))
-    landmarks = scaled_landmarks(image_of(scan), Histogram(), None)
-    how = Normalisation(histogram=with_reference(Histogram(), ["t2"], [landmarks]), whiten=False)
-    plain, changed = (normalised(image_of(array), how).array for array in (scan, 50 * scan**3))
-    np.testing.assert_allclose(plain, changed, atol=0.5)
-    assert np.quantile(plain, [0.01, 0.99]) == pytest.approx([0, 100], abs=0.01)
+def test_gain_and_gamma_leave_ct_alone_and_keep_the_order_of_values():
+    image = torch.randn(2, *PATCH[::-1], generator=torch.Generator().manual_seed(0))
+    for own in drawn(STRONG.model_copy(update={"uneven_channels": (1,)})):
+        changed = replace(own, smoothing={}, noise=None).of(image.clone())
+        assert torch.equal(changed[0], image[0])
+        assert torch.equal(changed[1], image[1]) == (not own.gain and not own.gamma)
+        if not own.gain:
+            assert (changed[1].flatten()[image[1].flatten().argsort()].diff() >= 0).all()
 
 
-def test_the_foreground_is_grown_by_two_voxels_and_its_holes_are_filled():
-    shell = np.zeros((21, 21, 21), np.float32)
-    shell[4:17, 4:17, 4:17] = 100
-    shell[5:16, 5:16, 5:16] = 0
-    assert foreground_mask(shell, "otsu_plus")[10, 10].tolist() == [0] * 2 + [1] * 17 + [0] * 2
+def test_a_blank_patch_stays_finite():
+    assert all(own.of(torch.zeros(1, *PATCH[::-1])).isfinite().all() for own in drawn())
 
 
-@pytest.mark.parametrize("number", range(5))  # The sixth is NiftyNet's own bug.
-def test_standardisation_gives_niftynets_values(shared, number):
-    known = json.loads((shared / "niftynet/expected/histogram.json").read_text())
-    case, images = known["cases"][number], [image_of(volume) for volume in known["volumes"]]
-    histogram = Histogram(landmarks=case["norm_type"], cutoff=case["cutoff"])
-    landmarks = [scaled_landmarks(image, histogram, case["foreground_type"]) for image in images]
-    histogram = with_reference(histogram, ["T1"], landmarks)
-    expected = [float(word) for word in case["ref_file_line"].split()[1:]]
-    assert histogram.reference["T1"] == pytest.approx(expected, abs=1e-3)
-    for key, whiten in (("mapped", False), ("mapped_then_whitened", True)):
-        how = Normalisation(histogram=histogram, whiten=whiten, foreground=case["foreground_type"])
-        for index, values in case.get(key, {}).items():
-            result = normalised(images[int(index)], how).array[0]
-            np.testing.assert_allclose(result, values, atol=1e-3)
+def test_the_gentle_warp_moves_scan_and_labels_together():
+    patches = patches_of(plan_of("augmentation.strength=1", "augmentation.intensity_shift=[0, 0]"))
+    for batch in map(patches.draw, range(20)):
+        bright, inside = batch.image[:, 0] > 0.9, batch.target > 0
+        assert 2 * (bright & inside).sum() / (bright.sum() + inside.sum()) > 0.7

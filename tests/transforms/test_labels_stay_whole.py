@@ -5,10 +5,9 @@ import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segnet.config.schema import Normalisation
 from segnet.io import itk
 from segnet.labels.scheme import LabelScheme
-from segnet.stored.plan import AugmentationPlan, PatchPlan, Preprocessing
+from segnet.stored.plan import AugmentationPlan, NormalisationPlan, PatchPlan, Preprocessing
 from segnet.transforms.loader import PatchLoader
 from segnet.transforms.preprocess import PreprocessedCase, class_points, preprocess
 from segnet.volumes.orientation import oriented
@@ -31,7 +30,7 @@ AUGMENTATIONS = st.builds(
     intensity_scale=st.just((1, 1)),
     intensity_shift=st.just((0, 0)),
 )
-PATCHS = st.builds(
+PATCHES = st.builds(
     PatchPlan,
     voxels=triples(st.integers(1, 14)),
     batch_size=st.just(2),
@@ -40,7 +39,7 @@ PATCHS = st.builds(
 LINKS = st.one_of(
     orientations.map(lambda code: ("orient", code)),
     triples(st.integers(0, 2)).map(lambda start: ("crop", start)),
-    st.tuples(AUGMENTATIONS, PATCHS, seeds).map(lambda how: ("patch", how)),
+    st.tuples(AUGMENTATIONS, PATCHES, seeds).map(lambda how: ("patch", how)),
 )
 
 
@@ -69,7 +68,7 @@ def test_no_chain_of_transforms_invents_a_value(geometry, values, chain, seed):
 
 @seeded
 @given(
-    geometries(least=6), orientations, triples(st.floats(0.6, 1.5)), AUGMENTATIONS, PATCHS, seeds
+    geometries(least=6), orientations, triples(st.floats(0.6, 1.5)), AUGMENTATIONS, PATCHES, seeds
 )
 def test_image_and_labels_stay_aligned(geometry, code, coarser, augmentation, plan, seed):
     """The image holds each voxel's x, y and z index, and the label its number, counted from 1."""
@@ -81,7 +80,7 @@ def test_image_and_labels_stay_aligned(geometry, code, coarser, augmentation, pl
     how = Preprocessing(
         orientation=code,
         spacing_mm=tuple(np.multiply(labels.geometry.spacing_mm, coarser)),
-        normalisation=Normalisation(whiten=False),
+        normalisation=NormalisationPlan(whiten=False),
     )
     image = preprocess(image, how)
     middle = cropped(LabelMap(np.ones_like(labels.array), labels.geometry), (2, 2, 2), (4, 4, 4))

@@ -7,18 +7,14 @@ import SimpleITK as sitk
 import torch
 from scipy.interpolate import BSpline
 
-import segnet
-from segnet.api import run_setup
-from segnet.config.schema import BiasField, Elastic, Normalisation, Padding
-from segnet.stored.plan import PatchPlan
+from segnet.stored.plan import BiasFieldPlan, ElasticPlan, NormalisationPlan, PaddingPlan, PatchPlan
 from segnet.transforms.fields import draw_bias, draw_warp, shares_of_scan
-from segnet.transforms.loader import PatchLoader
 from segnet.transforms.normalise import normalised
 from segnet.transforms.padding import padded
 from segnet.transforms.sampling import sampled_centres
 from segnet.volumes.geometry import Geometry, apply_map
 from segnet.volumes.volume import Image
-from tests.plans import CPU, plan_of
+from tests.plans import CPU, plan_of, setup_of
 from tests.scans import GRID, make_case, on_grid, voxels
 
 PLAIN = (
@@ -26,14 +22,12 @@ PLAIN = (
     *("augmentation.intensity_scale=[1, 1]", "augmentation.intensity_shift=[0, 0]"),
     *("data.spacing_mm=file", "data.normalisation.whiten=false", "training.batch_size=8"),
 )
+WARP = ElasticPlan(cells=3, sigma_voxels=15, probability=1)
 WHOLE = shares_of_scan(GRID, GRID.affine, GRID.size)
 
 
 def patches_for(project, *settings):
-    config = segnet.load_config(project, [*PLAIN, *settings])
-    examined = run_setup.examine(config, 1, None)
-    cases, plan = run_setup.prepare(examined, run_setup.new_plan(examined, CPU), 1)
-    return PatchLoader(cases, plan.patches, plan.augmentation, 0, CPU)
+    return setup_of(project, *PLAIN, "data.validation=0", *settings).loader
 
 
 def write_maps(make):
@@ -62,7 +56,7 @@ def test_scan_labels_and_weights_stay_together_when_padded_and_warped(project, m
 
 def test_the_warp_is_a_cubic_spline_as_long_along_thick_slices_as_across():
     random = np.random.default_rng(0)
-    fields = [draw_warp(Elastic(cells=3), GRID, 0.5, WHOLE, random, CPU) for _ in range(60)]
+    fields = [draw_warp(WARP, GRID, 0.5, WHOLE, random, CPU) for _ in range(60)]
     basis = BSpline.design_matrix(WHOLE[0], np.arange(-3, 7) / 3, 3).toarray()
     np.testing.assert_allclose(fields[0].bases[0], basis, atol=1e-6)
     assert all(field.values().norm(dim=0).max() <= field.bound for field in fields)
@@ -74,12 +68,12 @@ def test_the_warp_is_a_cubic_spline_as_long_along_thick_slices_as_across():
 def test_a_single_slice_is_warped_in_its_plane():
     flat = replace(GRID, size=(22, 18, 1))
     shares = shares_of_scan(flat, flat.affine, flat.size)
-    shifts = draw_warp(Elastic(), flat, 1, shares, np.random.default_rng(0), CPU).values()
+    shifts = draw_warp(WARP, flat, 1, shares, np.random.default_rng(0), CPU).values()
     assert np.abs(np.tensordot(flat.axes[:, 2], shifts, 1)).max() < 1e-4 < shifts.abs().max()
 
 
 def test_the_bias_field_is_a_polynomial_and_leaves_the_labels(project):
-    how = BiasField(coefficients=(0.1, 0.1), order=2)
+    how = BiasFieldPlan(coefficients=(0.1, 0.1), order=2)
     z, y, x = np.meshgrid(*(2 * share - 1 for share in WHOLE[::-1]), indexing="ij")
     expected = 0.1 * (1 + x + y + z + x * x + y * y + z * z + x * y + x * z + y * z)
     found = draw_bias(how, 1, WHOLE, np.random.default_rng(0), CPU).values()
@@ -97,7 +91,7 @@ def test_padding_keeps_places_and_puts_an_odd_voxel_last():
     image = Image(
         np.arange(12, dtype=np.float32).reshape(1, 1, 3, 4), replace(GRID, size=(4, 3, 1))
     )
-    grown = padded(image, Padding(up_to_voxels=(7, 2, 5), mode="minimum"))
+    grown = padded(image, PaddingPlan(up_to_voxels=(7, 2, 5), mode="minimum"))
     assert grown.array[0, 0, 1].tolist() == [4, 4, 5, 6, 7, 4, 4] and grown.geometry.size == (
         7,
         3,
@@ -150,6 +144,6 @@ def test_an_edited_weight_map_is_read_again_and_never_negative(project, caplog):
 
 def test_separate_foregrounds_treat_each_channel_as_if_alone():
     array = np.stack([voxels(make_case(seed)[0]) for seed in (0, 5)]).astype(np.float32)
-    how = Normalisation(foreground="otsu_plus", combine_foregrounds="separate")
-    alone = normalised(Image(array[1:], GRID), Normalisation(foreground="otsu_plus"))
+    how = NormalisationPlan(foreground="otsu_plus", combine_foregrounds="separate")
+    alone = normalised(Image(array[1:], GRID), NormalisationPlan(foreground="otsu_plus"))
     np.testing.assert_array_equal(normalised(Image(array, GRID), how).array[1], alone.array[0])

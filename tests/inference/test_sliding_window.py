@@ -7,19 +7,18 @@ from monai.inferers import sliding_window_inference
 from torch import nn
 
 from segnet.evaluation.metrics import dice_by_class
-from segnet.inference.predictor import Segmenter
 from segnet.labels.scheme import LabelScheme
 from segnet.model.wrapper import NetworkWrapper
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import Image, LabelMap
-from tests.models import probabilities
+from tests.models import AS_IT_IS, ensemble_of, probabilities
 from tests.plans import CPU, plan_of
 from tests.strategies import seeded, triples
 
 PLAN = plan_of().model
 
 
-def scorer_of(kernel):
+def wrapped(kernel):
     torch.manual_seed(0)
     return NetworkWrapper(nn.Conv3d(1, 2, kernel, padding="same").requires_grad_(False), PLAN, CPU)
 
@@ -27,47 +26,46 @@ def scorer_of(kernel):
 @seeded
 @given(triples(st.integers(1, 12)), triples(st.integers(3, 9)), st.floats(0, 0.7), st.booleans())
 def test_windows_cover_any_scan_and_land_where_they_were_cut(shape, window, overlap, mirror):
-    scorer, image = scorer_of(1), torch.randn(1, *shape)
-    result = probabilities(image, scorer, window, overlap, ("x", "z") if mirror else ())
-    torch.testing.assert_close(result, scorer(image[None])[0].softmax(0))
+    model, image = wrapped(1), torch.randn(1, *shape)
+    result = probabilities(image, model, window, overlap, ("x", "z") if mirror else ())
+    torch.testing.assert_close(result, model(image[None])[0].softmax(0))
 
 
 def test_gaussian_blending_agrees_with_monai():
-    scorer, image = scorer_of(3), torch.randn(1, 8, 12, 16)
+    model, image = wrapped(3), torch.randn(1, 8, 12, 16)
     expected = sliding_window_inference(
-        image[None], (8, 12, 8), 2, lambda w: scorer(w).softmax(1), 0.5, "gaussian"
+        image[None], (8, 12, 8), 2, lambda w: model(w).softmax(1), 0.5, "gaussian"
     )[0]
     # MONAI puts a floor under its weights, so the two agree only away from the windows' rims.
     inner = np.s_[:, 3:5, 5:7]
-    result = probabilities(image, scorer, (8, 12, 8), 0.5)
+    result = probabilities(image, model, (8, 12, 8), 0.5)
     torch.testing.assert_close(result[inner], expected[inner], atol=2e-3, rtol=0)
 
 
 def test_mirroring_makes_the_result_symmetric():
-    scorer, image = scorer_of(3), torch.randn(1, 4, 6, 8)
-    one, other = (probabilities(i, scorer, (8, 6, 4), 0.5, ["x"]) for i in (image, image.flip(3)))
+    model, image = wrapped(3), torch.randn(1, 4, 6, 8)
+    one, other = (probabilities(i, model, (8, 6, 4), 0.5, ["x"]) for i in (image, image.flip(3)))
     torch.testing.assert_close(one, other.flip(3))
 
 
 def thresholding(level):
-    plan = plan_of("data.spacing_mm=[8, 1, 1]", "data.normalisation.whiten=false").model
-    scorer = scorer_of(1)
-    scorer.network.weight.copy_(torch.tensor([0, 0.1]).view(2, 1, 1, 1, 1))
-    scorer.network.bias.copy_(torch.tensor([0, -0.1 * level]))
-    return Segmenter(plan, scorer, plan.inference, frozenset())
+    network = nn.Conv3d(1, 2, 1).requires_grad_(False)
+    network.weight.copy_(torch.tensor([0, 0.1]).view(2, 1, 1, 1, 1))
+    network.bias.copy_(torch.tensor([0, -0.1 * level]))
+    return ensemble_of(network, "data.spacing_mm=[8, 1, 1]", AS_IT_IS)
 
 
-def test_scores_return_to_the_scans_grid_before_the_argmax():
+def test_probabilities_return_to_the_scans_grid_before_the_argmax():
     grid = Geometry((48, 2, 2), (1, 1, 1))
     ramp = Image(np.indices((1, *grid.shape), dtype=np.float32)[3], grid)
     # Labels made at 8 mm could only change at a multiple of 8.
-    assert thresholding(20.5).segment(ramp).array[0, 0].tolist() == [0] * 21 + [1] * 27
+    assert thresholding(20.5).predict(ramp).mask.array[0, 0].tolist() == [0] * 21 + [1] * 27
 
 
 def test_a_broken_network_does_not_pass_for_an_empty_mask():
     scan = Image(np.ones((1, 2, 2, 8), np.float32), Geometry((8, 2, 2), (1, 1, 1)))
     with pytest.raises(FloatingPointError):
-        thresholding(np.nan).segment(scan)
+        thresholding(np.nan).predict(scan)
 
 
 def row(*values):

@@ -11,10 +11,10 @@ from tests.scans import GRID
 
 GRIDS = {"spacing_mm": [(0.8, 1.2), (1, 1.4), (2, 3)], "extent_mm": [(20, 25)] * 3}
 MR = plan_of().model.model_copy(
-    update={"seen": TrainingRanges(**GRIDS, lows=[(0, 9)], highs=[(300, 900)])}
+    update={"training_ranges": TrainingRanges(**GRIDS, lows=[(0, 9)], highs=[(300, 900)])}
 )
 CT = plan_of("data.normalisation={fixed: {0: [-150, 250]}}").model.model_copy(
-    update={"seen": TrainingRanges(**GRIDS, lows=[(-1000, -990)], highs=[(400, 900)])}
+    update={"training_ranges": TrainingRanges(**GRIDS, lows=[(-1000, -990)], highs=[(400, 900)])}
 )
 
 

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from segnet import UserError
-from segnet.config.schema import Inference
 from segnet.inference.postprocess import (
     agreed_postprocessing,
     fill_holes,
@@ -15,10 +14,15 @@ from segnet.inference.postprocess import (
 from segnet.labels.scheme import LabelScheme
 from segnet.volumes.volume import Image
 from tests.models import AS_IT_IS, Counting, ensemble_of
+from tests.plans import plan_of
 from tests.scans import GRID
 from tests.strategies import seeded, triples
 
 ORGANS = LabelScheme({"background": (0,), "liver": (1,), "tumour": (7,)})
+
+
+def plan_with(**inference):
+    return plan_of(classes=dict(ORGANS.values)).model.with_inference(inference)
 
 
 def drawn(*rows):
@@ -43,21 +47,21 @@ def test_classes_that_are_not_chosen_stay_as_they_are():
     np.testing.assert_array_equal(indices, drawn("111...222.2", "1.1...222..", "111...222.."))
 
 
-def test_models_agree_on_the_classes_that_all_of_them_clean():
-    one = Inference(largest_component=True, fill_holes=["7"])
-    other = Inference(largest_component=["Liver"], fill_holes=False)
+def test_models_agree_on_the_classes_that_all_of_them_postprocess():
+    one = plan_with(largest_component=True, fill_holes=["7"])
+    other = plan_with(largest_component=["Liver"], fill_holes=False)
     alone = {"largest_component": ("liver", "tumour"), "fill_holes": ("tumour",)}
-    assert agreed_postprocessing([(ORGANS, one)]) == alone
+    assert agreed_postprocessing([one]) == alone
     together = {"largest_component": ("liver",), "fill_holes": ()}
-    assert agreed_postprocessing([(ORGANS, one), (ORGANS, other)]) == together
+    assert agreed_postprocessing([one, other]) == together
 
 
 @pytest.mark.parametrize(
     ("name", "message"), [("livr", "no class 'livr'.*'liver'"), ("0", "the background")]
 )
-def test_only_a_models_own_classes_can_be_cleaned(name, message):
+def test_only_a_models_own_classes_can_be_postprocessed(name, message):
     with pytest.raises(UserError, match=f"inference.fill_holes.*{message}"):
-        agreed_postprocessing([(ORGANS, Inference(fill_holes=[name]))])
+        agreed_postprocessing([plan_with(fill_holes=[name])])
 
 
 @seeded
@@ -84,7 +88,7 @@ def test_the_settings_switch_each_on():
     def voxels(*settings):
         sign = Counting(lambda image: image * image.new_tensor([-1, 1]).view(2, 1, 1, 1))
         model = ensemble_of(sign, AS_IT_IS, "data.spacing_mm=file", *settings)
-        return model.segment(Image(values, GRID)).array.sum()
+        return model.predict(Image(values, GRID)).mask.array.sum()
 
     assert voxels() == 125
     assert voxels("inference.fill_holes=true") == 126

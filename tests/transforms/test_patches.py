@@ -101,11 +101,12 @@ def test_every_case_is_seen_equally_often():
     assert list(seen.values()) == [6, 6, 6]
 
 
-@pytest.mark.parametrize("slab", [1, 2**24])
-def test_enlarging_is_trilinear_whatever_the_slab(monkeypatch, slab):
-    monkeypatch.setattr(resampling, "_SLAB_VALUES", slab)
+@pytest.mark.parametrize("slices", [1, 4])
+def test_enlarging_is_trilinear_whatever_the_slab(slices):
     values = torch.rand(2, 4, 5, 6, generator=torch.Generator().manual_seed(0))
-    result = torch.cat(list(resampling.resized_slabs([values], (6, 5, 4), (13, 11, 7))), dim=1)
+    result = torch.cat(
+        list(resampling.resized_slabs(values.split(slices, dim=1), (6, 5, 4), (13, 11, 7))), dim=1
+    )
     expected = functional.interpolate(values[None], (7, 11, 13), mode="trilinear")[0]
     torch.testing.assert_close(result, expected)
 

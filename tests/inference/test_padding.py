@@ -9,10 +9,8 @@ import torch
 from torch import nn
 
 import segnet
-from segnet.inference.predictor import Segmenter
 from segnet.io import itk
-from segnet.model.wrapper import NetworkWrapper
-from tests.plans import CPU, plan_of
+from tests.models import AS_IT_IS, ensemble_of
 from tests.scans import make_case, voxels
 
 
@@ -27,9 +25,8 @@ class Middle(nn.Module):
         return torch.cat([200 - middle, middle - 200], dim=1)
 
 
-def ensemble_of(*settings):
-    plan = plan_of("data.normalisation.whiten=false", "data.spacing_mm=file", *settings).model
-    return Segmenter(plan, NetworkWrapper(Middle(), plan, CPU), plan.inference, frozenset())
+def middle_of(*settings):
+    return ensemble_of(Middle(), AS_IT_IS, "data.spacing_mm=file", *settings)
 
 
 @pytest.mark.parametrize(
@@ -44,15 +41,15 @@ def ensemble_of(*settings):
 def test_every_voxel_is_predicted_in_its_place(setting):
     scan = itk.to_image(make_case(0)[0], "scan")
     scan.array[0, 0, 0, 0] = scan.array[0, -1, -1, -1] = 300
-    settings = ("training.window_voxels=[12, 9, 5]", "inference.largest_component=false", setting)
-    mask = ensemble_of(*settings, "data.orientation=ARI").segment(scan)
+    settings = ("training.window_voxels=[12, 9, 5]", setting)
+    mask = middle_of(*settings, "data.orientation=ARI").predict(scan).mask
     np.testing.assert_array_equal(mask.array, scan.array[0] > 200)
 
 
 def test_padding_is_undone_after_resizing():
     scan, drawn = make_case(0)
     resized = ("training.sampling=resize", "training.window_voxels=[40, 40, 24]")
-    mask = ensemble_of(*resized, "data.padding.voxels=[6, 1, 3]").segment(itk.to_image(scan, ""))
+    mask = middle_of(*resized, "data.padding.voxels=[6, 1, 3]").predict(itk.to_image(scan, "")).mask
     assert (mask.array != voxels(drawn)).sum() < 0.15 * voxels(drawn).sum()
 
 
@@ -65,7 +62,8 @@ def test_padding_is_undone_after_resizing():
 )
 def test_the_window_for_inference_suits_network_and_scan(trained, asked, taken):
     sides = (f"training.window_voxels={trained}", f"inference.window_voxels={asked}")
-    assert ensemble_of("network.name=niftynet_vnet", *sides).window_for((100, 90, 80)) == taken
+    (predictor,) = middle_of("network.name=niftynet_vnet", *sides).predictors
+    assert predictor.window_for((100, 90, 80)) == taken
 
 
 def test_probabilities_lie_beside_the_masks(trained):
