@@ -29,10 +29,12 @@ def decathlon_layout(root: Path, scans: Sequence[Path]) -> Layout | None:
             details=sorted(str(home.relative_to(root)) for home in homes),
             remedy="run init on the folder of one of them.",
         )
-    return _described(root, root if root in homes else homes.pop(), scans) if homes else None
+    return (
+        _read_dataset_json(root, root if root in homes else homes.pop(), scans) if homes else None
+    )
 
 
-def _described(root: Path, home: Path, scans: Sequence[Path]) -> Layout:
+def _read_dataset_json(root: Path, home: Path, scans: Sequence[Path]) -> Layout:
     path = home / _FILE
     images = [scan for scan in scans if scan.parent == home / "imagesTr" and is_scan(scan)]
     try:
@@ -73,7 +75,7 @@ def _described(root: Path, home: Path, scans: Sequence[Path]) -> Layout:
     return Layout("an nnU-Net data set" if numbered else "a Decathlon data set", groups, settings)
 
 
-def _whole(value: object) -> int:
+def _whole_number(value: object) -> int:
     if not re.fullmatch(r"-?\d+(\.0)?", text := str(value).strip()):
         raise ValueError(f"{json.dumps(value)}, under labels, is no whole number")
     return int(text.removesuffix(".0"))
@@ -85,7 +87,7 @@ def _label_settings(labels: Mapping[str, Any]) -> dict[str, Setting]:
         uses = Counter(labels.values())
         labels = {name if uses[name] == 1 else f"{name} {v}": v for v, name in labels.items()}
     sets = {
-        name: [_whole(value) for value in (values if isinstance(values, list) else [values])]
+        name: [_whole_number(value) for value in (values if isinstance(values, list) else [values])]
         for name, values in labels.items()
     }
     settings = {}

@@ -25,6 +25,6 @@ class Layout:
     settings: dict[str, Setting] = field(default_factory=dict)  # Other keys under `data`.
 
 
-def rooted(patterns: Patterns, root: Path) -> tuple[dict[str, Path], Path | None]:
+def absolute_patterns(patterns: Patterns, root: Path) -> tuple[dict[str, Path], Path | None]:
     images = {name: root / pattern for name, pattern in patterns.images.items()}
     return images, root / patterns.labels if patterns.labels else None

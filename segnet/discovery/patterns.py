@@ -1,4 +1,4 @@
-"""From a family of templates to the patterns of a config, or to why there is no one answer."""
+"""From paired templates to the patterns of a config, or to why there is no one answer."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from segnet.discovery.layout import Patterns
-from segnet.discovery.listing import ending
-from segnet.discovery.templates import Family, Members
+from segnet.discovery.pairing import FilesByCase, Pairing
+from segnet.discovery.scans import ending
 from segnet.errors import UserError
 from segnet.io.reading import read_label_map, read_segment_names
 from segnet.labels.scheme import count_values
@@ -20,31 +20,31 @@ _SEPARATORS = r"([/_\-. ])"
 _MOST_COMPARED = 12
 
 
-def patterns_of(family: Family, root: Path) -> Patterns:
+def patterns_of(pairing: Pairing, root: Path) -> Patterns:
     """An image that most labelled cases lack is no channel."""
-    drawn = {name for members in family.labels.values() for name in members}
-    images = [t for t, own in family.images.items() if len(drawn & set(own)) > family.paired / 2]
+    drawn = {name for by_case in pairing.labels.values() for name in by_case}
+    images = [t for t, own in pairing.images.items() if len(drawn & set(own)) > pairing.paired / 2]
     if not images:
-        raise ambiguous(root, "no kind of image is there for most cases", family)
-    names = _differences(sorted(images)) if len(images) > 1 else {images[0]: "image"}
+        raise ambiguous(root, "no kind of image is there for most cases", pairing)
+    names = _distinct_parts(sorted(images)) if len(images) > 1 else {images[0]: "image"}
     if len(set(names.values())) < len(names):
-        raise ambiguous(root, "the kinds of image have no names that tell them apart", family)
-    channels = {name: _with_extension([t], family.images, t) for t, name in names.items()}
-    if len(family.labels) == 1:
-        (labels,) = family.labels
-    elif set(_differences(sorted(family.labels)).values()) & set(channels):
-        raise ambiguous(root, "the same case names are used in several places", family)
+        raise ambiguous(root, "the kinds of image have no names that tell them apart", pairing)
+    channels = {name: _with_extension([t], pairing.images, t) for t, name in names.items()}
+    if len(pairing.labels) == 1:
+        (labels,) = pairing.labels
+    elif set(_distinct_parts(sorted(pairing.labels)).values()) & set(channels):
+        raise ambiguous(root, "the same case names are used in several places", pairing)
     else:
-        labels = _structure_template(family, root)
-    return Patterns(channels, _with_extension(list(family.labels), family.labels, labels))
+        labels = _structure_template(pairing, root)
+    return Patterns(channels, _with_extension(list(pairing.labels), pairing.labels, labels))
 
 
-def ambiguous(root: Path, reason: str, family: Family) -> UserError:
+def ambiguous(root: Path, reason: str, pairing: Pairing) -> UserError:
     return UserError(
         f"{root} is ambiguous: {reason}",
         details=[
             f"{role}: {_with_extension([t], side, t)}  ({plural(len(side[t]), 'case')})"
-            for role, side in (("images", family.images), ("labels", family.labels))
+            for role, side in (("images", pairing.images), ("labels", pairing.labels))
             for t in sorted(side)[:10]
         ],
         remedy="put the patterns that you mean under data.images and data.labels in a config, "
@@ -53,7 +53,7 @@ def ambiguous(root: Path, reason: str, family: Family) -> UserError:
     )
 
 
-def _with_extension(templates: Sequence[str], side: Mapping[str, Members], pattern: str) -> str:
+def _with_extension(templates: Sequence[str], side: Mapping[str, FilesByCase], pattern: str) -> str:
     if not pattern.endswith(".*"):
         return pattern
     files = (file for t in templates for own in side[t].values() for file in own)
@@ -64,7 +64,7 @@ def _with_extension(templates: Sequence[str], side: Mapping[str, Members], patte
     return pattern.removesuffix(".*").removesuffix(only) + only
 
 
-def _parted(templates: Sequence[str]) -> tuple[str, list[str], str]:
+def _common_ends(templates: Sequence[str]) -> tuple[str, list[str], str]:
     """The words that all start with, what differs, and the words that all end with."""
     pieces = [re.split(_SEPARATORS, template.removesuffix(".*")) for template in templates]
     start = _shared_length(pieces)
@@ -77,35 +77,35 @@ def _shared_length(lists: Sequence[Sequence[str]]) -> int:
     return sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, zip(*lists, strict=False)))
 
 
-def _differences(templates: Sequence[str]) -> dict[str, str]:
-    middles = _parted(templates)[1]
+def _distinct_parts(templates: Sequence[str]) -> dict[str, str]:
+    middles = _common_ends(templates)[1]
     found = (re.findall(r"[^\W_]+", middle.replace("{case}", " ")) for middle in middles)
     return {
         t: "_".join(dict.fromkeys(own)) or "image" for t, own in zip(templates, found, strict=True)
     }
 
 
-def _structure_template(family: Family, root: Path) -> str:
+def _structure_template(pairing: Pairing, root: Path) -> str:
     """Several label files for a case are structures, unless they could be versions of one."""
-    start, middles, end = _parted(sorted(family.labels))
+    start, middles, end = _common_ends(sorted(pairing.labels))
     if not all(middles) or any("/" in middle or "{case}" in middle for middle in middles):
-        raise ambiguous(root, "each case has several label maps", family)
-    common = sorted(family.labels.values(), key=len)[-_MOST_COMPARED:]
-    name = max(common[-1], key=lambda name: sum(name in members for members in common))
-    files = [members[name][0] for members in common if name in members]
+        raise ambiguous(root, "each case has several label maps", pairing)
+    common = sorted(pairing.labels.values(), key=len)[-_MOST_COMPARED:]
+    name = max(common[-1], key=lambda name: sum(name in by_case for by_case in common))
+    files = [by_case[name][0] for by_case in common if name in by_case]
     if any(read_segment_names(file) is not None for file in files):
-        raise ambiguous(root, "each case has several segmentations", family)
+        raise ambiguous(root, "each case has several segmentations", pairing)
     masks = {}
     for file in files:
         with collect_notices():
             labels = read_label_map(file)
         if len(count_values(labels)) > 2:
             reason = f"each case has several label maps, and {file.name} holds several classes"
-            raise ambiguous(root, reason, family)
+            raise ambiguous(root, reason, pairing)
         masks[file] = (labels.geometry, np.flatnonzero(labels.array))
     for (one, (grid, own)), (other, (other_grid, others)) in combinations(masks.items(), 2):
         shared = len(np.intersect1d(own, others, assume_unique=True))
         if grid.matches(other_grid) and 4 * shared > len(own) + len(others):
             both = " and ".join(str(file.relative_to(root)) for file in (one, other))
-            raise ambiguous(root, f"{both} look like two versions of one mask", family)
+            raise ambiguous(root, f"{both} look like two versions of one mask", pairing)
     return f"{start}{{class}}{end}.*"

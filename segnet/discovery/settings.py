@@ -31,7 +31,7 @@ _MOST_READ = 300  # Label files, in the search for structures that overlap.
 def settings_for(cases: Sequence[Case]) -> dict[str, Setting]:
     settings = {}
     with collect_notices():  # It is for `check` to say what is odd.
-        if series := _series(cases):
+        if series := _labelled_series(cases):
             settings["series"] = Setting(series, "The label maps lie on this series' grid.")
         scheme = ReadOptions.of(Data()).with_structures_of(cases).scheme
         if not scheme.is_open:
@@ -39,7 +39,7 @@ def settings_for(cases: Sequence[Case]) -> dict[str, Setting]:
             settings["classes"] = Setting(
                 values, "The structures' names, and values for the masks."
             )
-            if priority := _priority(cases, list(values)):
+            if priority := _priority_of_nested(cases, list(values)):
                 settings["priority"] = Setting(priority, "Each lies inside a later one, and wins.")
     if patient := _patient(cases):
         settings["patient"] = Setting(patient, "Keeps a folder's scans on one side of the split.")
@@ -58,7 +58,7 @@ def _patient(cases: Sequence[Case]) -> str | None:
     return None
 
 
-def _series(cases: Sequence[Case]) -> str | None:
+def _labelled_series(cases: Sequence[Case]) -> str | None:
     """Where a folder holds several series, the labels show which one they were drawn on."""
     folders = [(case, path) for case in cases for path in case.images.values() if path.is_dir()]
     if not folders:
@@ -104,7 +104,7 @@ def _fits(case: Case, folder: Path, series: "Series") -> bool:
         return False
 
 
-def _priority(cases: Sequence[Case], names: Sequence[str]) -> list[str]:
+def _priority_of_nested(cases: Sequence[Case], names: Sequence[str]) -> list[str]:
     """A structure inside another can only be meant to win. Other overlaps are for the user."""
     spelt = {name_key(name): name for name in names}
     inside: set[tuple[str, str]] = set()

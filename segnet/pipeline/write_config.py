@@ -14,16 +14,16 @@ log = logging.getLogger(__name__)
 
 def init(root: Path, config: Path, as_typed: str) -> None:
     # Here, since reading scans needs torch, and converting a config does not.
-    from segnet.discovery.listing import scans_in
+    from segnet.discovery.config_text import config_files
     from segnet.discovery.recognise import recognise
-    from segnet.discovery.write_config import drafted
+    from segnet.discovery.scans import scans_in
     from segnet.io.reading import check_name
 
     _refuse_to_replace(config)
     scans = scans_in(root)
     for scan in scans:
         check_name(scan)
-    files = drafted(root, recognise(root, scans), scans, config)
+    files = config_files(root, recognise(root, scans), scans, config)
     make_folder(config.parent)
     for path in files:
         _refuse_to_replace(path)

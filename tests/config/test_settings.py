@@ -113,10 +113,10 @@ def test_an_empty_key_counts_as_left_out():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_configs_as_patches_saves_them(encoding):
+def test_configs_as_windows_saves_them(encoding):
     text = THREE_LINES.replace("run", "Müller")
-    patches = text.replace("\n", "\r\n").replace("s/", "s\\")
-    assert load(patches, encoding=encoding) == load(text)
+    saved = text.replace("\n", "\r\n").replace("s/", "s\\")
+    assert load(saved, encoding=encoding) == load(text)
 
 
 def test_set_changes_adds_and_removes_keys(monkeypatch, tmp_path):

@@ -13,7 +13,8 @@ from hypothesis import given
 from segnet import UserError
 from segnet.config.schema import Data
 from segnet.data.case import Case
-from segnet.data.case_stats import read_case
+from segnet.data.labels import ReadOptions
+from segnet.data.load import read_case
 from segnet.io import itk
 from segnet.volumes.alignment import aligned_labels
 from segnet.volumes.orientation import oriented
@@ -34,7 +35,7 @@ def read(labels=LABELS, channel=None, **settings):
     images = {"t2": save(SCAN, Path("t2.mha"))}
     images |= {} if channel is None else {"adc": save(channel, Path("adc.mha"))}
     case = Case("a", images, save(labels, Path("gt.mha")))
-    scan, found, _ = read_case(case, Data(**settings))
+    scan, found, _ = read_case(case, ReadOptions.of(Data(**settings)))
     assert found.geometry == scan.geometry and scan.geometry.matches(GRID, 1e-6)
     return found.array if channel is None else scan.array[1]
 
@@ -124,7 +125,7 @@ def test_a_slightly_skewed_scan_pairs_with_labels_whose_editor_squared_them(capl
     array = np.random.default_rng(0).integers(999, size=grid.shape, dtype=np.int16)
     nibabel.save(nibabel.Nifti1Image(array.T, np.diag([-1, -1, 1, 1]) @ skewed), "a.nii")
     case = Case("a", {"image": Path("a.nii")}, save(on_grid(array // 500), Path("gt.nrrd")))
-    np.testing.assert_array_equal(read_case(case, Data())[1].array, array // 500)
+    np.testing.assert_array_equal(read_case(case, ReadOptions.of(Data()))[1].array, array // 500)
     assert "skewed" in caplog.text
 
 
@@ -132,4 +133,4 @@ def test_pictures_pair_pixel_by_pixel_whatever_their_resolution():
     picture, mask = (sitk.GetImageFromArray(voxels(v)[5].astype(np.uint16)) for v in (SCAN, LABELS))
     picture.SetSpacing((0.08, 0.08))
     case = Case("a", {"image": save(picture, Path("a.tif"))}, save(mask, Path("a.png")))
-    np.testing.assert_array_equal(read_case(case, Data())[1].array[0], voxels(mask))
+    np.testing.assert_array_equal(read_case(case, ReadOptions.of(Data()))[1].array[0], voxels(mask))

@@ -7,27 +7,26 @@ import numpy as np
 import pytest
 
 import segnet
-from segnet.api.run_setup import set_up
-from segnet.io import reading
-from tests.plans import CPU
+from segnet.io import metaimage
+from tests.plans import setup_of
 from tests.scans import edit_voxels
 
 
 @pytest.fixture
 def reads(monkeypatch):
     """Counts the files that are read, by name."""
-    counter, read = Counter(), reading._read
+    counter, read = Counter(), metaimage.read
 
     def counting(path, *rest):
         counter.update([path.name])
         return read(path, *rest)
 
-    monkeypatch.setattr(reading, "_read", counting)
+    monkeypatch.setattr(metaimage, "read", counting)
     return counter
 
 
 def prepared(project, *settings):
-    return set_up(segnet.load_config(project, settings), CPU, None)[2]
+    return setup_of(project, "data.validation=0", *settings).loader.cases
 
 
 def weights(project, folder, *settings):

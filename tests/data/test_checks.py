@@ -9,16 +9,16 @@ import pytest
 import SimpleITK as sitk
 
 from segnet.config.schema import Data
-from segnet.labels import resolve as settling
+from segnet.labels.resolve import resolve_for_training
 from segnet.labels.scheme import LabelScheme
 from segnet.runtime.parallel import ErrorCollector
 from segnet.volumes.volume import LabelMap
 from tests.scans import GRID, edit_voxels, make_case, on_grid, write_cases
 
 
-def settle_classes(counts, declared=None, number=None):
+def resolved(counts, declared=None, number=None):
     data = Data(classes=declared, num_classes=number)
-    return settling.resolve_classes(counts, {}, data, ErrorCollector(len(counts)))
+    return resolve_for_training(LabelScheme.declared(data), counts, {}, ErrorCollector(len(counts)))
 
 
 @pytest.mark.parametrize("setting", ["data.classes={gland: 1}", "data.num_classes=2"])
@@ -115,7 +115,7 @@ def test_label_maps_that_differ_harmlessly_train(cli, project, change):
 
 def test_merged_values_become_one_index_and_are_written_as_the_first():
     counts = {"a": {0: 1, 2: 1, 64: 1, 850: 1}}
-    classes = settle_classes(counts, {"inner": [850], "outer": [64, 2]})
+    classes = resolved(counts, {"inner": [850], "outer": [64, 2]})
     array = np.resize(np.array([0, 2, 64, 850], np.int16), GRID.shape)
     indices = classes.to_indices(LabelMap(array, GRID))
     assert indices.array.flat[:4].tolist() == [0, 2, 2, 1]
@@ -125,24 +125,24 @@ def test_merged_values_become_one_index_and_are_written_as_the_first():
 def test_classes_default_to_the_values_found_with_a_warning_for_a_lone_one(caplog):
     counts = {"a": {0: 9, 255: 5}, "b": {0: 9, 255: 5, 3: 2}, "c": {0: 9}}
     expected = LabelScheme({"background": (0,), "3": (3,), "255": (255,)})
-    assert settle_classes(counts) == expected
+    assert resolved(counts) == expected
     assert "3 in b (2 voxels)" in caplog.text
 
 
 def test_classes_that_are_never_drawn_get_a_warning(caplog):
     declared = {str(value): [value] for value in range(1, 160)}
-    assert len(settle_classes({"a": {0: 9, 1: 5}}, declared, 160)) == 160
+    assert len(resolved({"a": {0: 9, 1: 5}}, declared, 160)) == 160
     assert "158 of the 160 classes are in no label map" in caplog.text
 
 
 def test_the_traces_of_interpolation_do_not_become_classes_silently(caplog):
     damaged = {0: 900, 1: 500, -1: 30, 2: 4}
-    settle_classes(dict.fromkeys("abc", damaged))
+    resolved(dict.fromkeys("abc", damaged))
     assert "-1 in a (30 voxels), 2 in a (4 voxels)." in caplog.text
 
 
 def test_a_class_named_background_is_the_background():
-    classes = settle_classes({"a": {1: 9, 2: 5}}, {"organ": [2], "background": [1]})
+    classes = resolved({"a": {1: 9, 2: 5}}, {"organ": [2], "background": [1]})
     assert list(classes.values.items()) == [("background", (1,)), ("organ", (2,))]
 
 

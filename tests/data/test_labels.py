@@ -10,16 +10,14 @@ from scipy import ndimage
 
 import segnet
 from segnet import UserError
-from segnet.api.run_setup import examine, set_up
 from segnet.config.schema import Data
 from segnet.data.case import Case
-from segnet.data.labels import read_labels
+from segnet.data.labels import ReadOptions, read_labels
 from segnet.evaluation.metrics import dice_by_class
 from segnet.labels.scheme import LabelScheme
-from segnet.transforms.loader import PatchLoader
 from segnet.volumes.volume import LabelMap
 from tests.exports import save, write_rtstruct, write_segmentation
-from tests.plans import CPU
+from tests.plans import setup_of
 from tests.scans import GRID, dice, edit_voxels, make_case, on_grid, voxels
 
 LIVER, TUMOUR = np.zeros((2, *GRID.shape), np.uint8)
@@ -30,7 +28,7 @@ NAMED = {"classes": {"liver": 1, "tumour": 2}}
 
 def read(label=None, structures=None, **settings):
     case = Case("a", {"image": Path("a.mha")}, label, structures or {})
-    return read_labels(case, GRID, Data(**settings)).array
+    return read_labels(case, GRID, ReadOptions.of(Data(**settings))).array
 
 
 def stored(array, name="gt.mha"):
@@ -148,13 +146,11 @@ def test_ignored_voxels_have_no_weight_and_every_fourth_slice_is_enough(project)
     for number in range(5):
         undrawn = np.arange(10) % 4 != number % 4
         edit_voxels(f"scans/Case0{number}_segmentation.mhd", undrawn, 255)
-    config = segnet.load_config(project, ["data.ignore_label=255", "training.steps=60"])
-    run, _, cases, _ = set_up(config, CPU, None)
-    plan = run.plan
-    batch = PatchLoader(cases, plan.patches, plan.augmentation, 0, CPU).draw(0)
+    settings = ["data.ignore_label=255", "training.steps=60"]
+    batch = setup_of(project, *settings).loader.draw(0)
     assert set(batch.weight.unique().tolist()) == set(batch.target.unique().tolist()) == {0, 1}
     scan, labels = make_case(99)
-    mask = segnet.Model.load(segnet.train(config)).predict(scan)
+    mask = segnet.Model.load(segnet.train(project, overrides=settings)).predict(scan)
     assert set(np.unique(voxels(mask))) == {0, 1} and dice(mask, labels) > 0.85
 
 
@@ -162,22 +158,19 @@ def test_scribbles_may_use_0_for_what_is_not_drawn(project):
     for number in range(5):
         edit_voxels(f"scans/Case0{number}_segmentation.mhd", np.s_[0], 2)
     settings = ["data.ignore_label=0", "data.classes={gland: 1, background: 2}"]
-    config = segnet.load_config(project, settings)
-    assert examine(config, 1, None).survey.classes == LabelScheme(
-        {"background": (2,), "gland": (1,)}, 0
-    )
-    labels = set_up(config, CPU, None)[2][0].labels
+    setup = setup_of(project, *settings, "data.validation=0")
+    assert setup.dataset.scheme == LabelScheme({"background": (2,), "gland": (1,)}, 0)
+    labels = setup.loader.cases[0].labels
     expected = np.array([2, 1, 0])[voxels("scans/Case00_segmentation.mhd")]
     np.testing.assert_array_equal(labels.array, expected[1:])
 
 
 def test_dice_leaves_out_ignored_voxels_and_scores_regions():
-    classes = LabelScheme({"background": (0,), "liver": (1,), "tumour": (2,)}, ignored=9)
+    values = {"background": (0,), "liver": (1,), "tumour": (2,)}
+    scheme = LabelScheme(values, ignored=9, regions={"all": ("1", "Tumour")})
     drawn = BOTH.copy()
     drawn[5:] = 9
-    scores = dice_by_class(
-        LabelMap(LIVER, GRID), LabelMap(drawn, GRID), classes.with_regions({"all": ["1", "Tumour"]})
-    )
+    scores = dice_by_class(LabelMap(LIVER, GRID), LabelMap(drawn, GRID), scheme)
     assert scores == {"liver": 2 * 450 / (462 + 450), "tumour": 0, "all": 1}
 
 

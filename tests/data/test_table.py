@@ -12,6 +12,7 @@ from segnet.config.schema import Data
 from segnet.data.cache import Cache
 from segnet.data.case import Case
 from segnet.data.case_stats import case_stats
+from segnet.data.labels import ReadOptions
 from segnet.data.table import read_cases
 from tests.exports import save, write_series
 from tests.scans import make_case
@@ -136,5 +137,5 @@ def test_a_copied_path_is_noticed(caplog):
 def test_a_mask_among_the_channels_gets_a_warning():
     scan, drawn = make_case(0)
     case = Case("a", {"t2": save(scan, Path("a.mha")), "old": save(drawn, Path("m.mha"))})
-    (remark,) = case_stats(case, Data(), Cache(Path("cache"))).notices
-    assert "may be blank, or a mask" in remark.finding
+    (notice,) = case_stats(case, ReadOptions.of(Data()), Cache(Path("cache"))).notices
+    assert "may be blank, or a mask" in notice.finding

@@ -1,4 +1,4 @@
-"""`init`, and then `train` with no edit."""
+"""`init`, whose config must pass the checks of `train` with no edit."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,8 @@ import SimpleITK as sitk
 
 import segnet
 from segnet.data.find import find_sets
+from segnet.pipeline.loading import open_project
+from segnet.pipeline.train import load_data
 from tests.exports import save, write_rtstruct, write_segmentation, write_series
 from tests.scans import make_case, on_grid, voxels
 
@@ -26,16 +28,18 @@ def make(images, labels, numbers=NUMBERS):
             save(drawn, DATA / labels.replace("#", str(number)))
 
 
+def loaded():
+    return load_data(open_project(segnet.load_config("config.yaml", ["threads=1"])), None)
+
+
 @pytest.fixture
 def started(cli):
-    """Runs init and train, and gives what init said, the `data` section, and its cases."""
+    """Runs init and the checks, and gives what init said, the `data` section, and its cases."""
 
     def run():
         result = cli("init", DATA)
         assert result.exit_code == 0, result.output
-        trained = cli("train", "-c", "config.yaml", "--set", "training.steps=1")
-        assert trained.exit_code == 0, trained.output
-        data = segnet.load_config("config.yaml").data
+        data = loaded().settings
         return result.stdout, data, find_sets(data, True)
 
     return run
@@ -113,7 +117,7 @@ def test_a_decathlon_data_set_keeps_its_names(started):
     assert files(sets.test) == {("imagesTs/x_5.nii.gz",)}
 
 
-def test_an_nnunet_data_set_keeps_its_channels_regions_and_ignore_label(started, cli):
+def test_an_nnunet_data_set_keeps_its_channels_regions_and_ignore_label(started):
     make(["imagesTr/x_#_0000.nrrd", "imagesTr/x_#_0001.nrrd"], None)
     for number in NUMBERS:
         array = voxels(make_case(number)[1])
@@ -130,7 +134,7 @@ def test_an_nnunet_data_set_keeps_its_channels_regions_and_ignore_label(started,
     }
     assert (data.classes, data.ignore_label) == ({"label_1": (1,), "core": (2,)}, 3)
     assert data.regions == {"whole tumour": ("label_1", "core")}
-    assert "(whole tumour)" in cli("infer", "-c", "config.yaml").stdout
+    assert loaded().dataset.scheme.scored["whole tumour"] == [1, 2]
 
 
 @pytest.mark.parametrize("session", ["", "ses-a"])
@@ -215,6 +219,7 @@ def test_pictures_train_and_get_masks_in_their_format(started, colour):
         save(sitk.GetImageFromArray(array.astype("u1"), colour), DATA / f"images/{number}.png")
         save(sitk.GetImageFromArray((255 * labels).astype("u1")), DATA / f"masks/{number}.tif")
     assert started()[1].orientation == "file"
+    segnet.train("config.yaml", overrides=["training.steps=1"])
     (mask,) = segnet.infer("config.yaml").values()
     assert mask.suffix == ".png" and voxels(mask).shape == (18, 22)
     assert set(np.unique(voxels(mask))) <= {0, 255}
@@ -236,8 +241,7 @@ def test_cases_in_several_places_get_a_list(started):
         make(f"{folder}/a#.mha", f"{folder}/a#_gt.mha", numbers)
     _, data, sets = started()
     assert data.cases.name == "config-cases.csv" and len(files(sets.pool)) == 7
-    validation = json.loads(Path("runs", DATA, "split.json").read_text())["validation"]
-    assert validation == ["a7", "validation2_a1"]
+    assert loaded().split.validation == ("a7", "validation2_a1")
 
 
 @pytest.mark.parametrize(
@@ -273,9 +277,9 @@ def test_init_replaces_no_file_and_its_config_moves_with_the_data(cli):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "cases"), [("promise12", 36), ("hippocampus", 260)])
 def test_the_real_data_sets(shared, name, cases):
-    folder = segnet.train(segnet.init(shared / "data" / name), overrides=["training.steps=1"])
-    split = json.loads((folder / "split.json").read_text())
-    assert len(split["training"] + split["validation"]) == cases
+    segnet.init(shared / "data" / name)
+    split = loaded().split
+    assert len(split.training + split.validation) == cases
 
 
 def found():

@@ -31,7 +31,8 @@ def scans_in(root: Path) -> list[Path]:
         if file.parent not in own:
             own[file.parent] = (file.parent / ".segnet-masks.json").exists()
         if is_scan(file) or is_segmentation(file):
-            scans |= {} if own[file.parent] else {file: None}
+            if not own[file.parent]:
+                scans[file] = None
         elif file.parent not in scans and is_dicom(file):
             scans[file.parent] = None
     return list(scans)
@@ -56,13 +57,13 @@ def named_like_images(text: str) -> bool:
     return any(re.fullmatch(_IMAGE_WORDS, word) for word in words(text))
 
 
-def some(files: Sequence[Path], most: int = _SAMPLES) -> Sequence[Path]:
+def sample_of(files: Sequence[Path], most: int = _SAMPLES) -> Sequence[Path]:
     """Spread from the first to the last."""
     count = min(len(files), most)
     return [files[round(n * (len(files) - 1) / max(count - 1, 1))] for n in range(count)]
 
 
-class Roles:
+class RoleFinder:
     """Judged by the voxels, so that no name is trusted. Each file is read at most once."""
 
     def __init__(self) -> None:

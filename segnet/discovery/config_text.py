@@ -12,7 +12,7 @@ from pathlib import Path
 from segnet.config.values import as_yaml
 from segnet.data.case import TEST_PREFIX, Case
 from segnet.data.patterns import find_cases
-from segnet.discovery.layout import Layout, Patterns, Setting, rooted
+from segnet.discovery.layout import Layout, Patterns, Setting, absolute_patterns
 from segnet.discovery.settings import settings_for
 from segnet.text import join_some, plural
 
@@ -28,26 +28,28 @@ _FOOTER = """\
 """
 
 
-def drafted(root: Path, layout: Layout, scans: Sequence[Path], config: Path) -> dict[Path, str]:
+def config_files(
+    root: Path, layout: Layout, scans: Sequence[Path], config: Path
+) -> dict[Path, str]:
     """The files to write. It says what was paired and what is left over."""
     log.info("%s holds %s.", root, layout.kind)
     groups = [_cases(root, patterns, subset) for patterns, subset in layout.groups]
     files, table = {}, config.with_name(f"{config.stem}-cases.csv")
     if [subset for _, subset in layout.groups] in (["training"], ["training", "test"]):
-        settings = _pattern_settings(layout, _from(config.parent, root))
+        settings = _pattern_settings(layout, _relative_if_near(config.parent, root))
         prefix = TEST_PREFIX
     else:
-        groups, prefix = _with_own_names(groups), ""
+        groups, prefix = _with_unique_names(groups), ""
         settings = {"cases": Setting(table.name, "The cases lie in several places.")}
         files[table] = _table(root, layout, groups, config.parent)
     cases = [case for group in groups for case in group]
     pool = [case for case in cases if case.subset != "test" and not case.problem]
     settings |= settings_for([case for case in pool if case.label_files]) | layout.settings
-    if broken := [prefix * (c.subset == "test") + c.name for c in cases if c.problem]:
+    if broken := [prefix + c.name if c.subset == "test" else c.name for c in cases if c.problem]:
         settings["exclude"] = Setting(broken, "Each of these lacks an image.")
     if bare := [case.name for case in pool if not case.label_files]:
         settings["unlabelled"] = Setting("skip", f"No label map: {plural(len(bare), 'scan')}.")
-    _tell_leftovers(root, scans, cases)
+    _log_leftovers(root, scans, cases)
     name = as_yaml(f"runs/{root.name or 'model'}")
     lines = "".join(_lines(key, setting, "  ") for key, setting in settings.items())
     return files | {config: f"{_HEADER}model_dir: {name}\ndata:\n{lines}{_FOOTER}"}
@@ -55,7 +57,9 @@ def drafted(root: Path, layout: Layout, scans: Sequence[Path], config: Path) -> 
 
 def _cases(root: Path, patterns: Patterns, subset: str) -> list[Case]:
     """Found as `train` will find them."""
-    cases = [replace(case, subset=subset) for case in find_cases(*rooted(patterns, root))]
+    cases = [
+        replace(case, subset=subset) for case in find_cases(*absolute_patterns(patterns, root))
+    ]
     whole = [case for case in cases if not case.problem and (case.label_files or subset == "test")]
     log.info("Paired for %s: %s", subset, plural(len(whole), "case"))
     for name, pattern in (*patterns.images.items(), ("labels", patterns.labels or "none")):
@@ -64,7 +68,7 @@ def _cases(root: Path, patterns: Patterns, subset: str) -> list[Case]:
     return cases
 
 
-def _tell_leftovers(root: Path, scans: Sequence[Path], cases: Sequence[Case]) -> None:
+def _log_leftovers(root: Path, scans: Sequence[Path], cases: Sequence[Case]) -> None:
     used = {file for case in cases for file in case.files}
     bare = [c.name for c in cases if not c.label_files and not c.problem and c.subset != "test"]
     leftovers: dict[str, Sequence[object]] = {
@@ -79,7 +83,7 @@ def _tell_leftovers(root: Path, scans: Sequence[Path], cases: Sequence[Case]) ->
         log.info("Nothing is left over.")
 
 
-def _from(folder: Path, path: Path) -> Path:
+def _relative_if_near(folder: Path, path: Path) -> Path:
     """Relative if the two are near, so that they can be moved together."""
     for up, above in enumerate([folder.resolve(), folder.resolve().parent]):
         if path.is_relative_to(above) and above != above.parent:
@@ -89,7 +93,7 @@ def _from(folder: Path, path: Path) -> Path:
 
 def _pattern_settings(layout: Layout, root: Path) -> dict[str, Setting]:
     def keys(patterns: Patterns) -> dict[str, Setting]:
-        images, labels = rooted(patterns, root)
+        images, labels = absolute_patterns(patterns, root)
         spelt = {name: Setting(path.as_posix()) for name, path in images.items()}
         found = {"images": spelt["image"] if list(spelt) == ["image"] else Setting(spelt)}
         return found | ({"labels": Setting(labels.as_posix())} if labels else {})
@@ -99,7 +103,7 @@ def _pattern_settings(layout: Layout, root: Path) -> dict[str, Setting]:
     return keys(training) | held_out
 
 
-def _with_own_names(groups: Sequence[list[Case]]) -> list[list[Case]]:
+def _with_unique_names(groups: Sequence[list[Case]]) -> list[list[Case]]:
     uses = Counter(case.name for group in groups for case in group)
     return [
         [replace(c, name=f"{c.subset}{number}_{c.name}") if uses[c.name] > 1 else c for c in group]
@@ -115,7 +119,7 @@ def _table(root: Path, layout: Layout, groups: Sequence[list[Case]], folder: Pat
         for case in group:
             label = case.label or _with_class(root, patterns, case)
             paths = [*(case.images.get(channel) for channel in channels), label]
-            cells = (_from(folder, path).as_posix() if path else "" for path in paths)
+            cells = (_relative_if_near(folder, path).as_posix() if path else "" for path in paths)
             table.writerow([case.name, *cells, case.subset])
     return text.getvalue()
 

@@ -6,61 +6,66 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from segnet.discovery.listing import Role, Roles, label_words, named_like_images, some
+from segnet.discovery.scans import Role, RoleFinder, label_words, named_like_images, sample_of
 
-_MOST_ANCHORS = 40
+_MOST_TRIED = 40
 _MOST_TOKENS = 12
 _EDGE = r"(?<=[\W_])|(?=[\W_])|(?<=\d)(?=\D)|(?<=\D)(?=\d)|(?<=[a-z])(?=[A-Z][a-z])"
 _NAME = r"(?=[^\W_]|[(\[]).*([^\W_]|[)\]])"  # It starts and ends with no separator.
 
-Members = Mapping[str, Sequence[Path]]  # The files that fit a template, by case name.
+FilesByCase = Mapping[str, Sequence[Path]]  # The files that fit a template, by case name.
 
 
 @dataclass(frozen=True)
-class Family:
-    """Templates that share their case names. `.*` stands for a file's extension."""
+class Pairing:
+    """Templates of images and of label maps that share their case names.
 
-    images: dict[str, Members]
-    labels: dict[str, Members]
+    A template is a pattern whose extension is still open: `.*` stands for it.
+    """
+
+    images: dict[str, FilesByCase]
+    labels: dict[str, FilesByCase]
     paired: int
 
     @property
     def files(self) -> set[Path]:
         parts = (*self.images.values(), *self.labels.values())
-        return {file for members in parts for files in members.values() for file in files}
+        return {file for by_case in parts for files in by_case.values() for file in files}
 
 
-def best_family(shapes: Mapping[Path, str], roles: Roles) -> Family | None:
-    """`shapes` holds each scan's path as text. The family that pairs most cases wins."""
+def best_pairing(texts: Mapping[Path, str], roles: RoleFinder) -> Pairing | None:
+    """`texts` holds each scan's path as text. The pairing with most cases wins."""
     index: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-    for file, shape in shapes.items():
-        for template, name in set(_readings(shape)):
+    for file, path_text in texts.items():
+        for template, name in set(_templates_of(path_text)):
             index[template][name].append(file)
-    usable = {template: members for template, members in index.items() if len(members) > 1}
+    usable = {template: by_case for template, by_case in index.items() if len(by_case) > 1}
     by_name = defaultdict(list)
-    for template, members in usable.items():
-        for name in members:
+    for template, by_case in usable.items():
+        for name in by_case:
             by_name[name].append(template)
-    best: Family | None = None
+    best: Pairing | None = None
     tried: set[frozenset[str]] = set()
-    for anchor in sorted(usable, key=lambda t: (-len(usable[t]), -_length(usable[t]), t)):
-        names = frozenset(usable[anchor])
-        if (best and len(names) <= best.paired) or len(tried) == _MOST_ANCHORS:
+    for candidate in sorted(
+        usable, key=lambda t: (-len(usable[t]), -_mean_name_length(usable[t]), t)
+    ):
+        names = frozenset(usable[candidate])
+        if (best and len(names) <= best.paired) or len(tried) == _MOST_TRIED:
             break
         shared = Counter(template for name in names for template in by_name[name])
         if names in tried or len(shared) < 2:
             continue
         tried.add(names)
         related = [t for t, count in shared.items() if count > 1]
-        family = _family({template: usable[template] for template in related}, roles)
-        if family and (best is None or family.paired > best.paired):
-            best = family
+        pairing = _pairing({template: usable[template] for template in related}, roles)
+        if pairing and (best is None or pairing.paired > best.paired):
+            best = pairing
     return best
 
 
-def _readings(shape: str) -> Iterator[tuple[str, str]]:
+def _templates_of(path_text: str) -> Iterator[tuple[str, str]]:
     """Each piece of a path that could be a case's name, with the template that it leaves."""
-    text = shape.removesuffix(".*")
+    text = path_text.removesuffix(".*")
     edges = {0, len(text), *(edge.start() for edge in re.finditer(_EDGE, text))}
     for part in re.finditer("[^/]+", text):
         cuts = sorted(edge for edge in edges if part.start() <= edge <= part.end())
@@ -68,14 +73,14 @@ def _readings(shape: str) -> Iterator[tuple[str, str]]:
         for name in {text[start:end] for start in starts for end in ends if start < end}:
             if "*" in name or not (name == part[0] or re.fullmatch(_NAME, name)):
                 continue
-            template = _without(name, text, edges)
-            if shape == text:  # A DICOM series: the case's whole folder is searched for it.
+            template = _with_placeholder(name, text, edges)
+            if path_text == text:  # A DICOM series: the case's whole folder is searched for it.
                 yield re.sub(r"(\{case\}[^/]*)/.*", r"\1", template), name
             else:
                 yield f"{template}.*", name
 
 
-def _without(name: str, text: str, edges: set[int]) -> str:
+def _with_placeholder(name: str, text: str, edges: set[int]) -> str:
     """{case} stands wherever the name does as whole words."""
     template, *rest = text.split(name)
     place = len(template)
@@ -85,38 +90,38 @@ def _without(name: str, text: str, edges: set[int]) -> str:
     return template
 
 
-def _length(members: Members) -> float:
-    return sum(map(len, members)) / len(members)
+def _mean_name_length(by_case: FilesByCase) -> float:
+    return sum(map(len, by_case)) / len(by_case)
 
 
-def _family(related: Mapping[str, Members], roles: Roles) -> Family | None:
+def _pairing(related: Mapping[str, FilesByCase], roles: RoleFinder) -> Pairing | None:
     # As in a config, a file belongs to the template that spells out most of it.
     owners: dict[Path, str] = {}
-    uses = Counter(name for members in related.values() for name in members)
+    uses = Counter(name for by_case in related.values() for name in by_case)
     for template in sorted(related, key=lambda t: -len(t.replace("{case}", "", 1))):
         for name, files in related[template].items():
             owners |= {file: template for file in files if file not in owners and uses[name] > 1}
     owned = {
         template: {
             name: own
-            for name, files in members.items()
+            for name, files in by_case.items()
             if (own := [file for file in files if owners.get(file, template) == template])
         }
-        for template, members in related.items()
+        for template, by_case in related.items()
     }
-    uses = Counter(name for members in owned.values() for name in members)
+    uses = Counter(name for by_case in owned.values() for name in by_case)
     kinds = {}
-    for template, members in owned.items():
-        shared = [files[0] for name, files in sorted(members.items()) if uses[name] > 1]
+    for template, by_case in owned.items():
+        shared = [files[0] for name, files in sorted(by_case.items()) if uses[name] > 1]
         if len(shared) > 1:
-            kinds[template] = roles.of(some(shared, 3 if len(owned) < 10 else 2))
+            kinds[template] = roles.of(sample_of(shared, 3 if len(owned) < 10 else 2))
     labels = _label_templates(kinds)
     images = [template for template in kinds if template not in labels and kinds[template]]
-    pictured, drawn = ({name for t in side for name in owned[t]} for side in (images, labels))
-    if len(pictured & drawn) < 2:
+    with_image, drawn = ({name for t in side for name in owned[t]} for side in (images, labels))
+    if len(with_image & drawn) < 2:
         return None
-    return Family(
-        {t: owned[t] for t in images}, {t: owned[t] for t in labels}, len(pictured & drawn)
+    return Pairing(
+        {t: owned[t] for t in images}, {t: owned[t] for t in labels}, len(with_image & drawn)
     )
 
 
