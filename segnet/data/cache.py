@@ -44,7 +44,7 @@ class Cache:
                 return found[0]
             if path.exists():
                 log.warning("%s is damaged, and is made anew.", path)
-            clear_leftovers(path.parent, path.name)
+            clear_leftovers(path.parent)
             self._write(path, make())
             return load(path)
 

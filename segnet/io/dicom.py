@@ -3,7 +3,8 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from segnet.io.dicom_files import (
     segmentations,
     slice_files,
 )
-from segnet.io.raw import COPY_AGAIN, RawVolume, check_size, cut_short
+from segnet.io.raw import COPY_AGAIN, RawVolume, ScanTags, check_size, cut_short
 from segnet.text import format_shape, plural
 from segnet.volumes.geometry import Floats, Geometry, as_floats
 from segnet.volumes.notices import warn
@@ -69,6 +70,36 @@ def read(folder: Path, wanted: str | None) -> RawVolume:
         for z, frame in frames:
             array[:, z] = part[:, frame]
     return RawVolume(np.asarray(array), geometry)
+
+
+def read_tags(path: Path, wanted: str | None) -> ScanTags:
+    file = _file_of_series(path, wanted) if path.is_dir() else path
+    with parsing(file):
+        tags = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        said = (tags.get(name) for name in ("Modality", "PatientID", "FrameOfReferenceUID"))
+        return ScanTags(*(str(value or "").strip() or None for value in said))
+
+
+def _file_of_series(folder: Path, wanted: str | None) -> Path:
+    """With none wanted, a folder can only be read if it holds one series, so any slice will do."""
+    if not wanted:
+        for file in slice_files(folder):
+            with parsing(file):
+                if _slices(file, pydicom.dcmread(file, defer_size=4096, force=True)):
+                    return file
+        if found := segmentations(folder):
+            return found[0]
+    return chosen(folder, wanted).slices[0].file
+
+
+@contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, PermissionError, MemoryError):
+        raise
+    except Exception as error:  # pydicom fails in many ways, and its words may quote tags.
+        raise damaged(path) from error
 
 
 def series_in(folder: Path) -> list[Series]:

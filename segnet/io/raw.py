@@ -32,6 +32,15 @@ class RawVolume:
     step: float = 0.0  # Between the values that a file of scaled integers can hold.
 
 
+@dataclass(frozen=True)
+class ScanTags:
+    """What a DICOM header says of a scan or a segmentation. None where it does not say."""
+
+    modality: str | None = None  # As DICOM spells it: CT, MR, PT, NM, US, SEG.
+    patient_id: str | None = None
+    frame_of_reference: str | None = None
+
+
 def channels_first(values: NDArray[Any], geometry: Geometry, components: int) -> NDArray[Any]:
     """From ITK's order. Both a voxel's components and any axes after z count as channels."""
     stacked = values.reshape(-1, *geometry.shape, components)

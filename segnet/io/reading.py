@@ -15,7 +15,7 @@ from segnet.io.dicom_files import (
     slice_files,
 )
 from segnet.io.formats import format_of, is_scan
-from segnet.io.raw import COPY_AGAIN, RawVolume, check_geometry
+from segnet.io.raw import COPY_AGAIN, RawVolume, ScanTags, check_geometry
 from segnet.io.segments import Segment
 from segnet.io.values import as_image, as_label_map
 from segnet.volumes.geometry import Geometry
@@ -63,6 +63,16 @@ def read_segmentation(path: Path, scan: Geometry | None = None) -> tuple[RawVolu
             stored, segments = nrrd.read(path), nrrd.read_segments(path) or []
     check_geometry(path, stored.geometry)
     return stored, segments
+
+
+def read_tags(path: Path, series: str | None = None, as_labels: bool = False) -> ScanTags:
+    """From headers alone. Of a folder with a series and its SEG, `as_labels` asks for the SEG's."""
+    with _reading(path):
+        if not path.is_dir() and not is_dicom(path):
+            return ScanTags()
+        from segnet.io import dicom
+
+        return dicom.read_tags((as_labels and _dicom_seg_at(path)) or path, series)
 
 
 def files_of_scan(path: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import functools
 import hashlib
 import io
 import json
@@ -75,23 +76,44 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
     The name is kept because a .mhd header holds the name of its .raw file.
     """
-    # Not one of tempfile's folders: on Windows, files from these stay private to their owner.
-    staged = path.parent / f"{_ASIDE}{uuid.uuid4().hex[:12]}" / path.name
-    staged.parent.mkdir(parents=True)
+    _clear_once(path.parent.absolute())
     try:
-        yield staged
-        # The file itself goes last: once it is there, so is all that it refers to.
-        for file in sorted(staged.parent.iterdir(), key=lambda file: file == staged):
-            with file.open("rb+") as stream:
-                os.fsync(stream.fileno())
-            file.replace(path.parent / file.name)
-        _sync_names(path.parent)
+        with _staging_folder(path.parent) as folder:
+            yield (staged := folder / path.name)
+            # The file itself goes last: once it is there, so is all that it refers to.
+            for file in sorted(folder.iterdir(), key=lambda file: file == staged):
+                with file.open("rb+") as stream:
+                    os.fsync(stream.fileno())
+                file.replace(path.parent / file.name)
+            _sync_names(path.parent)
     except OSError as error:
         if error.errno and error.filename is None:  # A failed write names no file.
             error.filename = str(path)
         raise
+
+
+@contextmanager
+def _staging_folder(parent: Path) -> Iterator[Path]:
+    """Its lock tells `clear_leftovers` that the writer is alive."""
+    # Not one of tempfile's folders: on Windows, files from these stay private to their owner.
+    folder = parent / f"{_ASIDE}{uuid.uuid4().hex[:12]}"
+    lock = _lock(folder.with_suffix(".lock"))
+    parent.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError, NotImplementedError):  # Where no one can lock, no one clears either.
+        lock.acquire()
+    try:
+        folder.mkdir()
+        yield folder
     finally:
-        shutil.rmtree(staged.parent, ignore_errors=True)  # It must not hide the write's failure.
+        _remove_staged(folder, lock)
+
+
+def _remove_staged(folder: Path, lock: filelock.BaseFileLock) -> None:
+    """It raises nothing, so as not to hide a write's failure."""
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        lock.release()
+        Path(lock.lock_file).unlink()
 
 
 def _sync_names(folder: Path) -> None:
@@ -104,11 +126,17 @@ def _sync_names(folder: Path) -> None:
             os.close(handle)
 
 
-def clear_leftovers(folder: Path, name: str = "") -> None:
-    """Remove what killed writers left, of one file or of all. The caller holds the lock on that."""
-    for leftover in folder.glob(f"{_ASIDE}*"):
-        if (leftover / name).exists():
-            shutil.rmtree(leftover, ignore_errors=True)
+def clear_leftovers(folder: Path) -> None:
+    """Remove what killed writers left. It is safe while others write, and needs no lock."""
+    for staged in {found.with_suffix("") for found in folder.glob(f"{_ASIDE}*")}:
+        lock = _lock(staged.with_suffix(".lock"))
+        with suppress(OSError, NotImplementedError):  # The writer lives, or that cannot be told.
+            lock.acquire(blocking=False)
+            _remove_staged(staged, lock)
+
+
+# Before each write, it would make the cost of filling a folder quadratic.
+_clear_once = functools.cache(clear_leftovers)
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -133,19 +161,39 @@ def checksum(path: Path) -> str:
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder for this run. The system frees the lock of a run that has died."""
     try:
-        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        held = _lock(folder / ".lock").acquire(blocking=False)
     except filelock.Timeout as error:
         raise UserError(
             f"another run is using {folder}",
             remedy="wait for it to end, or choose another model_dir.",
         ) from error
     except (OSError, NotImplementedError) as error:
-        raise UserError(
-            f"{folder} cannot be locked against other runs: {error}",
-            remedy="choose a model_dir that you may write to, on a disk that has file locks.",
-        ) from error
+        raise _no_locks(folder, error) from error
     with held:
         yield
+
+
+@contextmanager
+def exclusive(lock_file: Path) -> Iterator[None]:
+    """Wait for other threads and processes that hold this file, then hold it."""
+    try:
+        held = _lock(lock_file).acquire()
+    except (OSError, NotImplementedError) as error:
+        raise _no_locks(lock_file.parent, error) from error
+    with held:
+        yield
+
+
+def _lock(file: Path) -> filelock.BaseFileLock:
+    # The library's fallback is a plain file, which outlives a run that is killed on another host.
+    return filelock.FileLock(file, fallback_to_soft=False)
+
+
+def _no_locks(folder: Path, error: Exception) -> UserError:
+    return UserError(
+        f"{folder} cannot be locked against other runs: {error}",
+        remedy="choose a folder that you may write to, on a disk that has file locks.",
+    )
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

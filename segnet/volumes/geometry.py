@@ -22,6 +22,7 @@ class Geometry:
     origin_mm: tuple[float, ...] = (0.0, 0.0, 0.0)  # The centre of the first voxel.
     direction: tuple[float, ...] = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)  # Row by row.
     planar: bool = False  # The file is 2D, and so must its mask be.
+    spacing_known: bool = True  # False where a size was only assumed: it then gives no millimetres.
 
     @property
     def shape(self) -> Triple:

@@ -8,8 +8,16 @@ import SimpleITK as sitk
 
 from segnet import UserError
 from segnet.io import itk
-from segnet.io.reading import read_image, read_label_map
-from tests.exports import PATIENT, slice_of, write_enhanced, write_rtstruct, write_series
+from segnet.io.raw import ScanTags
+from segnet.io.reading import read_image, read_label_map, read_tags
+from tests.exports import (
+    PATIENT,
+    slice_of,
+    write_dicom_seg,
+    write_enhanced,
+    write_rtstruct,
+    write_series,
+)
 from tests.scans import GRID, make_case, voxels
 
 FOLDER = Path("p1")
@@ -140,3 +148,16 @@ def test_an_assumed_spacing_is_said(caplog):
 def test_slices_with_no_place_are_refused():
     edited(lambda tags, _: delattr(tags, "ImagePositionPatient"))
     assert "no ImagePositionPatient" in refusal()
+
+
+def test_tags_come_from_the_series_that_is_meant_or_its_seg():
+    files = write_series(FOLDER, SCAN)
+    write_dicom_seg(FOLDER / "0.dcm", files, voxels(make_case(0)[1]).astype("u1"), ["gland"])
+    assert read_tags(FOLDER) == ScanTags("MR", "ID4711", "1.2.3.4711.1")
+    assert read_tags(FOLDER, as_labels=True) == ScanTags("SEG", "ID4711", "1.2.3.4711.1")
+    other = {"Modality": "CT", "PatientID": "", "FrameOfReferenceUID": "1.2"}
+    write_series(FOLDER, SCAN, "ct", "A{}", lambda tags, _: tags.update(other))
+    assert read_tags(FOLDER, "ct") == ScanTags("CT", None, "1.2")
+    assert read_tags(FOLDER, "t2").modality == "MR"
+    sitk.WriteImage(SCAN, "a.mha")
+    assert read_tags(Path("a.mha")) == ScanTags()

@@ -1,5 +1,6 @@
 """infer with the formats that hold named segments."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,7 +10,6 @@ import pytest
 import SimpleITK as sitk
 
 import segnet
-from segnet.inference.predictor import Segmenter
 from tests.exports import write_series
 from tests.scans import assert_same_grid, make_case, voxels
 
@@ -45,9 +45,8 @@ def test_a_file_gets_no_seg_object_and_stops_no_series(infer):
 def test_a_missing_extra_gives_the_install_command_before_any_work(infer, monkeypatch):
     write_series(Path("p1"), make_case(90)[0])
     monkeypatch.setitem(sys.modules, "highdicom", None)
-    monkeypatch.delattr(Segmenter, "views")
     result = infer("p1", "--format", "dicom-seg")
-    assert result.exit_code == 2 and "pip install 'segnet[dicom]'" in result.stderr
+    assert result.exit_code == 2 and 'pip install ".[dicom]"' in result.stderr
     assert not Path("out").exists()
 
 
@@ -62,12 +61,12 @@ def test_slicers_format_has_names_and_colours_and_the_plain_masks_voxels(infer):
     np.testing.assert_array_equal(voxels(mask), voxels("out/a.nrrd"))
 
 
-def test_evaluate_scores_what_infer_wrote_for_slicer(project):
-    segnet.train(project, overrides=["training.steps=40"])
+def test_evaluate_scores_what_infer_wrote_for_slicer(trained):
+    project = shutil.copytree(trained.parent, Path("copy")) / trained.name
     (mask,) = segnet.infer(project, format="seg.nrrd").values()
     assert mask.name.endswith(".seg.nrrd")
     segnet.evaluate(project)
-    assert ",held_out" in Path("run/evaluation/validation/cases.csv").read_text()
+    assert ",held_out" in Path("copy/run/evaluation/validation/cases.csv").read_text()
 
 
 def test_an_exported_zip_is_the_same_model_to_infer(cli, infer, trained):

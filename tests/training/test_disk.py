@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import segnet
+from segnet.runtime.files import atomic_write
 from tests.processes import posix_only, run
 from tests.runs import EVERY_2, FAULTY, assert_resumes_exactly, saved_steps, summary_of
 
@@ -29,13 +30,12 @@ def test_death_in_the_middle_of_a_save_leaves_the_last_checkpoint_and_no_litter(
 def test_a_cut_cache_entry_is_cleared_but_another_runs_write_is_not(train):
     train()
     entry = next(Path(".segnet-cache").glob("*/*.safetensors"))
-    cut, busy = entry.parent / ".partial-1" / entry.name, entry.parent / ".partial-2/other"
-    for file in (cut, busy):
-        file.parent.mkdir()
-    entry.rename(cut)
-    busy.touch()
-    assert train().exit_code == 0
-    assert entry.exists() and busy.exists() and not cut.parent.exists()
+    with atomic_write(entry.parent / "other") as busy:
+        busy.touch()
+        (cut := entry.parent / ".partial-1" / entry.name).parent.mkdir()
+        entry.rename(cut)
+        assert train().exit_code == 0
+        assert entry.exists() and busy.exists() and not cut.parent.exists()
 
 
 @posix_only
