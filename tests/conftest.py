@@ -20,6 +20,14 @@ def _apart_from_the_machine(tmp_path, monkeypatch):
     torch.set_num_threads(1)  # Tiny tensors gain nothing from more, and a busy machine loses much.
 
 
+@pytest.fixture(autouse=True)
+def _without_charts(request, monkeypatch):
+    """Drawing them is half of a tiny run's time. The report's own tests keep them."""
+    if request.path.parent.name not in ("report", "demos"):
+        monkeypatch.setattr("segnet.report.charts.curves", lambda *_: "data:,")
+        monkeypatch.setattr("segnet.report.charts.distributions", lambda *_: "data:,")
+
+
 @pytest.fixture
 def cli():
     return lambda *words: CliRunner().invoke(app, [str(word) for word in words])

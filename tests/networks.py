@@ -40,6 +40,11 @@ class Faulty(Small):
 
     calls = 0
 
+    def __init__(self, in_channels, num_classes, width=4):
+        super().__init__(in_channels, num_classes, width)
+        if kind := os.environ.get("FAULT_WHEN_BUILT"):
+            _act(kind)
+
     def forward(self, image):
         logits = super().forward(image)
         if not self.training or image.is_meta:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from segnet.training.checkpoint import newest_checkpoint
 from segnet.training.run_dir import RunDir
 
 FAULTY = ("--set", "network.name=tests.networks.Faulty", "--set", "training.steps=8")
@@ -33,3 +34,7 @@ def assert_resumes_exactly(train, step, *more):
     assert train(*more, "--set", "model_dir=unbroken").exit_code == 0
     assert weights() == weights("unbroken")
     return result
+
+
+def newest(folder="run"):
+    return newest_checkpoint(RunDir(Path(folder)))

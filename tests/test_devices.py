@@ -91,7 +91,7 @@ def test_a_read_only_view_is_sent_as_a_copy():
 def test_a_pickled_device_needs_no_module_of_the_users():
     class Strict(pickle.Unpickler):
         def find_class(self, module, name):
-            assert module in ("torch", "segnet.devices") and "." not in name
+            assert module in ("torch", "segnet.runtime.devices") and "." not in name
             return super().find_class(module, name)
 
     device = choose_device("cpu")

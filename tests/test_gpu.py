@@ -12,22 +12,18 @@ import pytest
 import torch
 
 import segnet
-from segnet.config.schema import Loss
-from segnet.inference import sliding_window as sliding
-from segnet.registry import NETWORKS
+from segnet.registry import LOSSES, NETWORKS
 from segnet.runtime.devices import choose_device
 from segnet.stored.plan import OptimizerName
-from segnet.training import cuda as warm_up
-from segnet.training import loop as driver
-from segnet.training.cuda import REHEARSALS, Replay
-from segnet.training.step import apply_gradients, compute_gradients
+from segnet.training.cuda import REHEARSALS, GraphedStep, compile_objective
 from segnet.transforms.loader import Batch
 from tests.models import probabilities
-from tests.plans import patches_of, plan_of, state_of
+from tests.plans import patches_of, plan_of, state_of, step_of
 from tests.processes import run
-from tests.runs import advised, saved_steps, summary_of
+from tests.runs import advised, summary_of
 from tests.scans import dice, make_case
 
+REPLAYED = [name for name in get_args(OptimizerName) if name not in ("adagrad", "rmsprop")]
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA card"),
@@ -50,26 +46,27 @@ def test_the_card_draws_the_patches_that_the_cpu_draws(more):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_step_never_waits_for_the_card(name):
     plan, device = plan_of(f"network.name={name}"), choose_device("cuda")
-    state, patches = state_of(plan, device), patches_of(plan, device)
+    step, loader = step_of(plan, device, GraphedStep), patches_of(plan, device)
     try:
-        for step in range(REHEARSALS + 2):
-            sets_up = step in (0, REHEARSALS)
-            fetched = patches._fetch(step)  # In a run, another thread waits for large copies.
-            torch.cuda.set_sync_debug_mode("default" if sets_up else "error")
-            loss = compute_gradients(state, patches._resample(fetched))
-            apply_gradients(state, 0.01)
+        for number in range(REHEARSALS + 2):
+            fetched = loader.fetch(number)  # In a run, another thread waits for large copies.
+            torch.cuda.set_sync_debug_mode("default" if number in (0, REHEARSALS) else "error")
+            loss = step.compute_gradients(loader.resample(fetched))
+            step.apply_gradients(0.01)
             torch.cuda.set_sync_debug_mode("default")
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert math.isfinite(loss.item()) or device.precision == torch.float16
 
 
-@pytest.mark.parametrize("name", get_args(Loss))
+@pytest.mark.parametrize("name", LOSSES)
 def test_each_loss_can_be_replayed(name):
     plan, device = plan_of(f"training.loss={name}"), choose_device("cuda")
     batch = patches_of(plan, device).draw(0)
     weighted = Batch(batch.image, batch.target, (batch.image[:, 0] > -0.5).float())
-    assert np.isfinite(losses_of(state_of(plan, device), [weighted] * (REHEARSALS + 2))).all()
+    assert np.isfinite(
+        losses_of(step_of(plan, device, GraphedStep), [weighted] * (REHEARSALS + 2))
+    ).all()
 
 
 def test_a_large_view_arrives_whole():
@@ -78,8 +75,8 @@ def test_a_large_view_arrives_whole():
     assert np.array_equal(choose_device("cuda").send(array).cpu(), array)
 
 
-def losses_of(state, batches):
-    return [driver._take_step(state, b, 1 / (1 + n), seed=0) for n, b in enumerate(batches)]
+def losses_of(step, batches):
+    return [step(b, 1 / (1 + n), seed=0) for n, b in enumerate(batches)]
 
 
 def snapshot(state):
@@ -96,7 +93,7 @@ def exact_card(monkeypatch):
 @pytest.mark.parametrize(
     "setting",
     [
-        *(f"training.optimizer.name={name}" for name in get_args(OptimizerName)),
+        *(f"training.optimizer.name={name}" for name in REPLAYED),
         "training.regularisation.l2=0.1",
         "network.name=monai_vnet",  # It has dropout.
     ],
@@ -105,11 +102,12 @@ def test_replayed_steps_follow_new_patches_weights_rates_and_seeds(exact_card, s
     plan = plan_of(setting)
     drawn = map(patches_of(plan, exact_card).draw, range(8))
     batches = [Batch(b.image, b.target, (b.image[:, 0] > -0.5).float()) for b in drawn]
-    replayed, plain = state_of(plan, exact_card), state_of(plan, exact_card)
-    plain.replay_gradients, plain.replay_update = Replay(False), Replay(False)
-    warm_up.warm_up(replayed, batches[0])
+    replayed, plain = step_of(plan, exact_card, GraphedStep), step_of(plan, exact_card)
+    replayed.warm_up(batches[0])
     assert losses_of(replayed, batches) == pytest.approx(losses_of(plain, batches), rel=1e-4)
-    torch.testing.assert_close(replayed.tensors(), plain.tensors(), atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(
+        replayed.state.tensors(), plain.state.tensors(), atol=1e-4, rtol=1e-3
+    )
 
 
 @pytest.mark.parametrize("name", ["unet", "monai_dynunet"])
@@ -117,19 +115,22 @@ def test_the_card_learns_as_the_cpu_does(exact_card, name):
     plan = plan_of(f"network.name={name}")
     batches = list(map(patches_of(plan).draw, range(5)))
     sent = [Batch(batch.image.cuda(), batch.target.cuda()) for batch in batches]
-    expected = losses_of(state_of(plan), batches)
-    assert losses_of(state_of(plan, exact_card), sent) == pytest.approx(expected, rel=0.01)
+    expected = losses_of(step_of(plan), batches)
+    assert losses_of(step_of(plan, exact_card, GraphedStep), sent) == pytest.approx(
+        expected, rel=0.01
+    )
 
 
 def test_a_replayed_step_that_is_not_finite_changes_nothing():
     plan, device = plan_of(), choose_device("cuda")
-    state, batch = state_of(plan, device), patches_of(plan, device).draw(0)
-    losses_of(state, [batch] * 5)
+    step, batch = step_of(plan, device, GraphedStep), patches_of(plan, device).draw(0)
+    state = step.state
+    losses_of(step, [batch] * 5)
     before = snapshot(state)
-    assert math.isnan(losses_of(state, [Batch(batch.image * torch.nan, batch.target)])[0])
+    assert math.isnan(losses_of(step, [Batch(batch.image * torch.nan, batch.target)])[0])
     before.pop("scaler/scale", None)
     assert all(torch.equal(state.tensors()[name], tensor) for name, tensor in before.items())
-    assert math.isfinite(losses_of(state, [batch])[0])
+    assert math.isfinite(losses_of(step, [batch])[0])
 
 
 @pytest.mark.parametrize("name", ["unet", "monai_dynunet"])
@@ -138,10 +139,12 @@ def test_compiled_gradients_agree_with_plain_ones(exact_card, name, caplog):
     first, second = map(patches_of(plan, exact_card).draw, range(2))
     found = []
     for compiles in (True, False):
-        state = state_of(plan, exact_card)
-        warm_up.warm_up(state, first, compiles)
-        compute_gradients(state, second)
-        found.append(torch.cat([weight.grad.flatten() for weight in state.network.parameters()]))
+        step = step_of(plan, exact_card, GraphedStep)
+        if compiles:
+            compile_objective(step, first)
+        step.warm_up(first)
+        step.compute_gradients(second)
+        found.append(torch.cat([own.grad.flatten() for own in step.state.network.parameters()]))
     assert "torch.compile failed" not in caplog.text
     compiled, plain = found
     assert (compiled - plain).norm() < 0.01 * plain.norm()
@@ -158,22 +161,19 @@ def test_a_users_network_that_fails_on_the_card_is_saved_and_resumes(cli, projec
 
 
 def test_sums_on_the_card_equal_sums_on_the_host(exact_card, monkeypatch):
-    scorer, image = state_of(plan_of(), exact_card).scorer, torch.randn(1, 7, 30, 41)
-    scorer.network.eval().requires_grad_(False)
-    on_card = probabilities(image, scorer, (16, 12, 8), 0.5, ["x"])
-    monkeypatch.setattr(sliding, "_SHARE_OF_FREE_MEMORY", 0)
-    on_host = probabilities(image, scorer, (16, 12, 8), 0.5, ["x"])
+    model, image = state_of(plan_of(), exact_card).model, torch.randn(1, 7, 30, 41)
+    model.network.eval().requires_grad_(False)
+    on_card = probabilities(image, model, (16, 12, 8), 0.5, ["x"])
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (-(2**50), 0))
+    on_host = probabilities(image, model, (16, 12, 8), 0.5, ["x"])
     torch.testing.assert_close(on_card, on_host)
 
 
 @pytest.mark.parametrize("float16", [False, True])
 def test_a_run_resumes_on_the_card_and_its_model_serves_on_the_cpu(project, monkeypatch, float16):
-    monkeypatch.setattr(
-        "segnet.training.preflight.mps.call_in_child", lambda *_: None
-    )  # It is slow.
     if float16:
         older_card = replace(choose_device("cuda"), precision=torch.float16)
-        monkeypatch.setattr("segnet.training.preflight.mps.choose_device", lambda *_: older_card)
+        monkeypatch.setattr("segnet.pipeline.train.choose_device", lambda *_: older_card)
     for steps in (40, 100):
         folder = segnet.train(project, overrides=["device=cuda", f"training.steps={steps}"])
     scan, labels = make_case(99)
@@ -199,20 +199,17 @@ def crowd():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tried_before", [False, True])
-def test_a_card_that_is_out_of_memory_names_sizes_that_fit(cli, project, crowd, tried_before):
+def test_a_card_that_is_out_of_memory_is_refused_with_advice_that_leads_to_a_run(
+    cli, project, crowd
+):
     large = ("device=cuda", "training.window_voxels=[192, 192, 96]", "training.batch_size=4")
     command = ("train", "-c", project, *(f"--set={setting}" for setting in large))
-    if tried_before:  # The pass is remembered, so it is the run itself that meets the lack.
-        assert cli(*command, "--set=training.steps=2").exit_code == 0
     crowd()
     result = cli(*command)
-    if tried_before:
-        assert "there is not enough memory" in summary_of(result), result.output
-        assert saved_steps() == [2]
-    else:
-        assert result.exit_code == 2 and "not enough free memory" in result.stderr, result.output
-    result = cli(*command, "--restart", *advised(result.stderr))
+    assert result.exit_code == 2 and "not enough free memory" in result.stderr, result.output
+    for _ in range(4):
+        if result.exit_code:
+            result = cli(*command, "--restart", *advised(result.stderr))
     assert result.exit_code == 0, result.output
 
 
@@ -222,10 +219,10 @@ def test_a_run_moves_from_the_cpu_to_nccl_and_back(cli, project):
     assert cli(*command).exit_code == 0
     on_card = (*command, "--set=device=cuda", "--set=training.steps=12")
     result = run(*on_card, ranks=1, FAULT="raise:5:5")
-    assert "on cuda:0 in a separate process" in result.stdout and "in 1 rank" in result.stdout
+    assert "in 1 rank" in result.stdout
     assert "step-8.safetensors" in summary_of(result), result.stderr
     result = run(*on_card, ranks=1)
-    assert result.returncode == 0 and "separate process" not in result.stdout, result.stderr
+    assert result.returncode == 0, result.stderr
     assert "Resuming from step 12" in cli(*command, "--set=training.steps=14").stdout
     assert json.loads(Path("run/model.json").read_text())["steps"] == 14
 

@@ -60,18 +60,18 @@ class PatchLoader:
     device: Device
 
     def draw(self, step: int) -> Batch:
-        return self._resample(self._fetch(step))
+        return self.resample(self.fetch(step))
 
     def stream(self, first_step: int) -> Generator[Batch, None, None]:
         """The batches from a step on. Threads cut them and send them to the device ahead."""
         threads = self._threads()
         first = range(first_step, first_step + threads + _SPARE_STEPS)
         with ThreadPoolExecutor(threads, "segnet-patches") as pool:
-            ahead = deque(pool.submit(self._fetch, step) for step in first)
+            ahead = deque(pool.submit(self.fetch, step) for step in first)
             for step in count(first.stop):
                 fetched = ahead.popleft().result()
-                ahead.append(pool.submit(self._fetch, step))
-                yield self._resample(fetched)
+                ahead.append(pool.submit(self.fetch, step))
+                yield self.resample(fetched)
 
     def cases_of(self, step: int) -> list[PreprocessedCase]:
         """Cases come in shuffled epochs, so that none is seen more often by chance."""
@@ -95,7 +95,7 @@ class PatchLoader:
         wanted = self.plan.batch_size * math.prod(self.plan.voxels) // _VOXELS_PER_THREAD
         return max(1, min(wanted, _MOST_THREADS, self.device.threads)) if self.device.is_cuda else 1
 
-    def _fetch(self, step: int) -> list[_Fetched]:
+    def fetch(self, step: int) -> list[_Fetched]:
         random = np.random.default_rng([self.seed, 1, step])
         fetched = []
         for case in self.cases_of(step):
@@ -135,7 +135,7 @@ class PatchLoader:
             else None,
         )
 
-    def _resample(self, fetched: Sequence[_Fetched]) -> Batch:
+    def resample(self, fetched: Sequence[_Fetched]) -> Batch:
         images, targets, weights = [], [], []
         for patch in fetched:
             where = (self.plan.voxels, patch.warp.values() if patch.warp else None)

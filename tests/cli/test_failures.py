@@ -26,8 +26,8 @@ def test_a_failure_is_told_in_layers_and_ends_with_the_command(cli, monkeypatch,
     result = cli(*words, "--restart")
     assert result.exit_code == 1
     _, _, library, _, own, _, summary = result.stderr.split("---")
-    assert "functional.py" in library and "ValueError: " in library and "driver.py" not in library
-    assert "driver.py" in own and "networks.py" in own and "functional.py" not in own
+    assert "functional.py" in library and "ValueError: " in library and "loop.py" not in library
+    assert "loop.py" in own and "networks.py" in own and "functional.py" not in own
     lines = summary.strip().splitlines()
     assert lines[0].startswith("Error: training failed: Expected more than 1 value per channel")
     assert lines[1].startswith("It happened in your code, at ") and "networks.py" in lines[1]
@@ -65,15 +65,17 @@ def test_the_summary_speaks_plainly(error, words):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_native_crash_leaves_its_python_stack_in_the_log(project):
     result = run("train", "-c", project, *FAULTY, FAULT="crash:3:3")
     assert result.returncode == -signal.SIGSEGV
     stack = Path("run/train.log").read_text().partition("Segmentation fault")[2]
-    assert "networks.py" in stack and "driver.py" in stack
+    assert "networks.py" in stack and "loop.py" in stack
     assert not summary_of(result)
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_run_outlives_the_reader_of_its_output(project):
     process = start("train", "-c", project, *FAULTY)
     read_until(process, "Device:")

@@ -2,7 +2,10 @@ import pytest
 import torch
 from monai.losses import DiceCELoss, DiceLoss
 
-from segnet.model.losses import LOSSES
+import segnet
+from segnet.model.losses import weighted
+from segnet.registry import LOSSES, LossSpec
+from tests.losses import loss_of, scheme_of
 
 BATCH = {"include_background": False, "batch": True, "smooth_nr": 1, "smooth_dr": 1}
 PEERS = {
@@ -16,34 +19,58 @@ PEERS = {
 @pytest.mark.parametrize(("classes", "drawn"), [(2, 2), (4, 4), (4, 2), (3, 1)])
 def test_values_and_gradients_agree_with_monai(name, classes, drawn):
     torch.manual_seed(0)
-    scores = (3 * torch.randn(2, classes, 4, 5, 6)).requires_grad_()
+    logits = (3 * torch.randn(2, classes, 4, 5, 6)).requires_grad_()
     target = torch.randint(drawn, (2, 4, 5, 6))
-    own, peer = LOSSES[name](scores, target), PEERS[name](scores, target[:, None])
+    own, peer = loss_of(name, logits, target), PEERS[name](logits, target[:, None])
     torch.testing.assert_close(own, peer)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, scores) for loss in (own, peer)))
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in (own, peer)))
 
 
 @pytest.mark.parametrize("name", PEERS)
 @pytest.mark.parametrize("precision", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize(("confidence", "right"), [(1e4, True), (-1e4, False)])
 def test_an_empty_patch_gives_a_finite_float32_loss(name, precision, confidence, right):
-    scores = torch.zeros(1, 2, 48, 48, 48, dtype=precision)
-    scores[:, 0] = confidence
-    loss = LOSSES[name](scores.requires_grad_(), torch.zeros(1, 48, 48, 48, dtype=torch.long))
+    logits = torch.zeros(1, 2, 48, 48, 48, dtype=precision)
+    logits[:, 0] = confidence
+    loss = loss_of(name, logits.requires_grad_(), torch.zeros(1, 48, 48, 48, dtype=torch.long))
     loss.backward()
     assert loss.dtype == torch.float32
-    assert scores.grad.isfinite().all()
+    assert logits.grad.isfinite().all()
     assert loss.item() == pytest.approx(0, abs=1e-6) if right else 0.99 < loss.item() < 2e4
 
 
 @pytest.mark.parametrize("name", PEERS)
 def test_voxels_of_weight_zero_count_as_if_they_were_cut_away(name):
     torch.manual_seed(0)
-    scores, target = torch.randn(2, 3, 8, 5, 6, requires_grad=True), torch.randint(3, (2, 8, 5, 6))
+    logits, target = torch.randn(2, 3, 8, 5, 6, requires_grad=True), torch.randint(3, (2, 8, 5, 6))
     weight = torch.zeros(2, 8, 5, 6)
     weight[:, ::4] = 1
-    loss = LOSSES[name](scores, target, weight)
-    torch.testing.assert_close(loss, LOSSES[name](scores[:, :, ::4], target[:, ::4], None))
+    loss = loss_of(name, logits, target, weight)
+    torch.testing.assert_close(loss, loss_of(name, logits[:, :, ::4], target[:, ::4], None))
     loss.backward()
-    assert scores.grad[:, :, ::4].any() and not scores.grad[:, :, 1::4].any()
-    assert LOSSES[name](scores, target, 0 * weight) == 0
+    assert logits.grad[:, :, ::4].any() and not logits.grad[:, :, 1::4].any()
+    assert loss_of(name, logits, target, 0 * weight) == 0
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_every_loss_prefers_the_truth_and_ignores_voxels_of_weight_zero(name):
+    torch.manual_seed(0)
+    logits, target = torch.randn(2, 3, 4, 5, 6, requires_grad=True), torch.randint(3, (2, 4, 5, 6))
+    right = 20 * scheme_of(3).encode(target)
+    assert loss_of(name, right, target) < loss_of(name, logits, target)
+    weight = torch.ones(target.shape)
+    weight[:, 0] = 0
+    loss_of(name, logits, target, weight).backward()
+    assert logits.grad[:, :, 1:].any() and not logits.grad[:, :, 0].any()
+
+
+def squared_error(probabilities, truth, weight):
+    return weighted((probabilities - truth).square(), weight).mean()
+
+
+def test_a_new_loss_is_one_function_and_one_row(project, monkeypatch):
+    monkeypatch.setitem(LOSSES, "squared_error", LossSpec("tests.model.test_losses.squared_error"))
+    plan = segnet.check(project, overrides=["training.loss=squared_error"])
+    assert "the loss is squared_error" in plan
+    even = torch.zeros(1, 2, 1, 1, 4)
+    assert loss_of("squared_error", even, torch.zeros(1, 1, 1, 4, dtype=torch.long)) == 0.25

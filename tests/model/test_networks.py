@@ -18,7 +18,7 @@ LARGE = [pytest.param(n, marks=pytest.mark.slow) if n in SLOW else n for n in NE
 
 @pytest.mark.parametrize("name", LARGE)
 def test_every_network_trains_is_saved_and_segments(project, name):
-    narrow = ["network.args.width=0.05"] * name.startswith("niftynet_")
+    narrow = ["network.args.width=0.05"] if name.startswith("niftynet_") else []
     folder = segnet.train(project, overrides=[f"network.name={name}", "training.steps=1", *narrow])
     scan = make_case(9)[0]
     assert_same_grid(segnet.Model.load(folder, ["device=cpu"]).predict(scan), scan)
@@ -27,8 +27,8 @@ def test_every_network_trains_is_saved_and_segments(project, name):
 @pytest.mark.parametrize("patch", [(17, 30, 5), (9, 8, 1), (33, 1, 12)])
 def test_the_lean_unet_takes_any_patch(patch):
     plan = plan_of(f"training.window_voxels={list(patch)}").model
-    scores = NetworkWrapper(build_network(plan), plan, CPU)(torch.zeros(2, 1, *patch[::-1]))
-    assert scores.shape == (2, 2, *patch[::-1])
+    logits = NetworkWrapper(build_network(plan), plan, CPU)(torch.zeros(2, 1, *patch[::-1]))
+    assert logits.shape == (2, 2, *patch[::-1])
 
 
 def test_dense_vnet_has_as_many_parameters_as_niftynets():

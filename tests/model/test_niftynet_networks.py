@@ -10,9 +10,8 @@ from segnet.model.niftynet.blocks import ACTIVATIONS, Blocks
 from segnet.model.wrapper import NetworkWrapper, centre_crop
 from segnet.registry import NETWORKS
 from segnet.training.preflight.shapes import META, check_shapes
-from segnet.training.step import apply_gradients, compute_gradients
 from segnet.transforms.loader import Batch
-from tests.plans import CPU, plan_of, state_of
+from tests.plans import CPU, plan_of, step_of
 
 NAMES = [name for name in NETWORKS if name.startswith("niftynet_")]
 # The patches are as small as each network allows; two of them shrink theirs.
@@ -28,8 +27,8 @@ def on_meta(name, patch, channels=1):
     plan = plan_for(name, patch, channels=channels).model
     with torch.device("meta"):
         network = build_network(plan).eval()
-        scores = NetworkWrapper(network, plan, META)(torch.empty(2, channels, *patch[::-1]))
-    return sum(weight.numel() for weight in network.parameters()), list(scores.shape[:1:-1])
+        logits = NetworkWrapper(network, plan, META)(torch.empty(2, channels, *patch[::-1]))
+    return sum(weight.numel() for weight in network.parameters()), list(logits.shape[:1:-1])
 
 
 def test_there_are_twelve():
@@ -42,7 +41,7 @@ def test_parameters_and_shapes_are_niftynets(shared):
         if name == "niftynet_unet":  # It keeps the 88 voxels that NiftyNet throws away.
             assert on_meta(name, patch) == (19_072_292, patch)
         elif "error" in known:
-            with pytest.raises(UserError, match="the nearest that works"):
+            with pytest.raises(UserError, match="which works"):
                 check_shapes(plan_for(name, patch), None)
         else:
             parameters = known["trainable_parameters"] - 18 * (name == "niftynet_holisticnet")
@@ -113,11 +112,11 @@ def test_each_network_learns(name):
     width = 0.08 if name.endswith(("unet_2d", "holisticnet")) else 0.25
     rate = "training.optimizer={name: adam, learning_rate: 0.01}"
     plan = plan_for(name, patch, f"network.args.width={width}", rate, "training.loss=niftynet_dice")
-    state, generator = state_of(plan), torch.Generator().manual_seed(0)
+    step, generator = step_of(plan), torch.Generator().manual_seed(0)
     for _ in range(50):
-        compute_gradients(state, blobs(patch, generator))
-        apply_gradients(state, 1)
-    state.network.eval()
+        step.compute_gradients(blobs(patch, generator))
+        step.apply_gradients(1)
+    step.state.network.eval()
     unseen = blobs(patch, generator)
-    found = state.model(unseen.image).argmax(dim=1)
+    found = step.state.model(unseen.image).argmax(dim=1)
     assert (found == centre_crop(unseen.target, found.shape[1:])).float().mean() > 0.85

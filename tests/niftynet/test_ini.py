@@ -225,7 +225,7 @@ def test_the_docs_name_every_key():
 
 def test_values_are_read_as_niftynet_reads_them(shared):
     parsers = {"int_array": values.integers, "float_array": values.numbers}
-    parsers |= {"spatial_atleast3d": values.patch, "spatialnumarray": values.triple}
+    parsers |= {"spatial_atleast3d": values.window, "spatialnumarray": values.triple}
     parsers["str_array"] = values.words
     known = json.loads((shared / "niftynet/expected/value_syntax.json").read_text())["values"]
     for text, expected in known.items():

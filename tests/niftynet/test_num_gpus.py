@@ -40,6 +40,7 @@ def words():
     return "train", "-c", "old.ini", "--set", "device=cpu", "--set", "threads=1"
 
 
+@pytest.mark.slow
 def test_num_gpus_starts_that_many_ranks(words):
     result = run(*words)
     assert (result.returncode, result.stderr) == (0, "")

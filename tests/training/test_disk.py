@@ -17,6 +17,7 @@ LIMITED = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 200
 
 
 @posix_only
+@pytest.mark.slow
 def test_death_in_the_middle_of_a_save_leaves_the_last_checkpoint_and_no_litter(train, project):
     killed = run("train", "-c", project, *FAULTY, *EVERY_2, FAULT="fatal_limit:5:5")
     assert killed.returncode == -signal.SIGXFSZ
@@ -39,6 +40,7 @@ def test_a_cut_cache_entry_is_cleared_but_another_runs_write_is_not(train):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_disk_that_fills_up_stops_the_run_and_older_checkpoints_stay(train, project):
     result = run("train", "-c", project, *FAULTY, *EVERY_2, FAULT="limit:5:5")
     assert result.returncode == 1
@@ -50,6 +52,7 @@ def test_a_disk_that_fills_up_stops_the_run_and_older_checkpoints_stay(train, pr
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_failed_save_does_not_hide_the_first_failure(project):
     result = run("train", "-c", project, *FAULTY, *EVERY_2, FAULT="limit+raise:4:4")
     assert summary_of(result).startswith("Error: training failed: injected fault\n")
@@ -59,6 +62,7 @@ def test_a_failed_save_does_not_hide_the_first_failure(project):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_size_limit_is_found_before_training(project):
     wide = ("--set", "network.args.width=64")
     limit = LIMITED.replace("2000", "500_000")  # The prepared cases fit, and a checkpoint does not.
@@ -98,6 +102,7 @@ def test_a_log_that_cannot_grow_gets_one_warning(train):
 
 
 @posix_only
+@pytest.mark.slow
 def test_no_cut_mask_is_left_under_its_final_name(trained):
     model, scan = trained.parent / "run", trained.parent / "scans/Case00.mhd"
     result = run("infer", "--model", model, scan, "-o", "out", "--format", "nii", before=LIMITED)

@@ -6,12 +6,11 @@ import torch
 from torch import nn
 
 import segnet
-from segnet.config.schema import Regularisation
-from segnet.model.losses import LOSSES, penalty
-from segnet.stored.plan import OptimizerPlan
+from segnet.model.losses import loss_function
+from segnet.stored.plan import OptimizerPlan, RegularisationPlan
+from segnet.training.objective import penalty
 from segnet.training.optimizers import make_optimizers
-from segnet.training.step import compute_gradients
-from tests.plans import patches_of, plan_of, state_of
+from tests.plans import patches_of, plan_of, step_of
 
 
 @pytest.mark.parametrize(
@@ -38,8 +37,8 @@ def test_optimisers_step_as_worked_by_hand(name, moved):
 def test_the_penalty_is_a_mean_over_tensors_without_biases():
     network = nn.Sequential(nn.Conv3d(1, 3, 1), nn.PReLU(init=-1))
     nn.init.constant_(network[0].weight, 2)
-    assert penalty(network, Regularisation(l2=0.1)).item() == pytest.approx(0.1 * (6 + 0.5) / 2)
-    assert penalty(network, Regularisation(l1=0.1)).item() == pytest.approx(0.1 * (6 + 1) / 2)
+    assert penalty(network, RegularisationPlan(l2=0.1)).item() == pytest.approx(0.1 * (6 + 0.5) / 2)
+    assert penalty(network, RegularisationPlan(l1=0.1)).item() == pytest.approx(0.1 * (6 + 1) / 2)
 
 
 def test_the_step_averages_holisticnets_five_outputs_and_adds_the_penalty():
@@ -47,10 +46,11 @@ def test_the_step_averages_holisticnets_five_outputs_and_adds_the_penalty():
         *("network={name: niftynet_holisticnet, args: {width: 0.03}}", "training.loss=tversky"),
         *("training.regularisation.l2=0.1", "training.window_voxels=[8, 6, 4]"),
     )
-    state, batch = state_of(plan), patches_of(plan).draw(0)
-    each = [LOSSES["tversky"](out, batch.target, None) for out in state.model.outputs(batch.image)]
+    step, batch = step_of(plan), patches_of(plan).draw(0)
+    state, tversky = step.state, loss_function("tversky", step.model.scheme)
+    each = [tversky(out, batch.target, None) for out in state.model.outputs(batch.image)]
     expected = sum(each) / 5 + penalty(state.network, plan.regularisation)
-    torch.testing.assert_close(compute_gradients(state, batch), expected.detach())
+    torch.testing.assert_close(step.compute_gradients(batch), expected.detach())
 
 
 @pytest.mark.parametrize(("every", "steps"), [(2, ["2", "4", "5"]), (0, [])])

@@ -13,7 +13,7 @@ from tests.processes import finish, posix_only, read_until, run, start
 from tests.runs import EVERY_2, FAULTY, saved_steps, weights
 from tests.scans import voxels
 
-pytestmark = posix_only
+pytestmark = [posix_only, pytest.mark.slow]
 WITNESS = ("--set", "network.name=tests.networks.Witness")
 ENDLESS = ("--set", "training.steps=9999")
 
@@ -44,7 +44,7 @@ def test_ranks_draw_different_patches_share_weights_and_skip_together(words):
     assert len(Path("run/metrics.csv").read_text().splitlines()) == 2
 
 
-@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("ranks", [2, 3])
 def test_a_signal_to_one_rank_stops_all_and_the_run_resumes_exactly(words, ranks):
     words = (*words, "--set", "network.name=tests.networks.Odd")
     stopped = run(*words, ranks=ranks, FAULT=f"{signal.SIGUSR1}:3:3", FAULT_RANK="1")
@@ -61,7 +61,7 @@ def test_a_signal_to_one_rank_stops_all_and_the_run_resumes_exactly(words, ranks
     [
         ("9", "1", 5, "another process of this run has died"),
         ("raise", "1", 5, "injected fault (in rank 1)"),
-        pytest.param("9", "0", 4, "another process of this run has died", marks=pytest.mark.slow),
+        ("9", "0", 4, "another process of this run has died"),
     ],
 )
 def test_when_a_rank_dies_all_stop_and_fewer_can_resume(words, train, fault, rank, step, message):
@@ -73,7 +73,6 @@ def test_when_a_rank_dies_all_stop_and_fewer_can_resume(words, train, fault, ran
     assert (card()["steps"], card()["world_size"]) == (8, 1)
 
 
-@pytest.mark.slow
 def test_more_ranks_can_resume_and_all_end_a_time_budget_at_one_step(words, train):
     train()
     timed = ("--set", "training.steps=", "--set", "training.time=20s")
@@ -83,7 +82,7 @@ def test_more_ranks_can_resume_and_all_end_a_time_budget_at_one_step(words, trai
     assert card()["world_size"] == 2 and card()["steps"] > 8
 
 
-@pytest.mark.parametrize("name", [pytest.param("SIGTERM", marks=pytest.mark.slow), "SIGKILL"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
 def test_ranks_save_and_stop_when_torchrun_is_stopped_or_killed(words, name):
     process = start(*words, *ENDLESS, ranks=2, FAULT="slow:1:9999")
     read_until(process, "step 1 ")
@@ -93,7 +92,6 @@ def test_ranks_save_and_stop_when_torchrun_is_stopped_or_killed(words, name):
     assert saved_steps()[0] < 9999
 
 
-@pytest.mark.slow
 def test_a_refusal_is_told_once(words):
     Path("run").mkdir()
     with locked(Path("run")):

@@ -8,13 +8,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from segnet.api import run_setup
-from segnet.training import checkpoint as checkpoints
-from segnet.training import optimizers
-from segnet.transforms import loader as patches
+from segnet.transforms import loader
 from tests.processes import finish, posix_only, read_until, run, start
-from tests.runs import EVERY_2, FAULTY, assert_resumes_exactly, saved_steps, summary_of, weights
+from tests.runs import (
+    EVERY_2,
+    FAULTY,
+    assert_resumes_exactly,
+    newest,
+    saved_steps,
+    summary_of,
+    weights,
+)
 from tests.scans import edit_voxels, write_cases
 
 
@@ -34,7 +40,7 @@ def test_a_failure_at_step_n_is_saved_and_the_same_command_continues(train, monk
 
 
 def test_a_failure_in_the_loading_thread_names_its_case_and_is_saved(train, monkeypatch):
-    place, seen = patches.place_patch, []
+    place, seen = loader.place_patch, []
 
     def fail_in_step_4(case, *more):
         seen.append(case.name)
@@ -43,7 +49,7 @@ def test_a_failure_in_the_loading_thread_names_its_case_and_is_saved(train, monk
         return place(case, *more)
 
     with monkeypatch.context() as patched:
-        patched.setattr(patches, "place_patch", fail_in_step_4)
+        patched.setattr(loader, "place_patch", fail_in_step_4)
         result = train()
     assert result.exit_code == 1
     assert summary_of(result).startswith("Error: training failed: Input/output error\n")
@@ -84,7 +90,7 @@ def test_a_signal_lets_the_step_end_and_saves_it(train, monkeypatch, hang_up, na
 
 @posix_only
 def test_a_signal_before_training_stops_at_once(train, monkeypatch):
-    monkeypatch.setattr(run_setup, "make_plan", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    monkeypatch.setenv("FAULT_WHEN_BUILT", str(signal.SIGUSR1))
     result = train()
     assert result.exit_code == 128 + signal.SIGUSR1
     assert result.stderr.startswith("Stopped by SIGUSR1.")
@@ -116,6 +122,7 @@ def test_a_signal_in_the_last_step_leaves_a_finished_model(train, monkeypatch):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_second_run_is_refused_but_a_killed_one_leaves_no_lock(train, project):
     endless = ("--set", "training.steps=9999")
     first = start("train", "-c", project, *FAULTY, *endless, FAULT="slow:1:9999")
@@ -129,17 +136,22 @@ def test_a_second_run_is_refused_but_a_killed_one_leaves_no_lock(train, project)
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_killed_process_leaves_a_checkpoint(train, project):
     killed = run("train", "-c", project, *FAULTY, *EVERY_2, FAULT="9:6:6")
     assert killed.returncode == -signal.SIGKILL
     assert_resumes_exactly(train, 4, *EVERY_2)
 
 
-def test_a_half_applied_update_is_never_saved(train, monkeypatch):
+def test_a_half_applied_update_is_never_saved(train):
     every = ("--set", "training.save_every=2")
-    orthogonalised, calls = optimizers.orthogonalised, iter(range(3))
-    with monkeypatch.context() as patched:
-        patched.setattr(optimizers, "orthogonalised", lambda m: (next(calls), orthogonalised(m))[1])
+    updates = iter(range(7))  # Each step has two optimisers, so the fourth step's second fails.
+
+    def fail_in_step_4(*_):
+        if next(updates, None) is None:
+            raise RuntimeError("injected fault")
+
+    with register_optimizer_step_pre_hook(fail_in_step_4):
         result = train(*every)
     assert "in the middle of an update" in result.stderr
     assert saved_steps() == [2]
@@ -167,7 +179,7 @@ def test_a_loss_that_stays_not_finite_stops_the_run(train, monkeypatch):
     assert result.exit_code == 1
     assert "not finite in 20 steps in a row, from step 3 to 22" in summary_of(result)
     assert re.search(r"  step 3: Case0\d, Case0\d\n  step 4: Case", summary_of(result))
-    kept = checkpoints.newest_checkpoint(Path("run")).tensors
+    kept = newest().tensors
     assert kept["network/layers.1.num_batches_tracked"] == 2
     assert all(tensor.isfinite().all() for tensor in kept.values())
 
@@ -196,11 +208,11 @@ def test_a_model_that_training_has_passed_gets_a_warning(cli, project, train, mo
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(train, damage):
     every = ("--set", "training.save_every=3")
     train(*every)
-    newest = Path("run/checkpoints/step-8.safetensors")
-    data = bytearray(newest.read_bytes())
+    file = Path("run/checkpoints/step-8.safetensors")
+    data = bytearray(file.read_bytes())
     if "flipped" in damage:
         data[data.index(b"training_seconds") if "header" in damage else -9] ^= 1
-    newest.write_bytes({"empty": b"", "cut": data[:-100]}.get(damage, data))
+    file.write_bytes({"empty": b"", "cut": data[:-100]}.get(damage, data))
     assert "step-8.safetensors is damaged" in assert_resumes_exactly(train, 6, *every).stderr
 
 
@@ -275,6 +287,7 @@ def test_a_model_without_checkpoints_is_not_written_over(train):
     assert "holds a model, but no checkpoint" in result.stderr
 
 
+@pytest.mark.slow
 def test_five_folds_that_start_at_once_all_run_and_prepare_each_case_once(train, project):
     witness = ("--set", "network.name=tests.networks.Witness", "--set", "data.spacing_mm=[1, 1, 2]")
     folds = [(f"--set=model_dir=fold{n}", f"--set=data.validation=[Case0{n}]") for n in range(5)]

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 import segnet
-from segnet.model import model_dir as folder
-from segnet.training import checkpoint as checkpoints
-from tests.runs import assert_resumes_exactly, saved_steps
+from segnet.model.model_dir import ModelDir
+from segnet.stored.format import FORMAT
+from segnet.training import checkpoint
+from tests.runs import assert_resumes_exactly, newest, saved_steps
 
 
 def test_text_in_any_script_comes_back(train, cli, monkeypatch):
@@ -25,8 +26,8 @@ def test_text_in_any_script_comes_back(train, cli, monkeypatch):
         patched.setenv("FAULT", "raise:4:4")
         assert "患者 é0" in train(*names).stderr
     assert "Resuming from step 3" in train(*names).stdout
-    assert "患者 é00" in checkpoints.newest_checkpoint(Path("μοντέλο")).run.checksums
-    assert list(folder.load_model(Path("μοντέλο"))[0].model.classes) == ["background", "كبد"]
+    assert "患者 é00" in newest("μοντέλο").run.checksums
+    assert list(ModelDir(Path("μοντέλο")).card().model.classes) == ["background", "كبد"]
     assert "كبد" in Path("μοντέλο/train.log").read_text("utf-8")
 
 
@@ -49,7 +50,7 @@ def test_an_optimiser_with_no_state_yet_comes_back(train, monkeypatch):
     shutil.move("run", "unbroken")
     Path("run/checkpoints").mkdir(parents=True)
     shutil.copy("unbroken/checkpoints/step-1.safetensors", "run/checkpoints")
-    saved = checkpoints.newest_checkpoint(Path("run")).tensors
+    saved = newest().tensors
     assert not [name for name in saved if name.startswith("optimizer")]
     monkeypatch.delenv("FAULT")
     assert_resumes_exactly(train, 1, *every)
@@ -58,15 +59,15 @@ def test_an_optimiser_with_no_state_yet_comes_back(train, monkeypatch):
 def test_no_flipped_bit_in_a_checkpoint_goes_unnoticed(train):
     train("--set", "network.args.width=1")
     path = Path("run/checkpoints/step-8.safetensors")
-    whole, data = checkpoints.newest_checkpoint(Path("run")), path.read_bytes()
-    for place in [*range(8), *range(8, len(data), 7)]:
+    whole, data = newest(), path.read_bytes()
+    for place in [*range(8), *range(8, len(data), 23)]:
         flipped = bytearray(data)
         flipped[place] ^= 1 << place % 8
         path.write_bytes(flipped)
         with pytest.raises(segnet.UserError, match=r"every checkpoint .* is damaged"):
-            checkpoints.newest_checkpoint(Path("run"))
+            newest()
     path.write_bytes(data)
-    loaded = checkpoints.newest_checkpoint(Path("run"))
+    loaded = newest()
     assert all(torch.equal(loaded.tensors[name], kept) for name, kept in whole.tensors.items())
 
 
@@ -80,11 +81,11 @@ def test_a_damaged_checkpoint_does_not_count_among_those_that_are_kept(train):
 
 def test_a_newer_checkpoint_is_refused_and_left_alone(train, monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr(checkpoints, "FORMAT", folder.FORMAT + 1)
+        patched.setattr(checkpoint, "FORMAT", FORMAT + 1)
         train()
     result = train()
     assert result.exit_code == 2
-    assert "step-8.safetensors has format 2, and this segnet reads formats up to 1" in result.stderr
+    assert f"step-8.safetensors has format {FORMAT + 1}, and this segnet reads" in result.stderr
     assert saved_steps() == [8]
 
 

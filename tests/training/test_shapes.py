@@ -1,14 +1,15 @@
 """Mistakes show when the network is built, and before any case is prepared."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
 from segnet import UserError
-from segnet.model.losses import deeply_supervised
+from segnet.training.objective import deeply_supervised
 from segnet.training.preflight.shapes import check_shapes
-from segnet.training.preflight.trial import try_plan
-from segnet.training.step import compute_gradients
-from tests.plans import CPU, patches_of, plan_of, state_of
+from segnet.training.preflight.trial import preflight
+from tests.plans import CPU, patches_of, plan_of, step_of
 
 HALVING = "network.name=tests.networks.Halving"
 
@@ -16,12 +17,12 @@ HALVING = "network.name=tests.networks.Halving"
 def refusal(*settings, patch=(16, 12, 8), **data):
     plan = plan_of(*settings, f"training.window_voxels={list(patch)}", **data)
     with pytest.raises(UserError) as caught:
-        try_plan(plan, CPU, None)
+        preflight(plan, CPU, None)
     return str(caught.value)
 
 
 @pytest.mark.parametrize("network", ["Halving", "Peeking"])
-def test_a_patch_names_the_layer_both_shapes_and_the_nearest_that_work(network):
+def test_a_patch_names_the_layer_both_shapes_and_one_that_works(network):
     message = refusal(f"network.name=tests.networks.{network}", patch=(18, 12, 8))
     assert "cannot take 2 patches of 18 x 12 x 8 voxels" in message
     # 18 halves to 9, and then to 4, which doubles to 8.
@@ -29,7 +30,7 @@ def test_a_patch_names_the_layer_both_shapes_and_the_nearest_that_work(network):
         "layer body.inner (_Skip) expects the shape (2, 4, 4, 6, 9) in its cat, "
         "and gets (2, 4, 4, 6, 8)"
     ) in message
-    assert message.endswith("[16, 12, 8] or [20, 12, 8].")
+    assert message.endswith("set training.window_voxels to [32, 16, 16], which works.")
 
 
 def test_a_channel_count_names_the_layer_and_both_shapes():
@@ -45,23 +46,23 @@ def test_a_class_count_names_the_layer_and_both_shapes():
     assert "returns (2, 5, 8, 12, 16), where a tensor shaped (2, 2, 8, 12, 16)" in message
 
 
-def test_a_patch_that_is_too_small_names_a_larger_one():
+def test_a_patch_that_is_too_small_is_refused():
     message = refusal("network.name=niftynet_dense_vnet", "training.batch_size=1", patch=(8, 8, 8))
     assert "cannot take 1 patch of 8 x 8 x 8 voxels" in message
     assert "(BatchNorm3d) gets the shape (1, 24, 1, 1, 1)" in message
-    assert "the nearest that works: [" in message
+    assert "set training.window_voxels to a size that it takes" in message
 
 
 def test_a_built_in_network_is_checked_in_the_same_way():
     message = refusal("network.name=monai_vnet", patch=(30, 16, 16))
     assert "(UpTransition) expects the" in message
-    assert message.endswith("[16, 16, 16] or [32, 16, 16].")
+    assert message.endswith("[32, 16, 16], which works.")
 
 
 def test_a_class_of_monais_is_checked_like_any_users():
     message = refusal("network.name=monai.networks.nets.SegResNet", patch=(20, 16, 9))
     assert "in its add" in message
-    assert message.endswith("[16, 16, 8] or [24, 16, 16].")
+    assert message.endswith("[32, 16, 16], which works.")
 
 
 def test_only_a_network_that_cannot_run_on_meta_needs_a_real_step():
@@ -72,7 +73,7 @@ def test_only_a_network_that_cannot_run_on_meta_needs_a_real_step():
 def test_a_bug_in_a_users_network_stays_its_own_error(monkeypatch):
     monkeypatch.setattr("tests.networks.Halving.forward", lambda self, image: image.misspelt)
     with pytest.raises(AttributeError, match="misspelt"):
-        try_plan(plan_of(HALVING), CPU, None)
+        preflight(plan_of(HALVING), CPU, None)
 
 
 def test_state_that_no_checkpoint_can_hold_is_refused(monkeypatch):
@@ -81,13 +82,20 @@ def test_state_that_no_checkpoint_can_hold_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize("verb", ["check", "train"])
-def test_a_misfit_shows_before_any_case_is_prepared(cli, project, monkeypatch, verb):
-    monkeypatch.setattr("segnet.api.run_setup.prepare_cases", None)
+def test_a_misfit_shows_before_any_case_is_prepared(cli, project, verb):
     result = cli(
-        verb, "-c", project, "--set", HALVING, "--set", "training.window_voxels=[18, 12, 8]"
+        verb,
+        "-c",
+        project,
+        "--set=cache_dir=cache",
+        "--set",
+        HALVING,
+        "--set",
+        "training.window_voxels=[18, 12, 8]",
     )
     assert result.exit_code == 2
     assert "layer body.inner" in result.stderr
+    assert list(Path("cache").rglob("*.json")) and not list(Path("cache").rglob("*.safetensors"))
 
 
 def test_a_network_that_cannot_run_on_meta_trains(train):
@@ -110,12 +118,12 @@ def test_a_network_that_cannot_run_on_meta_trains(train):
         ),
     ],
 )
-def test_auxiliary_scores_take_part_in_training(settings, head):
+def test_auxiliary_logits_take_part_in_training(settings, head):
     plan = plan_of(*settings)
     assert check_shapes(plan, None)
-    state = state_of(plan)
-    assert compute_gradients(state, patches_of(plan).draw(0)).isfinite()
-    assert all(weight.grad.any() for weight in getattr(state.network, head).parameters())
+    step = step_of(plan)
+    assert step.compute_gradients(patches_of(plan).draw(0)).isfinite()
+    assert all(weight.grad.any() for weight in getattr(step.state.network, head).parameters())
 
 
 def test_each_auxiliary_output_counts_half_and_meets_the_labels_at_its_centres():

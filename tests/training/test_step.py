@@ -4,24 +4,23 @@ from functools import partial
 import pytest
 import torch
 
-from segnet.registry import NETWORKS
+from segnet.registry import LOSSES, NETWORKS
 from segnet.stored.plan import PatchPlan
+from segnet.stored.run import Counters
 from segnet.training.budget import Budget
-from segnet.training.cuda import compiling_pays, warm_up
+from segnet.training.cuda import compile_objective, compiling_pays, rehearse
 from segnet.training.optimizers import Muon, lr_factor, make_optimizers, orthogonalised, set_rates
-from segnet.training.state import Counters
-from segnet.training.step import apply_gradients, compute_gradients
-from tests.plans import CPU, patches_of, plan_of, state_of
+from tests.plans import CPU, patches_of, plan_of, state_of, step_of
 
 META = replace(CPU, where=torch.device("meta"))
 
 
-def learn(state, patches, steps):
+def learn(step, patches, steps):
     losses = []
-    for step in range(steps):
-        losses.append(compute_gradients(state, patches.draw(step)).item())
+    for number in range(steps):
+        losses.append(step.compute_gradients(patches.draw(number)).item())
         if losses[-1] == losses[-1]:
-            apply_gradients(state, 1.0)
+            step.apply_gradients(1.0)
     return losses
 
 
@@ -29,7 +28,7 @@ def learn(state, patches, steps):
     "setting",
     [
         *(f"network.name={name}" for name in NETWORKS),
-        *(f"training.loss={name}" for name in ("dice", "generalised_dice", "wasserstein_dice")),
+        *(f"training.loss={name}" for name in LOSSES),
         "training.regularisation.l2=0.1",
         "augmentation={elastic: {probability: 1}, bias_field: {}}",
         *(f"training.optimizer.name={name}" for name in ("adamw", "adam", "sgd", "rmsprop")),
@@ -38,31 +37,31 @@ def learn(state, patches, steps):
 def test_augmentation_and_step_run_on_meta(setting):
     """On `meta`, a stray CPU tensor raises, and so does `.item()` or any other wait."""
     plan = plan_of(setting)
-    state, batch = state_of(plan, META), patches_of(plan, META).draw(0)
-    loss = compute_gradients(state, batch)
-    apply_gradients(state, 1.0)
+    step, batch = step_of(plan, META), patches_of(plan, META).draw(0)
+    loss = step.compute_gradients(batch)
+    step.apply_gradients(1.0)
     assert batch.image.is_meta and batch.target.is_meta and loss.is_meta
-    assert all(optimizer.state for optimizer in state.optimizers)
+    assert all(optimizer.state for optimizer in step.state.optimizers)
 
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16, torch.float16])
 def test_it_learns_in_every_precision(precision):
     plan = plan_of("training.window_voxels=[12, 8, 4]")
     device = replace(CPU, precision=precision)
-    state, seen = state_of(plan, device), set()
-    state.network.head.register_forward_hook(lambda _, __, scores: seen.add(scores.dtype))
-    losses = learn(state, patches_of(plan, device), 25)
+    step, seen = step_of(plan, device), set()
+    step.state.network.head.register_forward_hook(lambda _, __, logits: seen.add(logits.dtype))
+    losses = learn(step, patches_of(plan, device), 25)
     assert seen == {precision}
-    assert state.scaler.is_enabled() == (precision == torch.float16)
+    assert step.state.scaler.is_enabled() == (precision == torch.float16)
     assert max(losses[-3:]) < 0.6 * next(loss for loss in losses if loss == loss)
-    assert {weight.dtype for weight in state.network.parameters()} == {torch.float32}
+    assert {weight.dtype for weight in step.state.network.parameters()} == {torch.float32}
 
 
 def test_a_gradient_that_is_not_finite_shows_in_the_loss():
     plan = plan_of()
-    state = state_of(plan)
-    state.network.head.bias.register_hook(lambda gradient: gradient * torch.inf)
-    assert compute_gradients(state, patches_of(plan).draw(0)).isnan()
+    step = step_of(plan)
+    step.state.network.head.bias.register_hook(lambda gradient: gradient * torch.inf)
+    assert step.compute_gradients(patches_of(plan).draw(0)).isnan()
 
 
 @pytest.mark.parametrize("shape", [(16, 200), (200, 16), (64, 64)])
@@ -127,23 +126,25 @@ def test_muon_takes_its_rate_from_a_tensor_as_from_a_number():
 
 def test_warming_up_changes_nothing():
     plan = plan_of()
-    state = state_of(plan)
-    warm_up(state, patches_of(plan).draw(0))
-    torch.testing.assert_close(state.tensors(), state_of(plan).tensors(), atol=0, rtol=0)
+    step = step_of(plan)
+    rehearse(step, patches_of(plan).draw(0))
+    torch.testing.assert_close(step.state.tensors(), state_of(plan).tensors(), atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_broken_compiler_costs_only_a_warning(monkeypatch, caplog):
     def broken(graph, inputs):
         raise RuntimeError("no C compiler")
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
     plan = plan_of()
-    state, patches = state_of(plan), patches_of(plan)
-    warm_up(state, patches.draw(0), compiles=True)
+    step, patches = step_of(plan), patches_of(plan)
+    compile_objective(step, patches.draw(0))
     assert "training goes on without it" in caplog.text and "no C compiler" in caplog.text
-    assert learn(state, patches, 2) == learn(state_of(plan), patches, 2)
+    assert learn(step, patches, 2) == learn(step_of(plan), patches, 2)
 
 
+@pytest.mark.slow
 def test_network_and_loss_compile_as_one_graph(monkeypatch):
     graphs = []
 
@@ -153,9 +154,9 @@ def test_network_and_loss_compile_as_one_graph(monkeypatch):
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counting))
     plan = plan_of()
-    state, patches = state_of(plan), patches_of(plan)
-    warm_up(state, patches.draw(0), compiles=True)
-    assert learn(state, patches, 2) == pytest.approx(learn(state_of(plan), patches, 2))
+    step, patches = step_of(plan), patches_of(plan)
+    compile_objective(step, patches.draw(0))
+    assert learn(step, patches, 2) == pytest.approx(learn(step_of(plan), patches, 2))
     assert len(graphs) == 1
 
 
@@ -173,4 +174,4 @@ def test_network_and_loss_compile_as_one_graph(monkeypatch):
 )
 def test_only_large_patches_and_a_long_rest_of_the_budget_compile(side, steps, seconds, done, pays):
     patches = PatchPlan(voxels=(side, side, side), batch_size=2, sampling="foreground")
-    assert compiling_pays(patches, Budget(steps, seconds, 0, lambda: 0), done) == pays
+    assert compiling_pays(patches, Budget(steps, seconds, "constant", 0, lambda: 0), done) == pays

@@ -7,9 +7,10 @@ import safetensors.torch
 import torch
 
 import segnet
-from segnet.model.model_dir import ModelCard
+from segnet.model.model_dir import SavedModel
 from segnet.model.networks import build_network
-from segnet.training.finetune import Pretrained, load_pretrained
+from segnet.stored.run import ModelCard
+from segnet.training.finetune import load_pretrained
 from tests.plans import plan_of
 from tests.scans import write_project
 
@@ -27,7 +28,7 @@ def taken_over(old, new, *settings):
     before, network = build_network(old).state_dict(), build_network(new)
     fresh = {name: tensor.clone() for name, tensor in network.state_dict().items()}
     source = ModelCard(model=old, training_checksums=(), steps=7, record={})
-    load_pretrained(network, new, Pretrained(source, before), None)
+    load_pretrained(network, new, SavedModel(source, before), None)
     return before, fresh, network.state_dict()
 
 

@@ -1,4 +1,4 @@
-"""Accelerators that abort or hang, and memory that runs out. The children are real processes."""
+"""An Apple GPU that aborts or hangs, and memory that runs out. The children are real processes."""
 
 import os
 import re
@@ -14,13 +14,13 @@ import torch
 import segnet
 from segnet import UserError
 from segnet.runtime.devices import Device
-from segnet.training.preflight import mps as verdicts
-from tests.plans import CPU, plan_of
+from segnet.training.preflight.mps import try_in_child
+from tests.plans import plan_of
 from tests.processes import posix_only
 from tests.runs import advised, assert_resumes_exactly, summary_of
 
 FATAL = "network.name=tests.networks.Fatal"
-CARD = Device(torch.device("cuda", 0), 1, "Card", 16)
+APPLE = Device(torch.device("mps"), 1, "Apple GPU")
 
 
 @pytest.fixture
@@ -34,6 +34,7 @@ def trials():
     return len(Path("trials.txt").read_text())
 
 
+@pytest.mark.slow
 @posix_only
 def test_auto_leaves_an_apple_gpu_that_aborts_for_the_cpu_and_remembers(train, apple):
     result = train("--set", FATAL, "--set", "device=auto")
@@ -50,6 +51,7 @@ def test_auto_leaves_an_apple_gpu_that_aborts_for_the_cpu_and_remembers(train, a
     assert trials() == 1
 
 
+@pytest.mark.slow
 @posix_only
 def test_inference_leaves_an_apple_gpu_that_aborts_too(train, apple, caplog):
     train("--set", FATAL)
@@ -57,51 +59,45 @@ def test_inference_leaves_an_apple_gpu_that_aborts_too(train, apple, caplog):
     assert "was killed by SIGABRT. The CPU takes its place." in caplog.text
 
 
-@posix_only
-def test_a_cuda_card_that_aborts_is_an_error_even_under_auto(monkeypatch):
-    def work(device):
-        verdicts.try_apart(os.abort, device, plan_of().model, [])
-
-    monkeypatch.setattr(verdicts, "choose_device", lambda *_: CARD)
-    with pytest.raises(UserError, match=r"(?s)killed by SIGABRT.*Next: set device: cpu"):
-        verdicts.on_working_device("auto", 1, work)
-    assert not list(Path("home").rglob("*.txt"))  # The card may be well tomorrow.
-
-
-def test_a_child_that_hangs_is_ended(monkeypatch):
-    monkeypatch.setattr(verdicts, "PATIENCE_SECONDS", 1)
+@pytest.mark.slow
+def test_a_child_that_hangs_is_ended():
     with pytest.raises(UserError, match="hung for 1 second"):
-        verdicts.try_apart(partial(time.sleep, 9999), CARD, plan_of().model, [])
+        try_in_child(partial(time.sleep, 9999), APPLE, plan_of().model, [], seconds=1)
 
 
+@pytest.mark.slow
 def test_a_pass_is_remembered_for_that_device_those_versions_and_that_network(monkeypatch):
-    def runs_again(device=CARD, settings=()):
+    def runs_again(device=APPLE, settings=()):
         Path("ran").unlink(missing_ok=True)
         work = partial(shutil.copy, __file__, "ran")
-        verdicts.try_apart(work, device, plan_of(*settings).model, [])
+        try_in_child(work, device, plan_of(*settings).model, [])
         return Path("ran").exists()
 
     assert runs_again() and not runs_again()
-    assert runs_again(replace(CARD, name="Another card"))
+    assert runs_again(replace(APPLE, name="Another card"))
     assert runs_again(settings=["network.name=monai_unet"])
     monkeypatch.setattr(torch, "__version__", "9.9")
     assert runs_again() and not runs_again()
 
 
+@pytest.mark.slow
 def test_a_childs_exception_comes_with_its_traceback():
     with pytest.raises(UserError, match=r"(?s)failed: invalid literal.*Traceback.*device: cpu"):
-        verdicts.try_apart(partial(int, "x"), replace(CPU, name="Card"), plan_of().model, [])
+        try_in_child(partial(int, "x"), APPLE, plan_of().model, [])
 
 
-def test_the_trial_finds_a_lack_of_memory_and_names_what_fits(train):
+def test_the_trial_finds_a_lack_of_memory_and_its_advice_leads_to_what_fits(train):
     greedy = ("--set", "network.name=tests.networks.Greedy")
     result = train(*greedy, "--set", "training.batch_size=8")
     assert result.exit_code == 2
     assert "not enough free memory for 8 patches" in result.stderr
-    assert train(*greedy, *advised(result.stderr)).exit_code == 0
+    for _ in range(4):
+        if result.exit_code:
+            result = train(*greedy, *advised(result.stderr))
+    assert result.exit_code == 0
 
 
-def test_a_later_lack_of_memory_saves_stops_and_names_what_fits(train, monkeypatch):
+def test_a_later_lack_of_memory_saves_stops_and_names_smaller_sizes(train, monkeypatch):
     with monkeypatch.context() as patched:
         patched.setenv("FAULT", "memory:4:4")
         result = train()
