@@ -1,6 +1,8 @@
 import io
 import os
 import pickle
+import threading
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +10,9 @@ import pytest
 import torch
 
 from segnet import UserError
-from segnet.runtime.devices import choose_device
+from segnet.runtime.devices import Device, choose_device
+from segnet.runtime.launch import launch_ranks
+from tests.plans import CPU, patches_of, plan_of
 
 
 @pytest.fixture
@@ -96,3 +100,23 @@ def test_a_pickled_device_needs_no_module_of_the_users():
 
     device = choose_device("cpu")
     assert Strict(io.BytesIO(pickle.dumps(device))).load() == device
+
+
+def test_only_the_calling_thread_touches_an_apple_gpu():
+    threads = set()
+
+    class Watched(Device):
+        def send(self, array):
+            threads.add(threading.current_thread())
+            return CPU.send(array)
+
+    loader = patches_of(plan_of(), Watched(torch.device("mps"), threads=4))
+    with closing(loader.stream(3)) as batches:
+        assert torch.equal(next(batches).image, patches_of(plan_of()).draw(3).image)
+    assert threads == {threading.current_thread()}
+
+
+def test_ranks_are_refused_where_torch_was_built_without_them(monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_available", lambda: False)
+    with pytest.raises(UserError, match="cannot work in several processes"):
+        launch_ranks(2, "segnet.cli.rank", ())

@@ -176,7 +176,10 @@ def training_device(config: Config, device: Device | None = None) -> Device:
 def find_checkpoint(project: Project) -> Checkpoint | None:
     """Stage 1: whether this is a new run, or one that may go on."""
     step = project.config.training.from_checkpoint
-    return resume.checkpoint_to_resume(project.run_dir, step, project.settings(only_given=True))
+    given = project.settings(only_given=True)
+    checkpoint = resume.checkpoint_to_resume(project.run_dir, step, given)
+    project.run_dir.check_replaceable(checkpoint.run.split if checkpoint else None)
+    return checkpoint
 
 
 @stage("checking the cases")

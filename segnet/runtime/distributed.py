@@ -11,15 +11,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import distributed
-from torch.distributed.distributed_c10d import PrefixStore, Store
-from torch.distributed.rendezvous import rendezvous
 
 from segnet.errors import RankLost, UserError, first_line, notes_of
 from segnet.runtime import ranks
+
+if TYPE_CHECKING:
+    from torch.distributed.distributed_c10d import Store
 
 _Value = TypeVar("_Value")
 _PATIENCE = timedelta(days=1)  # A share of the cases can take hours. A dead rank shows at once.
@@ -27,12 +28,25 @@ _PATIENCE = timedelta(days=1)  # A share of the cases can take hours. A dead ran
 
 @dataclass(frozen=True)
 class _Team:
-    group: distributed.ProcessGroup
-    store: Store  # It needs no answer from the others, so a failing rank can use it.
+    group: "distributed.ProcessGroup"
+    store: "Store"  # It needs no answer from the others, so a failing rank can use it.
+
+
+def check_ranks_possible() -> None:
+    if not distributed.is_available():
+        raise UserError(
+            f"this build of torch {torch.__version__} cannot work in several processes",
+            remedy="run one process, or install a build with torch.distributed.",
+        )
 
 
 @cache
 def _team() -> _Team:
+    check_ranks_possible()
+    # Only here, since some builds of torch, such as Jetson's, lack them.
+    from torch.distributed.distributed_c10d import PrefixStore
+    from torch.distributed.rendezvous import rendezvous
+
     store, rank, size = next(rendezvous("env://"))
     # torchrun keeps its store when it starts the workers again.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
@@ -92,7 +106,7 @@ def barrier() -> None:
     all_gather_numbers(0)
 
 
-def _lost_to(error: Exception, store: Store) -> RankLost | None:
+def _lost_to(error: Exception, store: "Store") -> RankLost | None:
     """None if this rank is the first to fail, and has a failure of its own."""
     cut_off = isinstance(error, distributed.DistError) or (
         isinstance(error, RuntimeError) and "gloo" in str(error).lower()

@@ -8,11 +8,8 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from torch.distributed.elastic.multiprocessing.api import SignalException
-from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-from torch.distributed.launcher.api import LaunchConfig, elastic_launch
-
 from segnet.errors import RankLost, Stopped
+from segnet.runtime.distributed import check_ranks_possible
 from segnet.runtime.signals import stopping_on_signals
 
 log = logging.getLogger(__name__)
@@ -23,6 +20,11 @@ def launch_ranks(count: int, module: str, arguments: object) -> None:
 
     The ranks print what they have to say. Their ending becomes this call's.
     """
+    check_ranks_possible()
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
     log.info("Starting %d processes", count)
     launch = LaunchConfig(
         min_nodes=1,

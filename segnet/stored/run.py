@@ -34,6 +34,7 @@ class Counters(BaseModel):
     skipped_in_a_row: int = 0
     seconds: float = 0.0  # Of all commands of this run, preparation included.
     training_seconds: float = 0.0
+    recent_losses: list[float] = []  # For the mean that is shown.
     ranks: int = 1  # That took the latest step.
     finished_budget: tuple[int | None, float | None] | None = None  # Steps and seconds.
 

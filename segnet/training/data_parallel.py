@@ -40,10 +40,11 @@ def data_parallel(model: NetworkWrapper) -> NetworkWrapper:
     # Channels-last kernels with a side of 1 differ only in strides that are never used.
     warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
     device, joined = model.device, copy.copy(model)
+    has_nccl = device.is_cuda and distributed.is_nccl_available()  # Windows builds lack it.
     joined.network = DistributedDataParallel(
         _WithSpare(model.network, device.where),
         device_ids=[device.where] if device.is_cuda else None,
-        process_group=distributed.new_group(backend="nccl" if device.is_cuda else "gloo"),
+        process_group=distributed.new_group(backend="nccl" if has_nccl else "gloo"),
         # A user's network may have some. And without this, DDP regroups the gradients after a
         # process's first step, so that a resumed run would add them up in another order.
         find_unused_parameters=True,

@@ -4,8 +4,8 @@ import csv
 import faulthandler
 import logging
 import math
+import re
 import sys
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ from segnet.training.budget import Budget
 log = logging.getLogger(__name__)
 
 _HEADER = "step,seconds,loss,validation_dice\n"
+_ROW = re.compile(r"\d+,\d+\.\d,(-?\d+\.\d{5}|nan),(\d\.\d{4})?\n")
 _STEPS_PER_ROW = 20
 _SECONDS_PER_LINE = 15
 
@@ -31,11 +32,16 @@ class Progress:
     step: int
     share: float  # Of the budget.
     loss: float
-    dice: float | None
+    validation: tuple[int, float] | None  # The latest: its step, and its Dice.
     seconds_left: float
 
     def __str__(self) -> str:
-        dice = "" if self.dice is None else f"  validation Dice {self.dice:.3f}"
+        dice = ""
+        if self.validation:
+            step, value = self.validation
+            dice = f"  validation Dice {value:.3f}" + (
+                f" at step {step}" if step < self.step else ""
+            )
         left = format_duration(self.seconds_left)
         return f"step {self.step}  loss {self.loss:.3f}{dice}  {left} left"
 
@@ -44,39 +50,69 @@ class MetricsLog:
     """Each step is logged with a `progress` attribute: now and then as INFO, else as DEBUG."""
 
     def __init__(self, path: Path, budget: Budget, first_step: int) -> None:
-        self._path, self._budget = path, budget
-        self._losses: deque[float] = deque(maxlen=_STEPS_PER_ROW)
-        self._dice: float | None = None
+        self._path, self._budget, self._first_step = path, budget, first_step
+        self._dice: tuple[int, float] | None = None
         self._next_line = 0.0
-        if ranks.is_main():
-            self._start_table(first_step)
-
-    def _start_table(self, first_step: int) -> None:
-        # Rows after the checkpoint belong to steps that are about to be taken again.
-        text = self._path.read_text("utf-8", "replace") if self._path.exists() else ""
-        rows = text.splitlines(True)
-        steps = ((row, row.partition(",")[0]) for row in rows if row.endswith("\n"))
-        kept = [row for row, step in steps if step.isdecimal() and int(step) <= first_step]
-        write_text(self._path, "".join([_HEADER, *kept]))
+        self._waiting: list[str] = []  # Rows that the file does not have yet.
+        self._is_started = self._has_warned = False
+        self._write()
 
     def add(self, counters: Counters, loss: float, dice: float | None, last: bool) -> None:
         if math.isfinite(loss):
-            self._losses.append(loss)
-        mean = fmean(self._losses) if self._losses else math.nan
-        self._dice = self._dice if dice is None else dice
-        if ranks.is_main() and (last or dice is not None or counters.step % _STEPS_PER_ROW == 0):
-            row = [counters.step, f"{counters.seconds:.1f}", f"{mean:.5f}"]
-            with self._path.open("a", encoding="utf-8", newline="") as file:
-                table = csv.writer(file, lineterminator="\n")
-                table.writerow([*row, "" if dice is None else f"{dice:.4f}"])
+            counters.recent_losses = [*counters.recent_losses, loss][-_STEPS_PER_ROW:]
+        mean = fmean(counters.recent_losses) if counters.recent_losses else math.nan
+        if dice is not None:
+            self._dice = (counters.step, dice)
+        if last or dice is not None or counters.step % _STEPS_PER_ROW == 0:
+            shown = "" if dice is None else f"{dice:.4f}"
+            self._waiting.append(f"{counters.step},{counters.seconds:.1f},{mean:.5f},{shown}\n")
+            self._write()
+        if last and self._waiting:
+            log.info("These rows are missing from %s:\n%s", self._path, "".join(self._waiting))
         line = last or counters.seconds >= self._next_line
         if line:
             self._next_line = counters.seconds + _SECONDS_PER_LINE
         share = 1.0 if last else self._budget.progress(counters)
         left = 0.0 if last else self._budget.seconds_left(counters)
         progress = Progress(counters.step, share, mean, self._dice, left)
-        level = logging.INFO if line else logging.DEBUG
-        log.log(level, "%s", progress, extra={"progress": progress})
+        log.log(
+            logging.INFO if line else logging.DEBUG, "%s", progress, extra={"progress": progress}
+        )
+
+    def _write(self) -> None:
+        """On Windows, a spreadsheet locks the file that it shows. The rows then wait."""
+        try:
+            if ranks.is_main():
+                if not self._is_started:
+                    self._start_table()
+                with self._path.open("a", encoding="utf-8", newline="") as file:
+                    file.writelines(self._waiting)
+            self._waiting.clear()
+        except PermissionError:
+            if not self._has_warned:
+                log.warning("%s is locked. Training goes on, and its rows wait.", self._path)
+            self._has_warned = True
+
+    def _start_table(self) -> None:
+        # Rows after the checkpoint belong to steps that are about to be taken again.
+        rows = (row for row in _lines(self._path)[1:] if row.endswith("\n"))
+        kept = [row for row in rows if int(row.partition(",")[0]) <= self._first_step]
+        write_text(self._path, "".join([_HEADER, *kept]))
+        self._is_started = True
+
+
+def is_own_table(path: Path) -> bool:
+    """Whether it holds nothing but what a run writes. A kill may have cut its last row."""
+    header, *rows = _lines(path) or [_HEADER]
+    whole = [row for row in rows if row.endswith("\n")]
+    cut = "".join(rows[len(whole) :]).strip("\0")
+    return (
+        header == _HEADER and all(map(_ROW.fullmatch, whole)) and set(cut) <= set("0123456789.,-na")
+    )
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text("utf-8", "replace").splitlines(True) if path.exists() else []
 
 
 class _LogFile(logging.FileHandler):

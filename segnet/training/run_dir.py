@@ -13,7 +13,7 @@ from segnet.runtime import ranks
 from segnet.runtime.distributed import barrier
 from segnet.runtime.files import clear_leftovers, locked, make_folder, write_text
 from segnet.stored.run import Split
-from segnet.training.logs import logging_to
+from segnet.training.logs import is_own_table, logging_to
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +72,24 @@ class RunDir(ModelDir):
     def save_split(self, split: Split) -> None:
         write_text(self.split_file, split.model_dump_json(indent=2, exclude_none=True) + "\n")
 
+    def check_replaceable(self, split: Split | None) -> None:
+        """Refuse files that the run would replace, if they are the user's or were edited.
+
+        `split` is that of the checkpoint, and None for a new run.
+        """
+        in_the_way = {
+            self.metrics: not is_own_table(self.metrics),
+            self.card_file: split is None and self.card_file.exists(),
+            self.split_file: split is not None and self.load_split() not in (None, split),
+        }
+        if files := [str(path) for path, is_so in in_the_way.items() if is_so]:
+            raise UserError(
+                "the run would replace files that segnet did not write, or that were edited since",
+                details=files,
+                remedy="move them away, or choose another model_dir. A run keeps the split that it "
+                "started with; for another, set data.validation and pass --restart.",
+            )
+
     def archive_run(self) -> None:
         """Only the run's own files move, since the folder may hold the user's too."""
         files = (own for own in vars(RunDir).values() if isinstance(own, _File))
@@ -96,6 +114,17 @@ class RunDir(ModelDir):
         places = (self.path / "old-runs" / str(number) for number in count(1))
         place = next(place for place in places if not place.exists())
         place.mkdir(parents=True)
-        for path in present:
-            path.rename(place / path.name)
+        moved: list[Path] = []
+        try:
+            for path in present:
+                path.rename(place / path.name)
+                moved.append(path)
+        except PermissionError as error:  # On Windows, another program has it open.
+            for path in moved:
+                (place / path.name).rename(path)
+            place.rmdir()
+            raise UserError(
+                f"{error.filename} cannot be set aside: {error.strerror}",
+                remedy="close the program that has it open, and run the command again.",
+            ) from error
         log.info("The old run is now in %s", place)

@@ -13,7 +13,7 @@ from segnet.stored.run import Counters
 from segnet.training.budget import Budget
 from segnet.transforms.loader import PatchLoader
 
-_EARLY = 20
+_EARLY = (20, 100)
 DIVERGED = "Lower the learning rate, and train again with --restart."
 
 
@@ -22,13 +22,13 @@ class Validation:
     loader: PatchLoader  # With no cases where none is held out, or on all ranks but the first.
     every: int  # In steps: 0 for never.
     batches: int
-    early: bool = False  # Once near the start too, so that the user soon sees a figure.
+    early: bool = False  # Twice near the start too, so that the user soon sees a trend.
 
     def is_due(self, counters: Counters, budget: Budget, last: bool) -> bool:
         if not self.every:
             return False
         step = counters.step
-        wanted = last or step % self.every == 0 or (self.early and step == _EARLY)
+        wanted = last or step % self.every == 0 or (self.early and step in _EARLY)
         return wanted and budget.has_time_for(counters, self.batches)
 
     def dice(self, model: NetworkWrapper) -> float | None:

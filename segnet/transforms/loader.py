@@ -64,6 +64,8 @@ class PatchLoader:
 
     def stream(self, first_step: int) -> Generator[Batch, None, None]:
         """The batches from a step on. Threads cut them and send them to the device ahead."""
+        if self.device.where.type == "mps":  # It can abort or hang if two threads use it.
+            yield from map(self.draw, count(first_step))
         threads = self._threads()
         first = range(first_step, first_step + threads + _SPARE_STEPS)
         with ThreadPoolExecutor(threads, "segnet-patches") as pool:

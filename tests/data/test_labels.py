@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from scipy import ndimage
-from segnet.api.run_setup import examine, set_up
 
 import segnet
 from segnet import UserError

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from segnet.api.run_setup import examine, new_plan, prepare
 
 import segnet
 from segnet.transforms.loader import PatchLoader

@@ -58,7 +58,9 @@ def test_as_many_channels_of_other_names_are_matched_in_order():
     assert all(torch.equal(after[name], before[name]) for name in before)
 
 
-@pytest.mark.parametrize("network", ["monai_unet", "monai_vnet", "niftynet_highres3dnet_small"])
+@pytest.mark.parametrize(
+    "network", ["monai_unet", "monai_segresnet", "niftynet_highres3dnet_small"]
+)
 def test_other_networks_take_other_classes(network):
     before, _, after = taken_over(classes("a"), classes("b", "a"), f"network.name={network}")
     alike = [name for name in before if before[name].shape == after[name].shape]

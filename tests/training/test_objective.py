@@ -55,6 +55,13 @@ def test_the_step_averages_holisticnets_five_outputs_and_adds_the_penalty():
 
 @pytest.mark.parametrize(("every", "steps"), [(2, ["2", "4", "5"]), (0, [])])
 def test_validation_keeps_its_period(project, every, steps):
-    segnet.train(project, overrides=[f"training.validate_every={every}", "training.steps=5"])
+    segnet.train(
+        project,
+        overrides=[
+            f"training.validate_every={every}",
+            "training.steps=5",
+            "network.name=tests.networks.Small",
+        ],
+    )
     rows = csv.DictReader(Path("run/metrics.csv").read_text().splitlines())
     assert [row["step"] for row in rows if row["validation_dice"]] == steps

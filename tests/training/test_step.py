@@ -46,7 +46,7 @@ def test_augmentation_and_step_run_on_meta(setting):
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16, torch.float16])
 def test_it_learns_in_every_precision(precision):
-    plan = plan_of("training.window_voxels=[12, 8, 4]")
+    plan = plan_of("training.window_voxels=[8, 6, 4]")
     device = replace(CPU, precision=precision)
     step, seen = step_of(plan, device), set()
     step.state.network.head.register_forward_hook(lambda _, __, logits: seen.add(logits.dtype))
