@@ -28,7 +28,7 @@ _FREE = (
 )  # fmt: skip
 _REMEDY = (
     "undo the change to go on; or pass --restart, which sets the old run aside and deletes "
-    "nothing; or choose a new model_dir."
+    "nothing; or choose a new model_dir, with training.init_from to keep what was learnt."
 )
 
 
