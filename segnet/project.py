@@ -14,7 +14,7 @@ from pydantic import JsonValue
 from segnet.config.schema import Config, Data
 from segnet.config.validation import dotted_settings
 from segnet.config.values import Folds
-from segnet.data.cache import DEFAULT_NAME
+from segnet.data.cache import default_folder
 from segnet.data.case import Case
 from segnet.data.find import CaseSets, find_sets
 from segnet.data.labels import ReadOptions
@@ -50,7 +50,7 @@ class Project:
         folds = config.data.validation
         if not isinstance(folds, Folds):
             return cls(config)
-        count, cache_dir = fold_count(folds), cls(config).cache_dir
+        count = fold_count(folds)
         if folds.fold is not None and folds.fold >= count:
             raise UserError(
                 f"data.validation: there is no fold {folds.fold}",
@@ -61,7 +61,7 @@ class Project:
         for number in range(count):
             data = config.data.model_copy(update={"validation": replace(folds, fold=number)})
             folder = RunDir(config.model_dir).fold(number).path
-            changes = {"model_dir": folder, "cache_dir": cache_dir, "data": data}
+            changes = {"model_dir": folder, "data": data}
             each.append(cls(config.model_copy(update=changes), fold_count=count))
         return cls(config, each) if folds.fold is None else each[folds.fold]
 
@@ -81,7 +81,13 @@ class Project:
 
     @property
     def cache_dir(self) -> Path:
-        return self.config.cache_dir or self.config.model_dir.parent / DEFAULT_NAME
+        return self.config.cache_dir or default_folder()
+
+    @property
+    def runs_folder(self) -> Path:
+        """The folder that holds the config's own model_dir, which for a fold is one further up."""
+        parent = self.run_dir.path.parent
+        return parent.parent if self.fold_count else parent
 
     def settings(self, only_given: bool = False) -> dict[str, JsonValue]:
         """By dotted key, as a run's checkpoints compare them."""

@@ -10,6 +10,15 @@ from segnet.cli.commands import app
 from tests.scans import write_project
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _home_of_shared_fixtures(tmp_path_factory):
+    """Fixtures that outlive a test must not fill the developer's own cache either."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.delenv("XDG_CACHE_HOME", raising=False)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _apart_from_the_machine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

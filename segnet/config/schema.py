@@ -2,14 +2,16 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from segnet.config import values as v
 from segnet.stored.plan import Foreground, OptimizerName, PaddingMode, Sampling, Schedule
+from segnet.text import nfc
 
 Landmarks = Annotated[tuple[float, ...], Field(min_length=13, max_length=13)]
+GroupBy = Literal["patient_id", "names", "voxels"]
 
 
 class Section(BaseModel):
@@ -77,6 +79,7 @@ class Data(Section):
     sampling_maps: v.ImagePattern | None = None
     series: v.Series | None = None
     patient: v.Expression | None = None
+    group_by: tuple[GroupBy, ...] = get_args(GroupBy)
     modality: v.Modalities | None = None
     classes: dict[str, v.LabelValues] | None = None
     num_classes: Annotated[int, Field(ge=2)] | None = None
@@ -85,6 +88,8 @@ class Data(Section):
     regions: dict[str, Annotated[v.Names, Field(min_length=1)]] = Field(default_factory=dict)
     ignore_label: int | None = None
     exclude: v.CaseNames = ()
+    allow_unusual: bool | tuple[str, ...] = False
+    missing_structures: str | dict[str, str] | None = None
     unlabelled: Literal["error", "skip"] = "error"
     validation: v.Validation = 0.2
     test: Scans | None = None
@@ -93,6 +98,34 @@ class Data(Section):
     spacing_mm: v.Spacing | None = None
     padding: Padding | None = None
     normalisation: Normalisation | None = None
+
+    @field_validator("group_by", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("allow_unusual", mode="before")
+    @classmethod
+    def _all_or_some(cls, value: object) -> object:
+        if str(value).lower() in ("true", "false"):
+            return str(value).lower() == "true"
+        names = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(name, str) for name in names):
+            raise ValueError("expected a list of cases, or true for all")
+        return tuple(map(nfc, names))
+
+    @field_validator("missing_structures", mode="before")
+    @classmethod
+    def _absent(cls, value: object) -> object:
+        meanings = list(value.values()) if isinstance(value, dict) else [value]
+        if "not_drawn" in meanings:
+            raise ValueError(
+                "not_drawn is not available yet. Draw the structure in these cases, or list them "
+                "in data.exclude; absent would teach the model that it is not there"
+            )
+        if value is not None and any(meaning != "absent" for meaning in meanings):
+            raise ValueError("expected absent, for all classes or by class: {tumour: absent}")
+        return value
 
     @field_validator("classes")
     @classmethod
@@ -297,6 +330,7 @@ class Settings(Section):
 
     model_dir: v.Location | None = None
     cache_dir: v.Location | None = None
+    cache_limit_gb: Annotated[float, Field(ge=0)] = 20
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: v.DeviceName = "auto"
     threads: v.Count | None = None

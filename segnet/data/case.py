@@ -25,6 +25,7 @@ class Case:
     patient: str | None = None
     subset: str | None = None  # If a list of cases says: training, validation or test.
     maps: Mapping[str, Path] = field(default_factory=dict)  # Under WEIGHT and SAMPLING.
+    allow_unusual: bool = False  # The user says that it is meant as it is.
     problem: UserError | None = None  # Kept until the problems of all cases can be listed.
 
     @property

@@ -1,5 +1,6 @@
 """All that checks and planner need to know of a case, from one reading of its files."""
 
+import hmac
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from segnet.data.case import Case
 from segnet.data.class_stats import PERCENTILES, ClassStats, class_stats
 from segnet.data.labels import ReadOptions
 from segnet.data.load import looks_like_labels, read_case, read_maps
+from segnet.data.tags import check_same_patient
 from segnet.errors import UserError
 from segnet.labels.scheme import Counts, LabelScheme, count_values
 from segnet.volumes.geometry import Geometry
@@ -28,6 +30,8 @@ class CaseStats(BaseModel):
     intensities: tuple[tuple[float, float], ...]  # The `PERCENTILES` of each channel.
     zeros: tuple[float, ...]  # The share of each channel that is exactly 0.
     scan_checksum: str
+    modalities: tuple[str | None, ...] = ()  # Of each image file, as DICOM spells it.
+    patient_hash: str | None = None  # Of the DICOM PatientID, with the cache's salt.
     label_checksum: str = ""
     map_checksums: tuple[str, ...] = ()
     counts: dict[int, int] = {}
@@ -41,18 +45,20 @@ def case_stats(case: Case, reading: ReadOptions, cache: Cache) -> CaseStats:
     try:
         sources = [file_states(path) for path in case.files]
     except UserError:  # Reading says the same, and what is wrong with the case's other files.
-        return _look_at(case, reading)
+        return _measure(case, reading, cache.salt)
     names = [list(case.images), list(case.structures), case.series, *case.maps]
+    names += [case.allow_unusual, cache.salt.hex()]
     return cache.get(
         ".json",
         [sources, names, replace(reading, scheme=replace(reading.scheme, regions={}))],
-        lambda: _look_at(case, reading).model_dump_json().encode(),
+        lambda: _measure(case, reading, cache.salt).model_dump_json().encode(),
         lambda path: CaseStats.model_validate_json(path.read_bytes()),
     )
 
 
-def _look_at(case: Case, reading: ReadOptions) -> CaseStats:
+def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
     with collect_notices() as notices:
+        tags = check_same_patient(case)
         scan, labels, channels = read_case(case, reading)
         maps = read_maps(case, scan.geometry, reading)
         if looks_like_labels(scan):
@@ -67,6 +73,9 @@ def _look_at(case: Case, reading: ReadOptions) -> CaseStats:
         intensities=np.percentile(some.astype(float), PERCENTILES, axis=1).T.tolist(),
         zeros=(some == 0).mean(axis=1).tolist(),
         scan_checksum=content_checksum(scan),
+        modalities=tags.modalities,
+        patient_hash=tags.patient_id
+        and hmac.digest(salt, tags.patient_id.encode(), "sha256").hex(),
         label_checksum=content_checksum(labels) if labels else "",
         map_checksums=tuple(map(content_checksum, maps.values())),
         counts=counts,

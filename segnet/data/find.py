@@ -56,7 +56,12 @@ def with_patients_and_series(
     cases: Sequence[Case], data: Data, patient_needed: bool = True
 ) -> list[Case]:
     """What a list of cases says wins over data.series and data.patient."""
-    cases = with_series(cases, data.series)
+    allowed = data.allow_unusual
+    listed = set() if isinstance(allowed, bool) else {n.removeprefix(TEST_PREFIX) for n in allowed}
+    cases = [
+        replace(case, allow_unusual=allowed is True or case.name in listed)
+        for case in with_series(cases, data.series)
+    ]
     if data.patient is None:
         return cases
     told = []

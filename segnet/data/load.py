@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from segnet.data.case import WEIGHT, Case
 from segnet.data.labels import ReadOptions, read_labels
+from segnet.data.tags import check_same_patient
 from segnet.errors import UserError
 from segnet.io.formats import is_picture
 from segnet.io.reading import read_image, read_raw
@@ -21,6 +23,8 @@ from segnet.volumes.volume import Image, LabelMap
 
 
 def read_scan(case: Case, channels: Mapping[str, int]) -> Image:
+    if len(case.images) > 1:
+        check_same_patient(replace(case, label=None, structures={}))
     parts = {name: read_image(path, case.series.get(name)) for name, path in case.images.items()}
     return stack_channels(parts, channels, case.images)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from segnet.config.schema import Config, Data
-from segnet.data.cache import Cache
+from segnet.data.cache import Cache, remove_old_cache
 from segnet.data.dataset import Dataset, check_cases, check_split
 from segnet.data.labels import ReadOptions
 from segnet.data.overview import overview
@@ -46,9 +46,8 @@ from segnet.training.preflight.trial import advice_on_memory, preflight
 from segnet.training.state import TrainingState
 from segnet.training.tensorboard import check_tensorboard, curves_to_tensorboard
 from segnet.training.validation import Validation, check_logits
-from segnet.transforms.cache import preprocess_cases
+from segnet.transforms.cache import CachedCases, preprocess_cases
 from segnet.transforms.loader import PatchLoader
-from segnet.transforms.preprocess import PreprocessedCase
 from segnet.transforms.spatial import NO_AUGMENTATION
 
 log = logging.getLogger(__name__)
@@ -63,6 +62,7 @@ class TrainingData:
     settings: Data  # The config's, with what the project's files add.
     dataset: Dataset
     split: Split
+    cache: Cache
     pretrained: SavedModel | None  # Only a new run needs it.
 
 
@@ -75,7 +75,7 @@ class RunSetup:
     state: TrainingState
     budget: Budget
     loader: PatchLoader
-    held_out: list[PreprocessedCase]
+    held_out: CachedCases
     is_new: bool
     is_finished: bool
 
@@ -152,8 +152,7 @@ def set_up(
     is_finished = checkpoint is not None and budget.finished(state.counters)
     if ranks.is_main() and not is_finished:
         check_room_for_run(project.run_dir, state, config.training.most_checkpoints)
-    trained = [case for case in cases if case.name in run.split.training]
-    held_out = [case for case in cases if case.name in run.split.validation]
+    trained, held_out = cases.named(run.split.training), cases.named(run.split.validation)
     loader = PatchLoader(trained, plan.patches, plan.augmentation, plan.seed, device)
     return RunSetup(data.dataset, run, state, budget, loader, held_out, not checkpoint, is_finished)
 
@@ -205,7 +204,7 @@ def load_data(project: Project, checkpoint: Checkpoint | None) -> TrainingData:
         if pretrained:
             warn_if_trained_on(pretrained, [*dataset.named(split.validation), *dataset.test])
     check_postprocessing(dataset.scheme, config.inference.changes)
-    return TrainingData(settings, dataset, split, pretrained)
+    return TrainingData(settings, dataset, split, cache, pretrained)
 
 
 def choose_plan(
@@ -245,18 +244,18 @@ def build_state(
 
 
 @stage("preprocessing the cases")
-def preprocess(
-    project: Project, data: TrainingData, plan: Plan
-) -> tuple[list[PreprocessedCase], Plan]:
+def preprocess(project: Project, data: TrainingData, plan: Plan) -> tuple[CachedCases, Plan]:
     """Stage 5: into the cache. The plan comes back with any fitted histogram landmarks."""
     cases, fitted = preprocess_cases(
         data.dataset,
         data.split.training,
         plan.model.preprocessing,
         plan.patches,
-        Cache(project.cache_dir),
+        data.cache,
         project.threads,
     )
+    data.cache.trim(project.config.cache_limit_gb * 1e9)
+    remove_old_cache(project.runs_folder, project.cache_dir)
     return cases, plan.with_preprocessing(fitted)
 
 

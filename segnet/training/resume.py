@@ -23,7 +23,7 @@ _FREE = (
     "data.images", "data.labels", "data.test", "data.exclude", "data.unlabelled",
     "training.validate_every", "training.validation_batches", "training.from_checkpoint",
     "data.weight_maps", "data.sampling_maps",
-    "cache_dir", "data.cases", "data.series", "data.regions",
+    "cache_dir", "cache_limit_gb", "data.cases", "data.series", "data.regions",
     "evaluation.", "training.tensorboard", "training.mixed_precision",
 )  # fmt: skip
 _REMEDY = (

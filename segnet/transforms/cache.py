@@ -1,9 +1,11 @@
-"""Prepared cases live in the cache and are mapped into memory, so they need not fit in it."""
+"""Preprocessed cases live in the cache and are mapped on demand, so they need not fit in memory."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
+from typing import overload
 
 import numpy as np
 import safetensors
@@ -33,6 +35,31 @@ from segnet.volumes.notices import collect_notices
 from segnet.volumes.volume import Image, LabelMap, content_checksum, drawn_part
 
 _GRIDS = TypeAdapter(tuple[Geometry, Geometry])
+_MOST_MAPPED = 64  # A process may hold only so many maps, and Windows charges each to its memory.
+
+
+@dataclass(frozen=True)
+class CachedCases(Sequence[PreprocessedCase]):
+    """Each is mapped when it is asked for, and preprocessed again if its entry was deleted."""
+
+    names: Sequence[str]
+    load: Callable[[str], PreprocessedCase]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @overload
+    def __getitem__(self, index: int) -> PreprocessedCase: ...
+    @overload
+    def __getitem__(self, index: slice) -> "CachedCases": ...
+    def __getitem__(self, index: int | slice) -> "PreprocessedCase | CachedCases":
+        if isinstance(index, slice):
+            return CachedCases(self.names[index], self.load)
+        return self.load(self.names[index])
+
+    def named(self, names: Iterable[str]) -> "CachedCases":
+        wanted = set(names)
+        return CachedCases([name for name in self.names if name in wanted], self.load)
 
 
 def preprocess_cases(
@@ -42,15 +69,18 @@ def preprocess_cases(
     patches: PatchPlan,
     cache: Cache,
     threads: int,
-) -> tuple[list[PreprocessedCase], Preprocessing]:
-    """The preparation comes back with what it learnt from the training scans."""
+) -> tuple[CachedCases, Preprocessing]:
+    """The preprocessing comes back with what it learnt from the training scans."""
     if histogram := how.normalisation.histogram:
         fitted = _with_landmarks(histogram, dataset, training, how, cache, threads)
         normalisation = how.normalisation.model_copy(update={"histogram": fitted})
         how = how.model_copy(update={"normalisation": normalisation})
     recipe = [how.model_dump_json(), list(dataset.scheme.values.values()), dataset.scheme.ignored]
+    cases = {case.name: case for case in dataset.cases}
 
-    def prepared(case: CheckedCase) -> PreprocessedCase:
+    @lru_cache(_MOST_MAPPED)
+    def load(name: str) -> PreprocessedCase:
+        case = cases[name]
         maps = [kind if kind == WEIGHT else patches for kind in case.case.maps]
         found = cache.get(
             ".safetensors",
@@ -62,7 +92,7 @@ def preprocess_cases(
         spacings = (mm for mm, side in zip(grid.spacing_mm, grid.size, strict=True) if side > 1)
         return replace(found, voxel_mm=min(spacings, default=1.0))
 
-    return for_each(dataset.cases, prepared, threads), how
+    return CachedCases(for_each(dataset.cases, lambda c: load(c.name).name, threads), load), how
 
 
 def _read(case: CheckedCase, dataset: Dataset) -> tuple[Image, LabelMap]:
@@ -71,12 +101,15 @@ def _read(case: CheckedCase, dataset: Dataset) -> tuple[Image, LabelMap]:
     stats = case.stats
     seen = stats.geometry, stats.scan_checksum, stats.label_checksum
     if not labels or (scan.geometry, content_checksum(scan), content_checksum(labels)) != seen:
-        raise _changed()
+        raise _changed(case)
     return scan, labels
 
 
-def _changed() -> UserError:
-    return UserError("has changed since it was checked", remedy="run the command again.")
+def _changed(case: CheckedCase) -> UserError:
+    return UserError(
+        f"the files of {case.name} have changed since they were checked",
+        remedy="run the command again.",
+    )
 
 
 def _entry(case: CheckedCase, dataset: Dataset, how: Preprocessing, patches: PatchPlan) -> bytes:
@@ -93,7 +126,7 @@ def _entry(case: CheckedCase, dataset: Dataset, how: Preprocessing, patches: Pat
     with collect_notices():
         maps = read_maps(case.case, scan.geometry, dataset.reading)
     if tuple(map(content_checksum, maps.values())) != case.stats.map_checksums:
-        raise _changed()
+        raise _changed(case)
     if WEIGHT in maps:
         arrays["weights"] = np.ascontiguousarray(preprocess_weights(maps[WEIGHT], how).array)
     if SAMPLING in maps:

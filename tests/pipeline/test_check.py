@@ -9,6 +9,7 @@ import SimpleITK as sitk
 import yaml
 
 import segnet
+from segnet.data.cache import default_folder
 from tests.exports import PATIENT, save, slice_of, write_series
 from tests.scans import assert_same_grid, dice, make_case, on_grid, voxels, write_cases
 
@@ -89,6 +90,6 @@ def test_two_series_are_two_channels_and_no_tag_reaches_the_runs_files(cli):
     for verb in ("train", "infer"):
         assert cli(verb, "-c", "c.yaml", "--set", "data.series={t2: t2, adc: adc}").exit_code == 0
     tags = ["Secret", PATIENT, "ID4711", slice_of(scan, 0, "t2 of Secret").SeriesInstanceUID]
-    files = [f for top in ("run", ".segnet-cache") for f in Path(top).rglob("*") if f.is_file()]
+    files = [f for top in ("run", default_folder()) for f in Path(top).rglob("*") if f.is_file()]
     assert Path("run/train.log") in files
     assert [f for f in files if any(tag.encode() in f.read_bytes() for tag in tags)] == []
