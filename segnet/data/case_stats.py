@@ -74,14 +74,17 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
         zeros=(some == 0).mean(axis=1).tolist(),
         scan_checksum=content_checksum(scan),
         modalities=tags.modalities,
-        patient_hash=tags.patient_id
-        and hmac.digest(salt, tags.patient_id.encode(), "sha256").hex(),
+        patient_hash=_salted(tags.patient_id, salt),
         label_checksum=content_checksum(labels) if labels else "",
         map_checksums=tuple(map(content_checksum, maps.values())),
         counts=counts,
         structures=tuple(_class_stats(scan, labels, counts, reading.scheme)) if labels else (),
         notices=tuple(notices),
     )
+
+
+def _salted(patient_id: str | None, salt: bytes) -> str | None:
+    return hmac.digest(salt, patient_id.encode(), "sha256").hex() if patient_id else None
 
 
 def _class_stats(

@@ -6,10 +6,11 @@ import signal
 from pathlib import Path
 from types import SimpleNamespace
 
+import filelock
 import pytest
 
 import segnet
-from segnet.runtime.files import atomic_write
+from segnet.data.cache import default_folder
 from tests.processes import posix_only, run
 from tests.runs import EVERY_2, FAULTY, assert_resumes_exactly, saved_steps, summary_of
 
@@ -30,13 +31,13 @@ def test_death_in_the_middle_of_a_save_leaves_the_last_checkpoint_and_no_litter(
 
 def test_a_cut_cache_entry_is_cleared_but_another_runs_write_is_not(train):
     train()
-    entry = next(Path(".segnet-cache").glob("*/*.safetensors"))
-    with atomic_write(entry.parent / "other") as busy:
-        busy.touch()
-        (cut := entry.parent / ".partial-1" / entry.name).parent.mkdir()
-        entry.rename(cut)
+    entry, other = sorted(default_folder().glob("*/*.safetensors"))[:2]
+    cut, busy = (file.with_name(f".partial-{file.name}") for file in (entry, other))
+    entry.rename(cut)
+    busy.touch()
+    with filelock.FileLock(default_folder() / "locks" / other.name[:3]):
         assert train().exit_code == 0
-        assert entry.exists() and busy.exists() and not cut.parent.exists()
+    assert entry.exists() and busy.exists() and not cut.exists()
 
 
 @posix_only
