@@ -1,3 +1,5 @@
+import sys
+
 from benchmarks.command import main
 
-main()
+main(sys.argv[1:])

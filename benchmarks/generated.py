@@ -49,18 +49,19 @@ def write_cases(anatomy: Anatomy, count: int, folder: Path, suffix: str = ".mha"
 
 
 def write_cases_as(task: Task, anatomy: Anatomy, count: int, folder: Path) -> Cases:
-    """Under the file names of a task. The cases are named by number."""
+    """Under the file names of a task."""
+    names = [f"Case{number:02}" for number in range(count)]
 
     def write(number: int) -> None:
         volumes = make_case(anatomy, number)
         for volume, pattern in zip(volumes, (task.images, task.labels), strict=True):
-            path = folder / pattern.format(case=number)
+            path = folder / pattern.format(case=names[number])
             path.parent.mkdir(parents=True, exist_ok=True)
             sitk.WriteImage(volume, path)
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(write, range(count)))
-    return Cases(task, folder, tuple(sorted(map(str, range(count)))))
+    return Cases(task, folder, tuple(sorted(names)))
 
 
 def make_case(anatomy: Anatomy, seed: int) -> tuple[sitk.Image, sitk.Image]:

@@ -1,9 +1,11 @@
 """Timers, fresh processes, and the tables that the benchmarks print."""
 
 import multiprocessing
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 _Result = TypeVar("_Result")
@@ -19,6 +21,11 @@ def in_new_process(work: Callable[..., _Result], *arguments: object) -> _Result:
     """So that nothing is warm, and no memory is held, from an earlier measurement."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
+
+
+def memory_bytes(field: str) -> int:
+    """Of this process, by the name in Linux's /proc/self/status."""
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def print_row(*cells: object) -> None:

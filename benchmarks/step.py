@@ -12,7 +12,7 @@ from statistics import median
 
 import torch
 
-from benchmarks import generated, runs
+from benchmarks import arguments, generated, runs
 from benchmarks.measuring import print_header, print_row, seconds_of
 from segnet.errors import UserError
 from segnet.pipeline.train import RunSetup, build_state
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time", default="5m", help="the budget to plan for (default: %(default)s)")
     add("--steps", type=int, default=100, help="in a round (default: %(default)s)")
     add("--rounds", type=int, default=3)
-    runs.add_overrides(parser)
+    arguments.add_overrides(parser)
 
 
 def run(options: argparse.Namespace, scratch: Path) -> None:

@@ -82,9 +82,13 @@ class Cases:
 
 
 def dice(mask: Path | sitk.Image, labels: Path, values: Iterable[int]) -> dict[int, float]:
-    """Of each value that either holds, with none of segnet's code."""
-    images = mask if isinstance(mask, sitk.Image) else sitk.ReadImage(mask), sitk.ReadImage(labels)
-    predicted, reference = map(sitk.GetArrayFromImage, images)
+    """Of each value that either holds, on the label map's grid, with none of segnet's code."""
+    label_map = sitk.ReadImage(labels)
+    if not isinstance(mask, sitk.Image):
+        mask = sitk.ReadImage(mask)
+    # A scan and its label map may store their axes in different orders.
+    mask = sitk.Resample(mask, label_map, sitk.Transform(), sitk.sitkNearestNeighbor)
+    predicted, reference = sitk.GetArrayFromImage(mask), sitk.GetArrayFromImage(label_map)
     scores = {}
     for value in values:
         one, other = predicted == value, reference == value

@@ -136,9 +136,8 @@ def test_every_shared_config_converts_without_data(shared):
 
 @pytest.mark.slow
 def test_every_shared_config_runs(shared):
-    script = Path(__file__).parents[2] / "scripts/check-niftynet"
     configs = [c for c in (shared / "niftynet/configs").glob("*.ini") if "fork" not in c.name]
-    command = [sys.executable, script, "--width", "0.1", *configs]
+    command = [sys.executable, "-m", "benchmarks", "niftynet-configs", "--width=0.1", *configs]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("convert-config") == len(configs)

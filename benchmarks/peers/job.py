@@ -1,6 +1,6 @@
 """What the peers share: their orders, their clock, and the CPU's fastest way to run a network.
 
-nnU-Net's environment has no segnet, so nothing in this folder imports it.
+nnU-Net's environment has no segnet, so neither this file nor a peer's run imports it.
 """
 
 import json
@@ -24,7 +24,7 @@ class Job:
     seconds: float
     threads: int
     masks: str  # A folder, for CASE.nii.gz.
-    prepared: str  # A folder that all runs on these cases share.
+    preprocessed: str  # A folder that all runs on these cases share.
 
     @property
     def training(self) -> list[str]:
@@ -49,17 +49,17 @@ def train_by_the_clock(job: Job, step: Callable[[float], object]) -> None:
 
 
 def speed_up(network: torch.nn.Module) -> None:
-    """Channels-last, and bfloat16 where the CPU has it. Scores stay float32, for the loss."""
+    """Channels-last, and bfloat16 where the CPU has it. Logits stay float32, for the loss."""
     layout, plain = torch.channels_last_3d, network.forward
     abilities = torch.cpu.get_capabilities()
     halved = bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 
     def forward(image: torch.Tensor) -> torch.Tensor | list[torch.Tensor]:
         with torch.autocast("cpu", torch.bfloat16, enabled=halved):
-            scores = plain(image.contiguous(memory_format=layout))
-        if isinstance(scores, list):
-            return [level.float().contiguous() for level in scores]
-        return scores.float().contiguous()
+            logits = plain(image.contiguous(memory_format=layout))
+        if isinstance(logits, list):
+            return [level.float().contiguous() for level in logits]
+        return logits.float().contiguous()
 
     network.to(memory_format=layout)
     network.forward = forward

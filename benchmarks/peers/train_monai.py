@@ -1,4 +1,4 @@
-"""One run of a MONAI UNet for benchmark-peers, set up by hand for each task."""
+"""One run of a MONAI UNet for time-to-accuracy, set up by hand for each task."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 import torch
-from job import BATCH_SIZE, Job, speed_up, start, train_by_the_clock
 from monai import transforms
 from monai.data import set_track_meta
 from monai.inferers import sliding_window_inference
@@ -14,6 +13,8 @@ from monai.losses import DiceCELoss
 from monai.networks.nets import UNet
 from monai.utils import set_determinism
 from torch.nn.functional import interpolate
+
+from benchmarks.peers.job import BATCH_SIZE, Job, speed_up, start, train_by_the_clock
 
 RATE, WARM_UP, DECAY = 1e-3, 0.03, 0.7  # The last two are shares of the budget.
 WIDTHS = (32, 64, 128, 256)
@@ -25,7 +26,7 @@ class Recipe:
     """Triples are z, y, x."""
 
     spacing_mm: tuple[float, ...]
-    window: tuple[int, ...]
+    patch: tuple[int, ...]
     strides: tuple[int | tuple[int, ...], ...]
 
 
@@ -39,7 +40,7 @@ def voxels(image: sitk.Image) -> torch.Tensor:
     return torch.from_numpy(sitk.GetArrayFromImage(image).astype(np.float32))[None, None]
 
 
-def prepared(scan: sitk.Image, recipe: Recipe) -> torch.Tensor:
+def preprocessed(scan: sitk.Image, recipe: Recipe) -> torch.Tensor:
     """(1, 1, z, y, x) at the recipe's spacing, cut at the 99.5th percentile and standardised."""
     extent_mm = np.multiply(scan.GetSize(), scan.GetSpacing())[::-1]
     size = np.rint(extent_mm / recipe.spacing_mm).astype(int).tolist()
@@ -49,9 +50,9 @@ def prepared(scan: sitk.Image, recipe: Recipe) -> torch.Tensor:
 
 
 def training_case(files: list[str], recipe: Recipe) -> dict[str, torch.Tensor]:
-    image = prepared(sitk.ReadImage(files[0]), recipe)
+    image = preprocessed(sitk.ReadImage(files[0]), recipe)
     label = interpolate(voxels(sitk.ReadImage(files[1])), image.shape[2:], mode="nearest-exact")
-    padded = transforms.SpatialPadd(PAIR, recipe.window)({"image": image[0], "label": label[0]})
+    padded = transforms.SpatialPadd(PAIR, recipe.patch)({"image": image[0], "label": label[0]})
     return transforms.FgBgToIndicesd("label")(padded)
 
 
@@ -60,10 +61,10 @@ def augmentation(recipe: Recipe) -> transforms.Compose:
     indices = {"fg_indices_key": "label_fg_indices", "bg_indices_key": "label_bg_indices"}
     return transforms.Compose(
         [
-            transforms.RandCropByPosNegLabeld(PAIR, "label", recipe.window, 3, 2, **indices),
+            transforms.RandCropByPosNegLabeld(PAIR, "label", recipe.patch, 3, 2, **indices),
             transforms.RandAffined(
                 PAIR,
-                recipe.window,
+                recipe.patch,
                 prob=0.5,
                 rotate_range=(0.3, 0, 0),
                 scale_range=(0.1, 0.15, 0.15),
@@ -87,8 +88,8 @@ def train(job: Job, recipe: Recipe) -> torch.nn.Module:
     augment, random = augmentation(recipe), np.random.default_rng(0)
 
     def step(progress: float) -> None:
-        windows = [augment(cases[n])[0] for n in random.integers(len(cases), size=BATCH_SIZE)]
-        image, label = (torch.stack([window[key] for window in windows]) for key in PAIR)
+        patches = [augment(cases[n])[0] for n in random.integers(len(cases), size=BATCH_SIZE)]
+        image, label = (torch.stack([patch[key] for patch in patches]) for key in PAIR)
         optimizer.param_groups[0]["lr"] = RATE * min(progress / WARM_UP, 1, (1 - progress) / DECAY)
         optimizer.zero_grad()
         loss(network(image), label).backward()
@@ -102,11 +103,11 @@ def train(job: Job, recipe: Recipe) -> torch.nn.Module:
 def segment(job: Job, recipe: Recipe, network: torch.nn.Module) -> None:
     for name in job.held_out:
         scan = sitk.ReadImage(job.cases[name][0])
-        scores = sliding_window_inference(
-            prepared(scan, recipe), recipe.window, 4, network, overlap=0.5, mode="gaussian"
+        logits = sliding_window_inference(
+            preprocessed(scan, recipe), recipe.patch, 4, network, overlap=0.5, mode="gaussian"
         )
-        scores = interpolate(scores.softmax(1), scan.GetSize()[::-1], mode="trilinear")
-        mask = sitk.GetImageFromArray(scores[0].numpy().argmax(0).astype(np.uint8))
+        probabilities = interpolate(logits.softmax(1), scan.GetSize()[::-1], mode="trilinear")
+        mask = sitk.GetImageFromArray(probabilities[0].numpy().argmax(0).astype(np.uint8))
         mask.CopyInformation(scan)
         sitk.WriteImage(mask, Path(job.masks) / f"{name}.nii.gz")
 

@@ -1,4 +1,4 @@
-"""One run of nnU-Net for benchmark-peers: its own 3D plan, trainer and predictor.
+"""One run of nnU-Net for time-to-accuracy: its own 3D plan, trainer and predictor.
 
 The batch is two, the schedule follows the clock, and no time goes to validation or checkpoints.
 """
@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 import torch
-from job import BATCH_SIZE, Job, speed_up, start, train_by_the_clock
 from nnunetv2.experiment_planning import plan_and_preprocess_api as planning
 from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
@@ -21,6 +20,8 @@ from nnunetv2.training.nnUNetTrainer.variants.optimizer.nnUNetTrainerAdam import
     nnUNetTrainerVanillaAdam1en3,
 )
 
+from benchmarks.peers.job import BATCH_SIZE, Job, speed_up, start, train_by_the_clock
+
 DATASET, CONFIGURATION, CPU = "Dataset001_Task", "3d_fullres", torch.device("cpu")
 
 
@@ -29,10 +30,10 @@ class ShortTrainer(nnUNetTrainerVanillaAdam1en3, nnUNetTrainerNoMirroring):
 
 
 def folder(job: Job, kind: str) -> Path:
-    return Path(job.prepared) / kind / DATASET
+    return Path(job.preprocessed) / kind / DATASET
 
 
-def prepare(job: Job) -> None:
+def preprocess(job: Job) -> None:
     """Once for all folds and budgets, and from all cases, as is nnU-Net's way."""
     raw = folder(job, "raw")
     if (raw / "done").exists():
@@ -92,7 +93,7 @@ if __name__ == "__main__":
     np.random.seed(0)
     for kind in ("raw", "preprocessed", "results"):
         os.environ[f"nnUNet_{kind}"] = str(folder(job, kind).parent)
-    prepare(job)
+    preprocess(job)
     torch.set_num_threads(job.threads)  # The planner changes it.
     # Loading processes would only fight the network for its cores.
     os.environ["nnUNet_n_proc_DA"] = "0"  # noqa: SIM112

@@ -1,4 +1,4 @@
-"""The results of benchmark-peers: their file, their table and their plot."""
+"""The results of time-to-accuracy: their file, their table and their plot."""
 
 import csv
 from collections.abc import Collection, Mapping
@@ -7,8 +7,8 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from tasks import TASKS
 
+from benchmarks.tasks import TASKS
 from segnet.text import format_duration, plural
 
 # Name, colour and marker. The colours stay apart for colour-blind readers.
@@ -124,7 +124,7 @@ def _write_scores(axes: Axes, results: list[Result], floor: float, span: float) 
             height = min(points[rank], height) - line
             for lower in points[rank + 1 :]:
                 height = lower - line if abs(lower - height) < line else height
-        text = f"{result.dice:.3f}" + " (off scale)" * (result.dice < floor)
+        text = f"{result.dice:.3f} (off scale)" if result.dice < floor else f"{result.dice:.3f}"
         style = {"color": SYSTEMS[result.system][1], "size": 9, "ha": "center", "va": "center"}
         axes.text(result.budget_s, height, text, bbox={"color": "white", "pad": 0.5}, **style)
 
