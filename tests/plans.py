@@ -23,7 +23,8 @@ from segnet.training.state import TrainingState
 from segnet.training.step import TrainStep
 from segnet.transforms.loader import PatchLoader
 from segnet.transforms.preprocess import PreprocessedCase, class_points, preprocess
-from tests.scans import SPACING, make_case
+from segnet.volumes.volume import LabelMap
+from tests.scans import GRID, SPACING, make_case, voxels
 
 CPU = Device(torch.device("cpu"), threads=2, throughput=1.2e11)
 TINY = Fingerprint(
@@ -77,7 +78,7 @@ def patches_of(plan, device=CPU):
     for seed in range(3):
         scan, drawn = make_case(seed)
         image = preprocess(itk.to_image(scan, "scan"), plan.model.preprocessing)
-        labels = itk.to_label_map(drawn, "labels")
+        labels = LabelMap(voxels(drawn).astype("u1"), GRID)
         points = class_points(labels, LabelScheme(plan.model.classes), image.geometry)
         cases.append(PreprocessedCase(f"Case{seed}", image, labels, points))
     return PatchLoader(cases, plan.patches, plan.augmentation, plan.seed, device)

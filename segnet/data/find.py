@@ -13,7 +13,7 @@ from segnet.data.patterns import find_cases
 from segnet.data.table import read_cases
 from segnet.errors import UserError
 from segnet.io.dicom_files import holds_dicom, is_dicom
-from segnet.io.formats import FORMATS, is_scan, stem
+from segnet.io.formats import extensions, is_scan, stem
 from segnet.text import join_some
 
 
@@ -158,7 +158,7 @@ def _scans_at(path: Path) -> list[Path]:
         return scans
     raise UserError(
         f"{path} holds no scan",
-        remedy=f"give folders of DICOM files, or files that end in {', '.join(FORMATS)}.",
+        remedy=f"give folders of DICOM files, or files that end in {', '.join(extensions())}.",
     )
 
 

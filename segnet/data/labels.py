@@ -56,7 +56,7 @@ def read_labels(case: Case, scan: Geometry | None, reading: ReadOptions) -> Labe
         if scheme.is_open and (values := as_values(names)):
             scheme = scheme.with_classes({name: (value,) for name, value in values.items()})
         return merge_masks(_segments(case.label, scan, reading), scheme)
-    labels = read_label_map(case.label)
+    labels = read_label_map(case.label, reading.trust_headers)
     counts = count_values(labels)
     if scheme.is_open:
         doubtful = len(counts) > max(2, scheme.expected_count or 0)
@@ -102,7 +102,7 @@ def _masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[
             yield (mask := _only_segment(name, path, scan, reading))
             scan = mask.geometry
             continue
-        labels = read_label_map(path)
+        labels = read_label_map(path, reading.trust_headers)
         values = set(count_values(labels)) - {0}
         # A mask of 0 and 255 is a structure, even if 255 is the ignore value.
         ignored = reading.scheme.ignored if len(values) > 1 else None

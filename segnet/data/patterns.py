@@ -10,11 +10,10 @@ from pathlib import Path
 from segnet.data.case import Case, Found, pair
 from segnet.errors import UserError
 from segnet.io.dicom_files import holds_dicom, is_segmentation
-from segnet.io.formats import FORMATS, is_scan
+from segnet.io.formats import extensions, is_scan
 from segnet.text import join_some, nfc
 
 _TOKEN = r"\{case\}|\{class\}|\*+"
-_ANY_EXTENSION = "|".join(map(re.escape, FORMATS))
 
 Matches = dict[Path, str]  # Each file's case name.
 
@@ -86,12 +85,12 @@ def _fit(pattern: Path, file: Path, case_length: int | None = None) -> re.Match[
 @lru_cache
 def _expression(pattern: Path, case_length: int | None) -> re.Pattern[str]:
     text, ending = nfc(pattern.as_posix()), ""
-    if found := re.search(f"(?i)({_ANY_EXTENSION}|\\.dcm|\\.\\*)$", text):
+    if found := re.search(f"(?i)({_any_extension()}|\\.dcm|\\.\\*)$", text):
         text, choices = text[: found.start()], re.escape(found[0])
         if found[0] == ".*":
             # The .seg of Slicer's extension is no part of a case's name.
             whole = r"(?<!\.seg\.nrrd)" if text.endswith("}") else ""
-            choices = rf"\.seg\.nrrd|\.dcm|(?:{_ANY_EXTENSION}){whole}"
+            choices = rf"\.seg\.nrrd|\.dcm|(?:{_any_extension()}){whole}"
         ending = f"(?i:{choices})"
     expression = ""
     for piece in re.split(f"({_TOKEN})", text):
@@ -106,9 +105,13 @@ def _expression(pattern: Path, case_length: int | None) -> re.Pattern[str]:
     return re.compile(expression + ending)
 
 
+def _any_extension() -> str:
+    return "|".join(map(re.escape, extensions()))
+
+
 def _spelt_out(pattern: Path, name: str = "") -> int:
     """Characters before the extension. A name's repetitions count, as they are not free."""
-    text = re.sub(f"(?i)({_ANY_EXTENSION}|\\.\\*)$", "", str(pattern))
+    text = re.sub(f"(?i)({_any_extension()}|\\.\\*)$", "", str(pattern))
     return len(re.sub(_TOKEN, "", text)) + max(text.count("{case}") - 1, 0) * len(name)
 
 
@@ -174,5 +177,5 @@ def _nothing_fits(pattern: Path) -> UserError:
         f"no scan fits {pattern}",
         details=[finding],
         remedy=f"correct the pattern. It must name folders of DICOM files, or files that end in "
-        f"{', '.join(FORMATS)}. A relative path in a config starts at the config's folder.",
+        f"{', '.join(extensions())}. A relative path in a config starts at the config's folder.",
     )

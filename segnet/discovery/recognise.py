@@ -13,7 +13,7 @@ from segnet.discovery.patterns import ambiguous, patterns_of
 from segnet.discovery.scans import RoleFinder, ending, label_words, words
 from segnet.errors import UserError
 from segnet.io.dicom_files import files_under, refuse_contours
-from segnet.io.formats import FORMATS, is_scan
+from segnet.io.formats import extensions, is_scan
 from segnet.text import join_some, plural
 
 PathTexts = Mapping[Path, str]  # Each scan's path under the folder, with .* for its extension.
@@ -29,7 +29,7 @@ def recognise(root: Path, scans: Sequence[Path]) -> Layout:
         raise UserError(
             f"{root} holds no scan",
             details=_unsupported_files(root),
-            remedy=f"it must hold DICOM series, or files that end in {', '.join(FORMATS)}.",
+            remedy=f"it must hold DICOM series, or files that end in {', '.join(extensions())}.",
         )
     if layout := decathlon_layout(root, scans):
         return layout

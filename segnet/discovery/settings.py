@@ -22,7 +22,7 @@ from segnet.volumes.alignment import shares_lattice
 from segnet.volumes.notices import collect_notices
 
 if TYPE_CHECKING:  # pydicom is imported only if there is DICOM.
-    from segnet.io.dicom import Series
+    from segnet.io.dicom_series import Series
 
 _NESTED = 0.8  # Of the smaller structure.
 _MOST_READ = 300  # Label files, in the search for structures that overlap.
@@ -63,12 +63,12 @@ def _labelled_series(cases: Sequence[Case]) -> str | None:
     folders = [(case, path) for case in cases for path in case.images.values() if path.is_dir()]
     if not folders:
         return None
-    from segnet.io import dicom
+    from segnet.io import dicom_series
 
     found = []
     for case, path in folders:
         try:
-            found.append((case, path, dicom.series_in(path)))
+            found.append((case, path, dicom_series.series_in(path)))
         except UserError:  # `check` lists it, with all else that is damaged.
             continue
     if all(len(series) <= 1 for *_, series in found):
@@ -81,7 +81,7 @@ def _labelled_series(cases: Sequence[Case]) -> str | None:
     wanted = f"^({'|'.join(map(re.escape, descriptions))})$"
     wanted = descriptions[0] if len(descriptions) == 1 and descriptions[0] else wanted
     for (_, path, series), right in zip(found, drawn_on, strict=True):
-        if series and dicom.matching(series, wanted) != [right]:
+        if series and dicom_series.matching(series, wanted) != [right]:
             raise UserError(
                 f"{path} is ambiguous: its label map's grid does not tell which series is meant",
                 details=[str(one) for one in series],
@@ -92,10 +92,10 @@ def _labelled_series(cases: Sequence[Case]) -> str | None:
 
 
 def _fits(case: Case, folder: Path, series: "Series") -> bool:
-    from segnet.io import dicom
+    from segnet.io import dicom_series
 
     try:
-        grid = dicom.stacked(folder, series)[1]
+        grid = dicom_series.stacked(folder, series)[1]
         file = case.label_files[0]
         if read_segment_names(file) is None:
             return shares_lattice(read_raw(file, as_labels=True).geometry, grid)

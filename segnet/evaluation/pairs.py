@@ -139,7 +139,7 @@ def _measuring_grid(case: Case, predicted: Geometry, reading: ReadOptions) -> Ge
     """For files that pair voxel by voxel. Tools often drop a header, so theirs comes last."""
     if is_picture(case.label_files[0]):
         return predicted
-    reference = read_label_map(case.label_files[0]).geometry
+    reference = read_label_map(case.label_files[0], reading.trust_headers).geometry
     if reference.matches(predicted):
         return reference
     if case.images and not reading.trust_headers:

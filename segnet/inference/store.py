@@ -10,11 +10,10 @@ import filelock
 
 from segnet.data.case import Case
 from segnet.errors import UserError
-from segnet.inference.mask_formats import write_mask
 from segnet.inference.predictor import Prediction
 from segnet.io.formats import mask_stem
 from segnet.io.reading import check_name, files_of_scan
-from segnet.io.writing import files_of_mask
+from segnet.io.writing import files_of_mask, write_mask
 from segnet.runtime import ranks
 from segnet.runtime.files import checksum, digest, make_folder, write_csv, write_text
 from segnet.stored.masks import Manifest, MaskRecord, ScanIdentity
@@ -137,8 +136,10 @@ class PredictionStore:
             from segnet.io import nifti
 
             grid = prediction.mask.geometry
-            nifti.write_stack(_probabilities_of(path), found.slices(grid), grid, [found.classes])
-        write_mask(prediction.mask, path, prediction.scheme, scan, series)
+            nifti.write_stack(
+                _probabilities_of(path), found.slices(grid), grid, [found.classes], scan
+            )
+        write_mask(prediction.mask, path, prediction.scheme.values, scan, series)
 
     def _intact(self, mask: Path, files: Iterable[Path]) -> MaskRecord | None:
         record = self._manifest.masks.get(self._key(mask))

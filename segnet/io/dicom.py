@@ -1,296 +1,81 @@
-"""DICOM series. The slices are sorted and checked here, as ITK stacks whatever it finds."""
+"""DICOM series: a folder of slices, or of enhanced files."""
 
-import re
-import warnings
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.uid import UID
+from numpy.typing import NDArray
 
 from segnet.errors import UserError
 from segnet.io import itk
-from segnet.io.dicom_files import (
-    SEGMENTATIONS,
-    no_scan,
-    refuse_contours,
-    segmentations,
-    slice_files,
-)
-from segnet.io.raw import COPY_AGAIN, RawVolume, ScanTags, check_size, cut_short
-from segnet.text import format_shape, plural
-from segnet.volumes.geometry import Floats, Geometry, as_floats
+from segnet.io.codec import Codec, Source
+from segnet.io.dicom_files import is_dicom, refuse_contours, slice_files
+from segnet.io.dicom_series import Slice, any_slice, chosen, stacked
+from segnet.io.dicom_tags import parsing, scan_tags
+from segnet.io.raw import RawVolume, ScanTags
+from segnet.io.suv import suv_factors
 from segnet.volumes.notices import warn
 
-# Its complaints about tags that break the standard quote their values.
-warnings.filterwarnings("ignore", module="pydicom")
-
-_UNEVEN = 0.1  # Of a voxel: how far a slice may lie from its place in an even, upright stack.
-_UNDEFINED_LENGTH = 0xFFFFFFFF
+_MEASURED = ("CT", "PT")  # Their values have a unit, however they are to be shown.
 
 
-@dataclass(frozen=True, eq=False)
-class _Slice:
-    file: Path
-    frame: int
-    size: tuple[int, int]
-    spacing_mm: Floats  # x, y, and the thickness.
-    axes: Floats  # The directions of x and y, one after the other.
-    position_mm: Floats | None
-    assumed: tuple[str, ...]  # What the file does not say.
+def claims(source: Source) -> bool:
+    return source.path.is_dir() or is_dicom(source.path)
 
 
-@dataclass(frozen=True)
-class Series:
-    uid: str
-    description: str
-    slices: Sequence[_Slice]
-
-    def __str__(self) -> str:
-        return f"'{self.description}'  {plural(len(self.slices), 'slice')}  UID {self.uid}"
-
-
-def read(folder: Path, wanted: str | None) -> RawVolume:
-    slices, geometry = stacked(folder, chosen(folder, wanted))
-    for assumed in slices[0].assumed:
-        warn(f"the DICOM files give no {assumed} is assumed", folder)
+def read(source: Source) -> RawVolume:
+    folder = source.path
+    if source.as_labels or folder.is_file():
+        refuse_contours(folder)
+    if folder.is_file():
+        raise UserError(
+            f"{folder} is one DICOM file, and may be one slice of many",
+            remedy="give the folder that holds its series.",
+        )
+    slices, geometry = stacked(folder, chosen(folder, source.series))
+    if not geometry.spacing_known:
+        warn("the DICOM files give no spacing or thickness, so sizes are in voxels", folder)
+    if not slices[0].has_axes and not geometry.planar:
+        warn("the DICOM files give no ImageOrientationPatient, so axial is assumed", folder)
     places = defaultdict(list)
     for z, one in enumerate(slices):
-        places[one.file].append((z, one.frame))
+        places[one.file].append(z)
     array = None
     # File by file, since each may have its own slope and intercept.
-    for file, frames in places.items():
-        part = itk.read(file, "GDCMImageIO").array
+    for own in places.values():
+        part = _pixels(slices[own[0]])
         array = np.empty((len(part), *geometry.shape), np.float32) if array is None else array
-        for z, frame in frames:
-            array[:, z] = part[:, frame]
-    return RawVolume(np.asarray(array), geometry)
+        for z in own:
+            array[:, z] = part[:, slices[z].frame]
+    array = np.asarray(array)
+    if slices[0].modality == "PT" and not source.as_labels:
+        factors = suv_factors(folder, list(places))
+        array *= np.array([factors[one.file] for one in slices], np.float32)[:, None, None]
+    return RawVolume(array, geometry)
 
 
-def read_tags(path: Path, wanted: str | None) -> ScanTags:
-    file = _file_of_series(path, wanted) if path.is_dir() else path
-    with parsing(file):
-        tags = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-        said = (tags.get(name) for name in ("Modality", "PatientID", "FrameOfReferenceUID"))
-        return ScanTags(*(str(value or "").strip() or None for value in said))
+def read_tags(source: Source) -> ScanTags:
+    path = source.path
+    return scan_tags(any_slice(path, source.series).file if path.is_dir() else path)
 
 
-def _file_of_series(folder: Path, wanted: str | None) -> Path:
-    """With none wanted, a folder can only be read if it holds one series, so any slice will do."""
-    if not wanted:
-        for file in slice_files(folder):
-            with parsing(file):
-                if _slices(file, pydicom.dcmread(file, defer_size=4096, force=True)):
-                    return file
-        if found := segmentations(folder):
-            return found[0]
-    return chosen(folder, wanted).slices[0].file
+def files_read(path: Path) -> list[Path]:
+    return slice_files(path) if path.is_dir() else [path]
 
 
-@contextmanager
-def parsing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (UserError, PermissionError, MemoryError):
-        raise
-    except Exception as error:  # pydicom fails in many ways, and its words may quote tags.
-        raise damaged(path) from error
+def _pixels(one: Slice) -> NDArray[Any]:
+    if not (one.inverted and one.modality in _MEASURED):
+        return itk.read(one.file, "GDCMImageIO").array
+    # ITK would invert the stored values before it scales them, which suits X-rays alone.
+    with tempfile.TemporaryDirectory() as folder:
+        with parsing(one.file):
+            tags = pydicom.dcmread(one.file, force=True)
+            tags.PhotometricInterpretation = "MONOCHROME2"
+        tags.save_as(copy := Path(folder, "copy.dcm"))
+        return itk.read(one.file, "GDCMImageIO", copy).array
 
 
-def series_in(folder: Path) -> list[Series]:
-    slices: dict[tuple[str, str], dict[object, list[_Slice]]] = defaultdict(dict)
-    for file in slice_files(folder):
-        try:
-            tags = pydicom.dcmread(file, defer_size=4096, force=True)
-            if own := _slices(file, tags):
-                series = str(tags.get("SeriesInstanceUID")), str(tags.get("SeriesDescription", ""))
-                # A second copy of a file is no second slice.
-                copy = tags.get("SOPInstanceUID"), str(own[0].position_mm)
-                slices[series].setdefault(copy, own)
-        except UserError:
-            raise
-        except Exception as error:  # pydicom fails in many ways, and its words may quote tags.
-            raise damaged(file) from error
-    found = [
-        Series(*key, [one for own in files.values() for one in own])
-        for key, files in sorted(slices.items(), key=lambda item: item[0][::-1])
-    ]
-    return _joined(folder, found) or found
-
-
-def _joined(folder: Path, found: Sequence[Series]) -> list[Series] | None:
-    """By default, SimpleITK gives each slice that it writes a series of its own."""
-    kinds = {(len(series.slices), series.description) for series in found}
-    if len(found) < 3 or kinds != {(1, found[0].description)}:
-        return None
-    whole = replace(found[0], slices=[series.slices[0] for series in found])
-    try:
-        stacked(folder, whole)
-    except UserError:  # They are no one volume, and are listed as the series that they claim to be.
-        return None
-    warn("each slice has its own series UID; they lie evenly, and are read as one", folder)
-    return [whole]
-
-
-def matching(found: Sequence[Series], wanted: str) -> list[Series]:
-    """By UID or whole description; failing that, by a regular expression on the description."""
-    exact = [s for s in found if wanted.casefold() in (s.uid, s.description.casefold())]
-    try:
-        return exact or [s for s in found if re.search(wanted, s.description, re.IGNORECASE)]
-    except re.error:  # Such as `*tse2d1`, which can only be meant as text.
-        return [s for s in found if wanted.casefold() in s.description.casefold()]
-
-
-def stacked(folder: Path, series: Series) -> tuple[list[_Slice], Geometry]:
-    """The slices from bottom to top, and their grid."""
-    first = series.slices[0]
-    check_size(folder, (*first.size, len(series.slices)))
-    if len(series.slices) > 1 and any(one.position_mm is None for one in series.slices):
-        raise UserError(
-            f"{folder} has slices with no ImagePositionPatient, so their order is unknown",
-            remedy="export the series again with its geometry, or as one NIfTI file.",
-        )
-    for other in series.slices[1:]:
-        alike = np.allclose(
-            [*other.axes, *other.spacing_mm[:2]], [*first.axes, *first.spacing_mm[:2]], atol=1e-3
-        )
-        if other.size != first.size or not alike:
-            raise _no_volume(folder, "differ in size, spacing or direction", first, other)
-    axes = np.array([first.axes[:3], first.axes[3:], np.cross(first.axes[:3], first.axes[3:])])
-    places = np.array(
-        [np.zeros(3) if s.position_mm is None else s.position_mm for s in series.slices]
-    )
-    order = np.argsort(places @ axes[2], kind="stable")
-    slices, places = [series.slices[number] for number in order], places[order]
-    spacing = first.spacing_mm.copy()
-    if len(slices) > 1:
-        spacing[2] = _even_gap(folder, slices, (places - places[0]) @ axes.T)
-    grid = as_floats(spacing), as_floats(places[0]), as_floats(axes.T)
-    return slices, Geometry((*first.size, len(slices)), *grid)
-
-
-def _even_gap(folder: Path, slices: Sequence[_Slice], offsets_mm: Floats) -> float:
-    heights = offsets_mm[:, 2]
-    gaps, mean = np.diff(heights), heights[-1] / (len(heights) - 1)
-    if gaps.min() < 1e-3:
-        at = int(gaps.argmin())
-        raise _no_volume(folder, "lie at one place, as echoes or phases do", *slices[at : at + 2])
-    if np.abs(heights - mean * np.arange(len(heights))).max() > _UNEVEN * mean:
-        usual = np.sort(gaps)[(len(gaps) - 1) // 2]
-        at = int(np.abs(gaps - usual).argmax())
-        raise UserError(
-            f"{folder} has a missing slice, or uneven spacing: {slices[at].file.name} and "
-            f"{slices[at + 1].file.name} are {gaps[at]:.4g} mm apart, and others {usual:.4g} mm",
-            remedy="export the whole series again; if its spacing varies, resample it.",
-        )
-    if (np.abs(offsets_mm[:, :2]) > 5 * _UNEVEN * slices[0].spacing_mm[:2]).any():
-        degrees = np.degrees(np.arctan2(np.hypot(*offsets_mm[:, :2].T).max(), heights[-1]))
-        raise UserError(
-            f"{folder} is a tilted stack: its slices lean by {degrees:.2g} degrees (gantry tilt)",
-            remedy="convert it with dcm2niix, and use the file that it corrects for tilt.",
-        )
-    return float(mean)
-
-
-def chosen(folder: Path, wanted: str | None) -> Series:
-    if not (found := series_in(folder)):
-        refuse_contours(folder)
-        if segmentations(folder):
-            raise no_scan(folder)
-        raise UserError(f"{folder} holds no DICOM image", remedy="check the path.")
-    fitting = matching(found, wanted) if wanted else found
-    if len(fitting) == 1:
-        return fitting[0]
-    raise UserError(
-        f"{folder} holds {len(found)} series"
-        + (f", and data.series fits {len(fitting) or 'none'} of them" if wanted else ""),
-        details=[str(series) for series in found],
-        remedy="pick one by its description or UID, with data.series or a series column in "
-        "data.cases.",
-    )
-
-
-def _slices(file: Path, tags: pydicom.Dataset) -> list[_Slice]:
-    """None for an object that is no scan, such as a report, a dose or contours."""
-    kind = UID(tags.get("SOPClassUID") or tags.file_meta.get("MediaStorageSOPClassUID") or "")
-    no_image = "Image Storage" not in kind.name and not kind.is_private and kind.keyword
-    if no_image or kind in SEGMENTATIONS:
-        return []
-    pixels: Any = tags.get_item("PixelData", keep_deferred=True)
-    if pixels is None and kind and kind.is_private and "Modality" in tags and "Rows" not in tags:
-        return []
-    if pixels is None:
-        raise damaged(file)
-    size, frames = (int(tags.Columns), int(tags.Rows)), int(tags.get("NumberOfFrames") or 1)
-    check_size(file, (*size, frames))
-    _check_whole(file, tags, pixels, size[0] * size[1] * frames)
-    levels = frame_levels(tags)
-    if len({str(tags_at(level, "RescaleSlope", "RescaleIntercept")) for level in levels}) > 1:
-        raise UserError(
-            f"{file} has a scale of intensity for each frame, which ITK does not apply",
-            remedy="convert it to NIfTI with dcm2niix.",
-        )
-    return [_slice(file, frame, size, level) for frame, level in enumerate(levels)]
-
-
-def _slice(file: Path, frame: int, size: tuple[int, int], levels: list[Any]) -> _Slice:
-    pixel, imager, thickness = tags_at(
-        levels, "PixelSpacing", "ImagerPixelSpacing", "SliceThickness"
-    )
-    axes, position = tags_at(levels, "ImageOrientationPatient", "ImagePositionPatient")
-    between_rows, between_columns = pixel or imager or (1, 1)
-    said = {"PixelSpacing, so 1 mm": pixel or imager, "ImageOrientationPatient, so axial": axes}
-    return _Slice(
-        file,
-        frame,
-        size,
-        np.array([between_columns, between_rows, thickness or 1], np.float64),
-        np.array(axes or (1, 0, 0, 0, 1, 0), np.float64).reshape(6),
-        np.array(position, np.float64).reshape(3) if position else None,
-        tuple(assumed for assumed, tag in said.items() if not tag),
-    )
-
-
-def frame_levels(tags: pydicom.Dataset) -> list[list[Any]]:
-    """Where each frame's tags are: an enhanced file keeps in groups what others have at the top."""
-    shared = _groups(tags.get("SharedFunctionalGroupsSequence", []))
-    own = tags.get("PerFrameFunctionalGroupsSequence")
-    frames = range(int(tags.get("NumberOfFrames") or 1))
-    return [[*_groups([own[n]] if own else []), *shared, tags] for n in frames]
-
-
-def _groups(items: Sequence[pydicom.Dataset]) -> list[Any]:
-    public = (part for item in items for part in item if not part.is_private)
-    return [part.value[0] for part in public if part.VR == "SQ" and part.value]
-
-
-def tags_at(levels: Sequence[Any], *names: str) -> list[Any]:
-    return [next((level.get(name) for level in levels if name in level), None) for name in names]
-
-
-def _check_whole(file: Path, tags: pydicom.Dataset, pixels: Any, count: int) -> None:
-    """GDCM pads the pixels of a cut file. Of compressed ones, pydicom has sought the end."""
-    syntax = tags.file_meta.get("TransferSyntaxUID")
-    if pixels.length == _UNDEFINED_LENGTH or syntax == pydicom.uid.DeflatedExplicitVRLittleEndian:
-        return
-    found = min(pixels.length, file.stat().st_size - pixels.value_tell)
-    if found < (needed := max(pixels.length, count * tags.BitsAllocated // 8)):
-        raise cut_short(file, found, needed)
-
-
-def damaged(file: Path) -> UserError:
-    return UserError(f"{file} is cut short or damaged", remedy=COPY_AGAIN)
-
-
-def _no_volume(folder: Path, finding: str, one: _Slice, other: _Slice) -> UserError:
-    return UserError(
-        f"{folder} is no single volume: the slices in {one.file.name} ({format_shape(one.size)}) "
-        f"and "
-        f"{other.file.name} ({format_shape(other.size)}) {finding}",
-        remedy="keep only one volume's files in the folder, or split it with dcm2niix.",
-    )
+CODEC = Codec(read, files_read=files_read, read_tags=read_tags, claims=claims)

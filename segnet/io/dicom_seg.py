@@ -1,7 +1,6 @@
 """Reading DICOM SEG objects: binary, fractional and label maps. pydicom is enough for that."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,11 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import iter_pixels
 
 from segnet.errors import UserError
-from segnet.io.dicom import damaged, frame_levels, tags_at
-from segnet.io.raw import RawVolume, check_size, cut_short
+from segnet.io.codec import Codec, Source
+from segnet.io.dicom_files import is_segmentation, no_scan, segmentations
+from segnet.io.dicom_seg_writing import check_mask, write
+from segnet.io.dicom_tags import damaged, frame_levels, parsing, scan_tags, tags_at
+from segnet.io.raw import RawVolume, ScanTags, check_size, cut_short
 from segnet.io.segments import Segment
 from segnet.volumes.geometry import Floats, Geometry, as_floats, as_triple
 from segnet.volumes.notices import notice
@@ -24,18 +26,33 @@ _SAME_PLACE_MM = 0.01
 _CONVERT = "open it with its scan in 3D Slicer, and save it as .seg.nrrd."
 
 
+def claims(source: Source) -> bool:
+    """Archives export each object into a folder of its own, which can stand for it."""
+    return bool(segmentations(source.path)) if source.as_labels else is_segmentation(source.path)
+
+
+def read(source: Source) -> RawVolume:
+    if not source.as_labels:
+        raise no_scan(source.path)
+    return read_segments(source.path, None)[0]
+
+
+def read_tags(source: Source) -> ScanTags:
+    return scan_tags(_only_file(source.path))
+
+
 def read_names(path: Path) -> list[str]:
-    with _parsing(path):
+    with parsing(path := _only_file(path)):
         return list(_names(pydicom.dcmread(path, stop_before_pixels=True)).values())
 
 
-def read(path: Path, scan: Geometry | None = None) -> tuple[RawVolume, list[Segment]]:
+def read_segments(path: Path, scan: Geometry | None) -> tuple[RawVolume, list[Segment]]:
     """Layers of segment numbers, from the lowest frame to the highest.
 
     Empty frames are mostly left out, so the layers are a box within the scan. Where the object
     does not say how far apart its slices are, the `scan` does.
     """
-    with _parsing(path):
+    with parsing(path := _only_file(path)):
         if "PixelData" not in (tags := pydicom.dcmread(path)):
             raise damaged(path)
         names, levels = _names(tags), frame_levels(tags)
@@ -62,14 +79,15 @@ def read(path: Path, scan: Geometry | None = None) -> tuple[RawVolume, list[Segm
     return RawVolume(np.stack(layers), geometry), segments
 
 
-@contextmanager
-def _parsing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (UserError, PermissionError, MemoryError):
-        raise
-    except Exception as error:  # pydicom fails in many ways, and its words may quote tags.
-        raise damaged(path) from error
+def _only_file(path: Path) -> Path:
+    if len(found := segmentations(path)) > 1:
+        raise UserError(
+            f"{path} holds {len(found)} DICOM SEG objects",
+            details=[str(file) for file in found[:8]],
+            remedy="name the file that is meant; or, if each is one structure, write {class} for "
+            "the part of their paths that differs.",
+        )
+    return found[0]
 
 
 def _names(tags: pydicom.Dataset) -> dict[int, str]:
@@ -187,3 +205,15 @@ def _step_mm(path: Path, heights_mm: Floats, said: tuple[list[float], float]) ->
             if np.abs(np.cumsum(gaps / exact - slices)).max() <= _OFF_SLICE:
                 return exact
     raise UserError(f"{path} has frames at uneven distances", remedy=_CONVERT)
+
+
+CODEC = Codec(
+    read,
+    write,
+    read_tags=read_tags,
+    claims=claims,
+    check_mask=check_mask,
+    read_names=read_names,
+    read_segments=read_segments,
+    keeps_values=False,
+)

@@ -9,12 +9,12 @@ import pydicom
 from pydicom.uid import generate_uid
 from pydicom.valuerep import format_number_as_ds
 
-from segnet.errors import UserError, first_line
-from segnet.io import dicom
-from segnet.io.segments import colour
+from segnet.errors import UserError, first_line, need_extra
+from segnet.io.codec import Mask, Source
+from segnet.io.dicom_series import any_slice, chosen, stacked
+from segnet.io.segments import check_names, colour
 from segnet.version import __version__
 from segnet.volumes.notices import warn
-from segnet.volumes.volume import LabelMap
 
 # A SEG must have these, if only empty. Anonymisers drop them, or fill them with what highdicom
 # refuses, so they go round it.
@@ -22,14 +22,33 @@ _COPIED = (
     "PatientID", "PatientName", "PatientBirthDate", "PatientSex", "ReferringPhysicianName",
     "AccessionNumber", "StudyID", "StudyDate", "StudyTime",
 )  # fmt: skip
+_LONGEST_LABEL = 64  # Bytes.
 _OTHER_FORMAT = "export the series again from the archive, or choose another --format."
 
 
-def write(
-    numbers: LabelMap, names: Sequence[str], path: Path, folder: Path, wanted: str | None
-) -> None:
-    """`numbers` holds n where there is the nth of the names, on the grid of the folder's series."""
-    slices, geometry = dicom.stacked(folder, dicom.chosen(folder, wanted))
+def check_mask(names: Sequence[str], scan: Source | None) -> None:
+    check_names(names, ".dcm", _LONGEST_LABEL)
+    need_extra("dicom", "writing DICOM SEG", "highdicom")
+    if scan is None:
+        return
+    if not scan.path.is_dir():
+        raise UserError(
+            f"{scan.path} is no folder of DICOM files, and a DICOM SEG must refer to a series",
+            remedy="give the series' folder, or choose another --format, such as seg.nrrd.",
+        )
+    one = any_slice(scan.path, scan.series)
+    if one.position_mm is None or not (one.has_axes and one.has_spacing):
+        raise UserError(
+            f"{scan.path} does not say where in the patient it lies, as a DICOM SEG must",
+            remedy="choose another --format, such as seg.nrrd.",
+        )
+
+
+def write(mask: Mask, path: Path) -> None:
+    if mask.scan is None:
+        raise ValueError("a DICOM SEG must refer to a series")
+    numbers, names, folder = mask.labels, [one.name for one in mask.segments], mask.scan.path
+    slices, geometry = stacked(folder, chosen(folder, mask.scan.series))
     if not geometry.matches(numbers.geometry):
         raise UserError(
             f"the mask is not on the grid of {folder}",

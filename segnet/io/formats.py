@@ -1,47 +1,92 @@
-"""The file formats that segnet reads and writes, by their extensions."""
+"""The table of file formats. To add one, write a module with a `CODEC`, and give it a row."""
 
+import importlib
+from dataclasses import dataclass
 from pathlib import Path
 
 from segnet.errors import UserError
+from segnet.io.codec import Codec, Source
 
-FORMATS = {
-    ".mhd": "MetaImage",
-    ".mha": "MetaImage",
-    ".nii": "NIfTI",
-    ".nii.gz": "NIfTI",
-    ".nrrd": "NRRD",
-    ".nhdr": "NRRD",
-    ".png": "PNG",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-}
-_EXTENSIONS = tuple(FORMATS)
-DICOM_SEG, SLICER = ".dcm", ".seg.nrrd"  # For masks alone.
-_NAMED = {"dicom-seg": DICOM_SEG, "seg.nrrd": SLICER}
+DICOM_SEG, SLICER = ".dcm", ".seg.nrrd"
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    module: str
+    extensions: tuple[str, ...] = ()
+    placed: bool = True  # It says where its voxels lie. Files that do not pair voxel by voxel.
+    segments: bool = False  # It holds named segments, and no scan.
+    by_content: bool = False  # Its codec's `claims` tells it, whatever the path is called.
+    option: str | None = None  # Its name for --format, if that is not its extension.
+
+    @property
+    def codec(self) -> Codec:
+        """Imported when it is first needed, since the formats' libraries are slow to load."""
+        codec: Codec = importlib.import_module(self.module).CODEC
+        return codec
+
+
+# The first row that fits a path counts.
+FORMATS = [
+    Format("3D Slicer", "segnet.io.slicer", (SLICER,), segments=True),
+    Format("MetaImage", "segnet.io.metaimage", (".mhd", ".mha")),
+    Format("NIfTI", "segnet.io.nifti", (".nii", ".nii.gz")),
+    Format("NRRD", "segnet.io.nrrd", (".nrrd", ".nhdr")),
+    Format("PNG", "segnet.io.png", (".png",), placed=False),
+    Format("TIFF", "segnet.io.tiff", (".tif", ".tiff"), placed=False),
+    Format(
+        "DICOM SEG",
+        "segnet.io.dicom_seg",
+        (DICOM_SEG,),
+        segments=True,
+        by_content=True,
+        option="dicom-seg",
+    ),
+    Format("DICOM", "segnet.io.dicom", by_content=True),
+]
+
+
+def format_of(source: Source) -> Format | None:
+    """Of a file or a folder that exists."""
+    row = None if source.path.is_dir() else _named_like(source.path)
+    if row and not row.by_content:
+        return row
+    by_content = ((row, row.codec.claims) for row in FORMATS if row.by_content)
+    return next((row for row, claims in by_content if claims and claims(source)), None)
+
+
+def mask_format(suffix: str) -> Format:
+    if row := _named_like(Path(suffix)):
+        return row
+    raise no_format(Path(suffix))
+
+
+def no_format(path: Path) -> UserError:
+    return UserError(
+        f"{path} is in no format that segnet reads",
+        remedy=f"give a folder of DICOM files, or a file that ends in {', '.join(extensions())}.",
+    )
+
+
+def extensions() -> tuple[str, ...]:
+    """Of the files that can hold a scan."""
+    return tuple(own for row in FORMATS if not row.segments for own in row.extensions)
 
 
 def is_scan(path: Path) -> bool:
     """Judged by its name alone. A DICOM series is a folder, and has no extension."""
-    return path.name.lower().endswith(_EXTENSIONS) and not path.name.startswith(".")
+    return path.name.lower().endswith(extensions()) and not path.name.startswith(".")
 
 
 def is_picture(path: Path) -> bool:
     """These formats do not say where their pixels lie."""
-    return FORMATS.get(path.suffix.lower()) in ("PNG", "TIFF")
+    row = _named_like(path)
+    return row is not None and not row.placed
 
 
 def extension(path: Path) -> str:
-    for known in FORMATS:
-        if path.name.lower().endswith(known):
-            return known
-    raise UserError(
-        f"{path} is in no format that segnet reads",
-        remedy=f"give a folder of DICOM files, or a file that ends in {', '.join(FORMATS)}.",
-    )
-
-
-def format_of(path: Path) -> str:
-    return FORMATS[extension(path)]
+    return _ending(path, extensions())
 
 
 def stem(path: Path) -> str:
@@ -50,17 +95,34 @@ def stem(path: Path) -> str:
 
 def mask_extension(path: Path) -> str:
     """Like `extension`, and it knows those of the formats with named segments too."""
-    name = path.name.lower()
-    return next((own for own in _NAMED.values() if name.endswith(own)), None) or extension(path)
+    return _ending(path, tuple(own for row in FORMATS for own in row.extensions))
 
 
 def mask_stem(path: Path) -> str:
     return path.name[: -len(mask_extension(path))]
 
 
+def default_mask_extension(scan: Path) -> str:
+    """The scan's own, if that format can be written."""
+    writable = is_scan(scan) and not scan.is_dir() and mask_format(extension(scan)).codec.write
+    return extension(scan) if writable else ".nii.gz"
+
+
 def named_format(name: str) -> str:
     """The extension for a name such as `nii.gz` or `dicom-seg`."""
-    known = {suffix[1:]: suffix for suffix in FORMATS} | _NAMED
+    known = {row.option or own[1:]: own for row in FORMATS for own in row.extensions}
     if (suffix := known.get(name.lower().removeprefix("."))) is None:
         raise UserError(f"unknown format '{name}'", remedy=f"choose one of {', '.join(known)}.")
     return suffix
+
+
+def _named_like(path: Path) -> Format | None:
+    name = path.name.lower()
+    return next((row for row in FORMATS if name.endswith(row.extensions)), None)
+
+
+def _ending(path: Path, known: tuple[str, ...]) -> str:
+    for own in known:
+        if path.name.lower().endswith(own):
+            return own
+    raise no_format(path)

@@ -7,8 +7,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from segnet.errors import UserError
-from segnet.io.raw import COPY_AGAIN, RawVolume, channels_first, check_size
-from segnet.io.values import as_image, as_label_map
+from segnet.io.raw import ASSUMED_SPACING, COPY_AGAIN, RawVolume, channels_first, check_size
+from segnet.io.values import as_image
 from segnet.volumes.geometry import Geometry, as_floats, as_triple
 from segnet.volumes.volume import Image, LabelMap
 
@@ -33,10 +33,6 @@ def to_image(source: sitk.Image, name: object) -> Image:
     return as_image(_stored(source), name)
 
 
-def to_label_map(source: sitk.Image, name: object) -> LabelMap:
-    return as_label_map(_stored(source), name)
-
-
 def from_label_map(labels: LabelMap) -> sitk.Image:
     """A new image, so that no tag of the scan, such as a patient's name, comes along."""
     geometry = labels.geometry
@@ -45,6 +41,8 @@ def from_label_map(labels: LabelMap) -> sitk.Image:
     image.SetSpacing(geometry.spacing_mm[:kept])
     image.SetOrigin(geometry.origin_mm[:kept])
     image.SetDirection(as_floats(geometry.axes[:kept, :kept]))
+    if not geometry.spacing_known:
+        image.SetMetaData(ASSUMED_SPACING, "1")
     return image
 
 
@@ -65,4 +63,5 @@ def _geometry_of(source: sitk.Image) -> Geometry:
         origin_mm=(*source.GetOrigin(), 0.0)[:3],
         direction=as_floats(direction),
         planar=dimensions == 2,
+        spacing_known=not source.HasMetaDataKey(ASSUMED_SPACING),
     )

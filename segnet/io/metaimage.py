@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from segnet.errors import UserError
+from segnet.io import itk
+from segnet.io.codec import Codec, Mask, Source
 from segnet.io.metaimage_header import Header, read_header
 from segnet.io.raw import (
     COPY_AGAIN,
@@ -18,6 +21,7 @@ from segnet.io.raw import (
     check_spare,
     cut_short,
     data_file_names,
+    data_file_of,
     decompressing,
     found_data_file,
 )
@@ -25,8 +29,8 @@ from segnet.text import plural
 from segnet.volumes.notices import warn
 
 
-def read(path: Path) -> RawVolume:
-    header = read_header(path)
+def read(source: Source) -> RawVolume:
+    header = read_header(path := source.path)
     geometry, sizes, files = header.geometry(), header.sizes, _data_files(header)
     # Each file holds a row, a slice or a volume.
     if len(files) not in {math.prod(sizes[axis:]) for axis in range(1, len(sizes) + 1)}:
@@ -43,11 +47,33 @@ def read(path: Path) -> RawVolume:
     )
     if slope and (slope, offset) != (1, 0):
         values = values.astype(np.float32) * float(slope) + float(offset)
-    return RawVolume(channels_first(values, geometry, header.components), geometry)
+    array = channels_first(values, geometry, header.components)
+    return RawVolume(array, geometry, contradiction=header.contradiction())
 
 
-def data_files(path: Path) -> list[Path]:
-    return _data_files(read_header(path))
+def write(mask: Mask, path: Path) -> None:
+    # ITK would take a % in any folder's name for a pattern, so it writes a .mha, which is parted.
+    whole = path.with_suffix(".mha")
+    sitk.WriteImage(itk.from_label_map(mask.labels), whole, not _is_detached(path))
+    if not _is_detached(path):
+        whole.replace(path)
+        return
+    header, _, voxels = whole.read_bytes().partition(b"ElementDataFile = LOCAL\n")
+    whole.unlink()
+    data_file_of(path).write_bytes(voxels)
+    path.write_bytes(header + f"ElementDataFile = {data_file_of(path).name}\n".encode())
+
+
+def files_read(path: Path) -> list[Path]:
+    return [path, *_data_files(read_header(path))]
+
+
+def files_written(path: Path) -> list[Path]:
+    return [path, data_file_of(path)] if _is_detached(path) else [path]
+
+
+def _is_detached(path: Path) -> bool:
+    return path.suffix.lower() == ".mhd"
 
 
 def _data_files(header: Header) -> list[Path]:
@@ -124,3 +150,6 @@ def _from_text(file: Path, start: int, count: int, dtype: np.dtype[Any]) -> NDAr
         return np.array(words, np.float64).astype(dtype)
     except ValueError as error:
         raise UserError(f"{file} holds text that is no number", remedy=COPY_AGAIN) from error
+
+
+CODEC = Codec(read, write, files_read, files_written)

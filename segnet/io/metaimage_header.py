@@ -4,6 +4,7 @@ ITK is not asked, since it takes a decimal comma for the end of a number, a miss
 1 mm, and a name that starts with LIST for a list. Tests compare the two on sound files.
 """
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from segnet.errors import UserError
-from segnet.io.raw import COPY_AGAIN, check_size, decimal_comma
+from segnet.io.raw import ASSUMED_SPACING, COPY_AGAIN, Contradiction, check_size, decimal_comma
 from segnet.volumes.geometry import Floats, Geometry, as_floats, as_triple
 from segnet.volumes.notices import warn
 
@@ -92,17 +93,28 @@ class Header:
         origin[:kept] = self.numbers(_ORIGIN, count, np.zeros(count))[:kept]
         matrix = self.numbers(_DIRECTION, count**2, np.eye(count)).reshape(count, count)
         direction[:kept, :kept] = matrix.T[:kept, :kept]
-        if not self.fields.keys() & _SPACING:
-            warn("the header gives no ElementSpacing, so 1 mm is assumed", self.path)
-        code = self.fields.get("AnatomicalOrientation", "?")
-        if not self.fields.keys() & _DIRECTION and code[:1] != "?" and not "RAI".startswith(code):
-            warn("AnatomicalOrientation has no effect without a TransformMatrix", self.path)
+        if not (known := bool(self.fields.keys() & _SPACING)):
+            warn("the header gives no ElementSpacing, so sizes are in voxels", self.path)
         return Geometry(
             as_triple((*self.sizes, 1)[:3]),
             as_floats(np.abs(spacing)),
             as_floats(origin),
             as_floats(direction * np.where(spacing < 0, -1, 1)),
             planar=count == 2,
+            spacing_known=known and ASSUMED_SPACING not in self.fields,
+        )
+
+    def contradiction(self) -> Contradiction | None:
+        """ITK ignores AnatomicalOrientation. Its default, RAI, is written with any matrix."""
+        code, count = self.fields.get("AnatomicalOrientation", "").upper(), len(self.sizes)
+        matrix = self.numbers(_DIRECTION, count**2, np.eye(count)).reshape(count, count)
+        signs = np.sign(self.numbers(_SPACING, count, np.ones(count)))
+        upright = np.allclose(matrix * signs, np.eye(count), atol=1e-3)
+        if not upright or not re.fullmatch("[RLAPIS]{3}", code) or code == "RAI" or count < 3:
+            return None
+        return Contradiction(
+            f"AnatomicalOrientation is {code}, and its axes lie as for RAI",
+            "write the true TransformMatrix into it, or delete the AnatomicalOrientation line.",
         )
 
     def _mistake(self, what: str) -> UserError:

@@ -1,4 +1,4 @@
-"""NRRD files, and the named segments of 3D Slicer's .seg.nrrd."""
+"""NRRD files. One that 3D Slicer saved may hold named segments, whatever it is called."""
 
 import gzip
 import io
@@ -6,38 +6,45 @@ import itertools
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
 
 from segnet.errors import UserError
 from segnet.io import itk
+from segnet.io.codec import Codec, Mask, Source
+from segnet.io.formats import format_of
 from segnet.io.raw import (
     COPY_AGAIN,
     RawVolume,
     check_spare,
     data_file_names,
+    data_file_of,
     decimal_comma,
     decompressing,
     found_data_file,
 )
-from segnet.io.segments import Segment, colour
+from segnet.io.segments import Segment
+from segnet.io.units import millimetres
+from segnet.volumes.geometry import Floats, Geometry, as_floats
+from segnet.volumes.notices import warn
 from segnet.volumes.volume import LabelMap
 
 _DATA_FILE = r"data ?file: *(.+)"
 
 
-def read(path: Path) -> RawVolume:
-    lines, end = _header(path)
+def read(source: Source) -> RawVolume:
+    lines, end = _header(path := source.path)
     fields = _fields(lines, ": ")
     _check_commas(path, fields)
     if fields.get("encoding") in ("bz2", "bzip2"):
         raise UserError(
             f"{path} is compressed with bzip2, which ITK cannot read", remedy="save it with gzip."
         )
-    files = data_files(path)
+    files = _data_files(path)
     found = sum(_data_bytes(path, file, end if file == path else 0, fields) for file in files)
     named = [path.parent / name for name in _data_names(lines)]
     if len(named) == 1 and named != files:  # ITK looks only for the name as it is written.
@@ -51,14 +58,92 @@ def read(path: Path) -> RawVolume:
     skips = any(key.endswith("skip") and value != "0" for key, value in fields.items())
     if fields.get("encoding") in ("raw", "gz", "gzip") and not skips:
         check_spare(path, found, stored.array.nbytes, stored.geometry.size)
-    return stored
+    return replace(stored, geometry=_in_mm(path, stored.geometry, fields))
 
 
-def data_files(path: Path) -> list[Path]:
+def write(mask: Mask, path: Path, more: Mapping[str, str] = {}) -> None:
+    """In the unit of an NRRD scan: ITK ignores units, and mask and scan must agree there too."""
+    grid, unit = mask.labels.geometry, _unit_of(mask.scan)
+    scale = 1 / ((unit and millimetres(unit)) or 1)
+    image = itk.from_label_map(LabelMap(mask.labels.array, _scaled(grid, np.full(3, scale))))
+    for key, value in more.items():
+        image.SetMetaData(key, value)
+    detached = len(files_written(path)) > 1
+    written = data_file_of(path).with_suffix(".nhdr") if detached else path.with_suffix(".nrrd")
+    sitk.WriteImage(image, written, not detached)
+    if scale != 1:
+        units = " ".join([f'"{unit}"'] * image.GetDimension())
+        line = f"\nspace units: {units}\nspace origin:".encode()
+        written.write_bytes(written.read_bytes().replace(b"\nspace origin:", line, 1))
+    written.replace(path)
+
+
+def files_read(path: Path) -> list[Path]:
+    return [path, *_data_files(path)]
+
+
+def files_written(path: Path) -> list[Path]:
+    return [path, data_file_of(path)] if path.suffix.lower() == ".nhdr" else [path]
+
+
+def read_names(path: Path) -> list[str] | None:
+    segments = _segments(path)
+    return None if segments is None else [segment.name for segment in segments]
+
+
+def read_segments(path: Path, scan: Geometry | None) -> tuple[RawVolume, list[Segment]]:
+    return read(Source(path)), _segments(path) or []
+
+
+def _units(fields: dict[str, str]) -> list[str]:
+    """Of the space's axes; with no space, of those axes that have a spacing."""
+    if "space directions" in fields:
+        return re.findall(r'"([^"]*)"', fields.get("space units", ""))[:3]
+    units = re.findall(r'"([^"]*)"', fields.get("units", ""))
+    spaced = (word.lower() != "nan" for word in fields.get("spacings", "").split())
+    return list(itertools.compress(units, spaced))[:3]
+
+
+def _unit_of(scan: Source | None) -> str | None:
+    if scan is None or (row := format_of(scan)) is None or row.module != __name__:
+        return None
+    return next(iter(_units(_fields(_header(scan.path)[0], ": "))), None)
+
+
+def _in_mm(path: Path, grid: Geometry, fields: dict[str, str]) -> Geometry:
+    count = 2 if grid.planar else 3
+    spacings = [word for word in fields.get("spacings", "").split() if word.lower() != "nan"]
+    if max(fields.get("space directions", "").count("("), len(spacings)) < count:
+        warn("the header gives no spacing, so sizes are in voxels", path)
+        return replace(grid, spacing_known=False)
+    factors = [millimetres(unit or "mm") for unit in _units(fields)]
+    if None in factors:
+        warn("the header's unit is no known length, so sizes are in voxels", path)
+        return replace(grid, spacing_known=False)
+    return _scaled(grid, np.array([*factors, 1, 1, 1][:3], np.float64))
+
+
+def _scaled(grid: Geometry, factors: Floats) -> Geometry:
+    """With a factor for each axis of the space."""
+    if grid.planar:
+        factors = np.array([*factors[:2], 1])
+    if (factors == 1).all():
+        return grid
+    steps = factors[:, None] * grid.affine[:3, :3]
+    spacing = np.linalg.norm(steps, axis=0)
+    return replace(
+        grid,
+        spacing_mm=as_floats(spacing),
+        origin_mm=as_floats(factors * grid.origin_mm),
+        direction=as_floats(steps / spacing),
+    )
+
+
+def _data_files(path: Path) -> list[Path]:
     return [found_data_file(path.parent, name) for name in _data_names(_header(path)[0])] or [path]
 
 
-def read_segments(path: Path) -> list[Segment] | None:
+def _segments(path: Path) -> list[Segment] | None:
     """None for an ordinary label map."""
     fields = _fields(_header(path)[0], ":=")
     if not any(re.match(r"Segment(\d+|ation)_", key) for key in fields):
@@ -73,33 +158,6 @@ def read_segments(path: Path) -> list[Segment] | None:
         name = fields[f"Segment{number}_Name"].encode("utf-8", "replace").decode()
         segments.append(Segment(name, int(layer), int(value) if value else None))
     return segments
-
-
-def write_segmentation(labels: LabelMap, segments: Sequence[Segment], path: Path) -> None:
-    """On the whole grid, so that other tools can read it as a plain label map."""
-    grid = replace(labels.geometry, planar=False)  # Slicer wants three axes.
-    image = itk.from_label_map(LabelMap(labels.array, grid))
-    fields = {
-        "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
-        "Segmentation_MasterRepresentation": "Binary labelmap",  # Slicer's older word for Source.
-        "Segmentation_SourceRepresentation": "Binary labelmap",
-        "Segmentation_ReferenceImageExtentOffset": "0 0 0",
-    }
-    for number, segment in enumerate(segments):
-        own = {
-            "ID": f"Segment_{number + 1}",
-            "Name": segment.name,
-            "NameAutoGenerated": 0,
-            "Color": " ".join(f"{part:.4g}" for part in colour(number + 1)),
-            "ColorAutoGenerated": 0,
-            "Layer": segment.layer,
-            "LabelValue": segment.value,
-            "Extent": " ".join(f"0 {side - 1}" for side in grid.size),
-        }
-        fields |= {f"Segment{number}_{key}": str(value) for key, value in own.items()}
-    for key, value in fields.items():
-        image.SetMetaData(key, value)
-    sitk.WriteImage(image, path, True)
 
 
 def _header(path: Path) -> tuple[list[str], int]:
@@ -148,3 +206,8 @@ def _data_bytes(path: Path, file: Path, start: int, fields: dict[str, str]) -> i
             pass
         # ITK stops at the last voxel, and so often does not reach the checksum.
         return gzip.GzipFile(fileobj=stream).seek(0, io.SEEK_END)
+
+
+CODEC = Codec(
+    read, write, files_read, files_written, read_names=read_names, read_segments=read_segments
+)

@@ -1,90 +1,109 @@
-"""PNG and TIFF. Pillow reads the kinds that ITK gets wrong: one bit, palettes, grey with alpha."""
+"""What PNG and TIFF share: reading through Pillow, palettes, and colour."""
 
-import re
-import struct
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
-import PIL.ImageSequence
-from PIL import ExifTags
+from numpy.typing import NDArray
 
 from segnet.errors import UserError
-from segnet.io import itk
-from segnet.io.formats import format_of
-from segnet.io.raw import COPY_AGAIN, RawVolume, channels_first, check_size
+from segnet.io.codec import OTHER_FORMAT, Source
+from segnet.io.raw import RawVolume
 from segnet.io.values import NotLabels
 from segnet.volumes.geometry import Geometry
+from segnet.volumes.volume import LabelMap
+
+PALETTE_MODES = ("P", "PA")
+# ITK gets these wrong: one bit, palettes, and grey with alpha.
+PILLOW_MODES = ("1", "LA", *PALETTE_MODES)
+_PLAIN = {"1": "L", "LA": "L", "CMYK": "RGB", "YCbCr": "RGB", "RGBX": "RGB"}
 
 
-def read(path: Path, as_labels: bool) -> RawVolume:
-    """Transparency is dropped. For labels, a palette of colours gives its indices."""
-    kind = format_of(path)
-    if kind == "TIFF":
-        _check_pages(path)
-    stored = _by_pillow(path, as_labels) or itk.read(path, f"{kind}ImageIO")
-    array = stored.array
-    if len(array) == 4 and (kind == "PNG" or (array.dtype == np.uint8 and array[3].min() == 255)):
-        array = array[:3]
-    if as_labels and len(array) == 3:
-        if (array != array[0]).any():
-            raise NotLabels(
-                f"{path} is a colour picture, and a label map needs one number per pixel",
-                remedy="save it in grey, or with a palette; each value or index is then a class.",
-            )
-        array = array[:1]
-    return replace(stored, array=array)
-
-
-def _by_pillow(path: Path, as_labels: bool) -> RawVolume | None:
+def opened(path: Path) -> PIL.Image.Image | None:
+    """None for what Pillow does not know: 64 bits, very large pictures, and damaged ones."""
     try:
-        picture = PIL.Image.open(path)
+        return PIL.Image.open(path)
     except (PIL.UnidentifiedImageError, PIL.Image.DecompressionBombError):
-        return None  # Pillow knows no 64-bit or very large pictures. ITK names any damage.
+        return None
+
+
+def palette_of(path: Path) -> bytes | None:
+    """From the header alone: red, green and blue of each index of the first page."""
+    if (picture := opened(path)) is None:
+        return None
     with picture:
-        if picture.format == "TIFF":
-            _check_no_hyperstack(path, picture)
-        if picture.mode not in ("1", "P", "PA", "LA"):
+        if picture.mode not in PALETTE_MODES:
             return None
-        pages = getattr(picture, "n_frames", 1)
-        check_size(path, (*picture.size, pages))
-        coloured = np.ptp(np.reshape(picture.getpalette() or [], (-1, 3)), axis=1).any()
-        mode = ("P" if as_labels else "RGB") if coloured else "L"
-        array = np.stack([np.asarray(p.convert(mode)) for p in PIL.ImageSequence.Iterator(picture)])
-        grid = Geometry((*picture.size, pages), (1.0, 1.0, 1.0), planar=pages == 1)
-    if picture.format == "PNG":
-        with PIL.Image.open(path) as again:
-            again.verify()  # Its checksums.
-    return RawVolume(channels_first(array, grid, 3 if mode == "RGB" else 1), grid)
+        return bytes(picture.palette.palette) if picture.palette else b""
 
 
-def _check_no_hyperstack(path: Path, picture: PIL.Image.Image) -> None:
-    """ImageJ and OME say in a TIFF's description how many channels its pages hold."""
-    description = str(picture.getexif().get(ExifTags.Base.ImageDescription, ""))
-    if len(picture.getbands()) == 1 and re.search(r'(channels=|SizeC=")(?!1\b)', description):
+def by_pillow(pages: Iterable[PIL.Image.Image], source: Source) -> RawVolume:
+    """For labels, a palette of colours gives its indices, and with them their colours."""
+    planes: list[NDArray[Any]] = []
+    colours: dict[int, str] = {}
+    for page in pages:
+        if page.mode in PALETTE_MODES:
+            planes.append(_through_palette(page, source, colours))
+        else:
+            planes.append(np.atleast_3d(page.convert(_PLAIN.get(page.mode, page.mode))))
+    if len({plane.shape for plane in planes}) > 1:
         raise UserError(
-            f"{path} stores channels as pages, which would be taken for slices",
-            remedy="save a file for each channel, and give data.images a pattern for each.",
+            f"the pages of {source.path} differ in size or kind, and so are no slices of one scan",
+            remedy="save each picture as a file of its own.",
         )
+    array = np.moveaxis(np.stack(planes), -1, 0)
+    _, depth, height, width = array.shape
+    grid = Geometry((width, height, depth), (1.0, 1.0, 1.0), planar=depth == 1, spacing_known=False)
+    return RawVolume(array, grid, colours=colours)
 
 
-def _check_pages(path: Path) -> None:
-    """Each page points to the next. ITK takes a cut stack for one with fewer slices."""
-    with path.open("rb") as stream:
-        head = stream.read(4)
-        order, big = "<" if head[:2] == b"II" else ">", b"+" in head[2:]
-        count, pointer, entry_bytes = ("Q", "Q", 20) if big else ("H", "I", 12)
+def _through_palette(
+    page: PIL.Image.Image, source: Source, colours: dict[int, str]
+) -> NDArray[np.uint8]:
+    """(y, x, channels). It adds the colour of each label value to `colours`."""
+    indices = np.atleast_3d(page)[..., 0]
+    palette = np.zeros((256, 3), np.uint8)
+    given = np.reshape(page.getpalette() or [], (-1, 3))
+    palette[: len(given)] = given
+    if not palette.any():  # It was saved with no palette, so the indices are all that it holds.
+        return indices[..., None]
+    grey = not np.ptp(palette, axis=1).any()
+    if not source.as_labels:
+        return palette[indices, : 1 if grey else 3]
+    used = np.flatnonzero(np.bincount(indices.ravel()))
+    # A grey is its own value, unless that would merge two indices.
+    by_grey = grey and len(set(palette[used, 0])) == len(used)
+    values = palette[:, 0] if by_grey else np.arange(256, dtype=np.uint8)
+    for index in used:
+        colour = f"#{palette[index].tobytes().hex()}"
+        if colours.setdefault(int(values[index]), colour) != colour:
+            raise UserError(
+                f"the pages of {source.path} give one index different colours",
+                remedy="save all its pages with one palette.",
+            )
+    return values[indices, None]
 
-        def number(code: str) -> int:
-            return int(struct.unpack(order + code, stream.read(struct.calcsize(order + code)))[0])
 
-        stream.seek(8 if big else 4)
-        seen = {0}
-        try:
-            while (place := number(pointer)) not in seen:
-                seen.add(place)
-                stream.seek(place)
-                stream.seek(number(count) * entry_bytes, 1)
-        except (struct.error, OverflowError, ValueError) as error:
-            raise UserError(f"{path} is cut short, or is no TIFF", remedy=COPY_AGAIN) from error
+def without_colour(stored: RawVolume, source: Source) -> RawVolume:
+    """A label map may be a grey picture that was saved in colour."""
+    if not source.as_labels or len(stored.array) != 3:
+        return stored
+    if (stored.array != stored.array[0]).any():
+        raise NotLabels(
+            f"{source.path} is a colour picture, and a label map needs one number per pixel",
+            remedy="save it in grey, or with a palette; each value or colour is then a class.",
+        )
+    return replace(stored, array=stored.array[:1])
+
+
+def unsigned(labels: LabelMap, path: Path, most_slices: float) -> LabelMap:
+    """In 8 or 16 bits, as pictures hold them."""
+    array = labels.array
+    if array.min() < 0 or array.max() >= 2**16 or len(array) > most_slices:
+        raise UserError(
+            f"{path.name}: this format cannot hold the mask's slices or values", remedy=OTHER_FORMAT
+        )
+    return labels if array.dtype == np.uint8 else LabelMap(array.astype(np.uint16), labels.geometry)

@@ -6,9 +6,9 @@ import os
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -20,6 +20,8 @@ from segnet.volumes.geometry import Geometry
 
 MOST_VALUES = 4_000_000_000  # Eight times a whole-body CT of 512 x 512 x 2,000.
 COPY_AGAIN = "copy or export the scan again."
+# In a mask's header, so that a size which was only assumed does not come back as a real one.
+ASSUMED_SPACING = "segnet_assumed_spacing"
 _MOST_FILES = 100_000
 
 
@@ -30,6 +32,16 @@ class RawVolume:
     array: NDArray[Any]  # (channels, z, y, x)
     geometry: Geometry
     step: float = 0.0  # Between the values that a file of scaled integers can hold.
+    contradiction: "Contradiction | None" = None
+    colours: Mapping[int, str] = field(default_factory=dict)  # Of a palette's values, as #rrggbb.
+
+
+@dataclass(frozen=True)
+class Contradiction:
+    """A header says two things, so that left and right, or a volume, are in doubt."""
+
+    finding: str
+    remedy: str
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,13 @@ def check_geometry(path: object, geometry: Geometry) -> None:
             f"{path} has no usable spacing or direction: {geometry}",
             remedy="correct the header, or export the scan again.",
         )
+
+
+def contradicts_itself(path: Path, found: Contradiction, as_labels: bool) -> UserError:
+    remedy = found.remedy
+    if as_labels:
+        remedy += " Or set data.trust_headers: false, to pair it with its scan voxel by voxel."
+    return UserError(f"the header of {path} contradicts itself: {found.finding}", remedy=remedy)
 
 
 def cut_short(path: Path, found: int, needed: int) -> UserError:
@@ -117,6 +136,12 @@ def data_file_names(value: str, following: Sequence[str], slices: int) -> list[s
     return [
         numbered[1] % n for n in range(first, last + (1 if step > 0 else -1), step)[:_MOST_FILES]
     ]
+
+
+def data_file_of(header: Path) -> Path:
+    """A name for a new header's data file that no reader takes for a pattern or a list."""
+    plain = re.sub("^(?=LIST| )", "_", header.name.replace("%", "percent"))
+    return header.with_name(plain).with_suffix(".raw")
 
 
 def found_data_file(folder: Path, name: str) -> Path:

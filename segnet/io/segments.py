@@ -4,6 +4,8 @@ import colorsys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from segnet.errors import UserError
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -18,6 +20,20 @@ def as_values(names: Iterable[str]) -> dict[str, int] | None:
     if not all(name.removeprefix("-").isdecimal() for name in names):
         return None
     return {name: int(name) for name in names}
+
+
+def check_names(names: Iterable[str], suffix: str, most_bytes: int | None = None) -> None:
+    for name in names:
+        if most_bytes and len(name.encode()) > most_bytes:
+            rule = f"at most {most_bytes} bytes"
+        elif "\\" in name or not name.isprintable():
+            rule = "no backslash and no control character"
+        else:
+            continue
+        raise UserError(
+            f"a {suffix} file cannot hold the class's name {name!r}: it takes {rule}",
+            remedy="choose another --format, such as nii.gz.",
+        )
 
 
 def colour(number: int) -> tuple[float, float, float]:

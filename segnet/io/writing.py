@@ -1,79 +1,95 @@
-"""Writing masks."""
+"""Writing masks, in any format of the table: aside, read back, and only then renamed."""
 
-import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
 from segnet.errors import UserError
-from segnet.io import itk
-from segnet.io.formats import extension, format_of, is_picture, is_scan
-from segnet.io.reading import check_name, read_label_map
+from segnet.io.codec import OTHER_FORMAT, Mask, Source
+from segnet.io.formats import Format, mask_extension, mask_format
+from segnet.io.reading import check_name, read_label_map, read_segmentation
+from segnet.io.segments import Segment
+from segnet.io.values import as_label_map
 from segnet.runtime.files import atomic_write
+from segnet.volumes.alignment import pasted
 from segnet.volumes.notices import collect_notices
-from segnet.volumes.volume import LabelMap
+from segnet.volumes.volume import LabelMap, label_type
 
-_DETACHED = (".mhd", ".nhdr")
-_OTHER_FORMAT = "choose another with --format, such as mha."
+Classes = Mapping[str, tuple[int, ...]]  # Label values by name; the background comes first.
 
 
 def files_of_mask(path: Path) -> list[Path]:
     """The files that writing it makes."""
-    detached = path.suffix.lower() in _DETACHED
-    return [path, _plain(path).with_suffix(".raw")] if detached else [path]
+    return mask_format(mask_extension(path)).codec.files_written(path)
 
 
-def write_label_map(labels: LabelMap, path: Path, scan: Path | None = None) -> None:
-    """`scan` is the file whose grid the mask has."""
+def check_mask_format(
+    suffix: str, classes: Classes, scan: Path | None = None, series: str | None = None
+) -> None:
+    """Refuse, before any work is done, what `write_mask` would refuse of this extension.
+
+    With no `scan`, only what concerns all scans is checked, such as the classes' names.
+    """
+    row = mask_format(suffix)
+    if row.codec.write is None:
+        raise UserError(f"segnet reads {row.name}, but cannot write it", remedy=OTHER_FORMAT)
+    if row.codec.check_mask:
+        row.codec.check_mask(list(classes)[1:], Source(scan, series) if scan else None)
+
+
+def write_mask(
+    labels: LabelMap,
+    path: Path,
+    classes: Mapping[str, tuple[int, ...]] = {},
+    scan: Path | None = None,
+    series: str | None = None,
+) -> None:
+    """The path's extension picks the format. Only those with named segments need the `classes`.
+
+    `labels` lies on the grid of `scan`, and `series` picks from that as data.series does.
+    """
     check_name(path)
-    with atomic_write(path) as staged, collect_notices():  # The scan's oddities were said already.
-        if format_of(path) == "NIfTI":
-            from segnet.io import nifti
-
-            alike = scan and scan.is_file() and is_scan(scan) and format_of(scan) == "NIfTI"
-            nifti.write(labels, staged, scan if alike else None)
-        else:
-            _write_by_itk(_for_picture(labels, path) if is_picture(path) else labels, staged)
-        try:
-            written = read_label_map(staged)
-        except UserError as error:
-            raise OSError(f"{path} was not written whole; is the disk full?") from error
-        if not np.array_equal(written.array, labels.array):
-            raise OSError(f"{path} did not read back as it was written")
-        if not written.geometry.matches(labels.geometry):
-            raise UserError(
-                f"{path}: this format cannot hold the scan's grid",
-                details=[f"scan: {labels.geometry}", f"file: {written.geometry}"],
-                remedy=_OTHER_FORMAT,
-            )
+    check_mask_format(suffix := mask_extension(path), classes, scan, series)
+    row, segments = mask_format(suffix), list[Segment]()
+    if row.segments:
+        labels, segments = _as_segments(labels, classes, row.codec.keeps_values)
+    with atomic_write(path) as staged:
+        if write := row.codec.write:
+            write(Mask(labels, segments, Source(scan, series) if scan else None), staged)
+        _check_written(labels, row, staged, path)
 
 
-def _write_by_itk(labels: LabelMap, path: Path) -> None:
-    detached = extension(path) in _DETACHED
-    written = _plain(path) if detached else path
-    if extension(path) == ".mhd":
-        # ITK would take a % in any folder's name for a pattern, so a .mha is parted in two.
-        whole = written.with_suffix(".mha")
-        sitk.WriteImage(itk.from_label_map(labels), whole)
-        header, _, voxels = whole.read_bytes().partition(b"ElementDataFile = LOCAL\n")
-        whole.unlink()
-        written.with_suffix(".raw").write_bytes(voxels)
-        written.write_bytes(header + f"ElementDataFile = {written.stem}.raw\n".encode())
-    else:
-        sitk.WriteImage(itk.from_label_map(labels), written, not detached)
-    written.replace(path)
+def _as_segments(
+    labels: LabelMap, classes: Classes, keeps_values: bool
+) -> tuple[LabelMap, list[Segment]]:
+    """0 is outside all segments. They keep their classes' values if these fit, or count from 1."""
+    numbers = [own[0] for own in classes.values()]
+    if not keeps_values or numbers[0] != 0 or not 0 <= min(numbers) <= max(numbers) < 2**15:
+        numbers = list(range(len(classes)))
+    number_of = {v: n for n, own in zip(numbers, classes.values(), strict=True) for v in own}
+    values = np.array(sorted(number_of))
+    table = np.array([number_of[value] for value in values], label_type(0, max(numbers)))
+    array = np.stack([table[np.searchsorted(values, plane)] for plane in labels.array])
+    segments = [Segment(name, 0, number) for name, number in zip(classes, numbers, strict=True)]
+    return LabelMap(array, labels.geometry), segments[1:]
 
 
-def _plain(path: Path) -> Path:
-    """A name for a data file that no reader takes for a pattern or a list."""
-    return path.with_name(re.sub("^(?=LIST| )", "_", path.name.replace("%", "percent")))
-
-
-def _for_picture(labels: LabelMap, path: Path) -> LabelMap:
-    array = labels.array
-    if array.min() < 0 or array.max() >= 2**16 or (format_of(path) == "PNG" and len(array) > 1):
+def _check_written(labels: LabelMap, row: Format, staged: Path, path: Path) -> None:
+    grid = labels.geometry
+    try:
+        with collect_notices():  # The scan's oddities were said already.
+            if row.segments:  # They may span only what is drawn.
+                written = pasted(as_label_map(read_segmentation(staged, grid)[0], path), grid)
+            else:
+                written = read_label_map(staged)
+    except UserError as error:
+        raise OSError(f"{path} was not written whole; is the disk full?") from error
+    if not np.array_equal(written.array, labels.array):
+        raise OSError(f"{path} did not read back as it was written")
+    if (row.placed or grid.spacing_known) and not written.geometry.matches(grid):
         raise UserError(
-            f"{path}: this format cannot hold the mask's slices or values", remedy=_OTHER_FORMAT
+            f"{path}: this format cannot hold the scan's grid",
+            details=[f"scan: {grid}", f"file: {written.geometry}"],
+            remedy=OTHER_FORMAT,
         )
-    return labels if array.dtype == np.uint8 else LabelMap(array.astype(np.uint16), labels.geometry)

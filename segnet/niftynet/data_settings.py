@@ -71,7 +71,9 @@ def reading_for_scoring(
     lines = histogram_file.lines() if settings.label_normalisation else {}
     if classes := classes_of(data, settings, histogram_file, lines):
         return reading.with_classes(classes)
-    found = for_each(cases, lambda case: count_values(read_label_map(case.label_files[0])), 1)
+    found = for_each(
+        cases, lambda case: count_values(read_label_map(case.label_files[0], trust_header=False)), 1
+    )
     scheme = with_valued_classes(reading.scheme, (value for own in found for value in own))
     if data.num_classes not in (None, len(scheme)):
         raise UserError(

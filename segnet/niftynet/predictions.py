@@ -34,11 +34,13 @@ class NiftyNetMasks(PredictionStore):
         if is_picture(scan) and mask.geometry.planar:
             mask = oriented(mask, _ROWS_FIRST)
         if found:
-            nifti.write_stack(path, found.slices(mask.geometry), mask.geometry, [1, found.classes])
+            nifti.write_stack(
+                path, found.slices(mask.geometry), mask.geometry, [1, found.classes], scan
+            )
         else:
             array = mask.array.T.astype(np.int32)
             flat = array.shape[2] == 1
-            write_bytes(path, nifti.gzipped(array[:, :, 0] if flat else array, mask.geometry))
+            write_bytes(path, nifti.gzipped(array[:, :, 0] if flat else array, mask.geometry, scan))
 
 
 def read_prediction(scheme: LabelScheme, label_file: Path, path: Path) -> LabelMap:

@@ -9,7 +9,7 @@ from pathlib import Path
 from segnet.config.schema import Search
 from segnet.data.case import Found
 from segnet.errors import UserError
-from segnet.io.formats import FORMATS, is_scan, stem
+from segnet.io.formats import extensions, is_scan, stem
 from segnet.text import join_some, nfc
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def _matching(section: str, search: Search) -> list[Path]:
     unread = [
         f.name for f in fitting if f.name.lower().endswith(_OTHER_IMAGES) and f.name[0] != "."
     ]
-    formats = f"segnet reads {', '.join(FORMATS)}"
+    formats = f"segnet reads {', '.join(extensions())}"
     if not (files := list(filter(is_scan, fitting))):
         raise UserError(
             f"[{section}] no scan in {join_some(folders)} fits its keywords",

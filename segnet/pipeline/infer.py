@@ -17,12 +17,12 @@ from segnet.data.load import read_scan, stack_channels
 from segnet.errors import UserError, is_out_of_memory, stage
 from segnet.evaluation.metrics import Dice, dice_by_class, mean_by_class
 from segnet.evaluation.pairs import read_pair
-from segnet.inference.mask_formats import check_mask_format
 from segnet.inference.predictor import Ensemble, Prediction, PreprocessedScan
 from segnet.inference.store import PredictionStore, identity_of
 from segnet.io import itk
-from segnet.io.formats import extension, is_picture, is_scan, mask_extension
+from segnet.io.formats import default_mask_extension, is_picture, mask_extension
 from segnet.io.reading import read_image
+from segnet.io.writing import check_mask_format
 from segnet.labels.scheme import count_values
 from segnet.pipeline.models import open_ensemble, open_predictor
 from segnet.project import Project
@@ -64,9 +64,7 @@ class CaseJob:
     @property
     def mask(self) -> Path:
         scan, stem = self.scan, self.stem
-        suffix = self.suffix or (
-            extension(scan) if is_scan(scan) and not scan.is_dir() else ".nii.gz"
-        )
+        suffix = self.suffix or default_mask_extension(scan)
         return self.folder / (
             (stem[: -len(suffix)] if stem.lower().endswith(suffix) else stem) + suffix
         )
@@ -162,7 +160,7 @@ def predict(
 def segment(jobs: Sequence[CaseJob], store: PredictionStore) -> Outcome:
     """Each rank works on its own cases, and ends up with the records and problems of all."""
     for suffix in {mask_extension(job.mask) for job in jobs}:
-        check_mask_format(suffix, jobs[0].ensemble.scheme)
+        check_mask_format(suffix, jobs[0].ensemble.scheme.values)
     store.check([job.mask for job in jobs], (file for job in jobs for file in job.case.files))
     barrier()  # Or a slow rank would find the others' masks in its way.
     stages, device = _CaseStages(store, len(jobs)), jobs[0].ensemble.device
@@ -198,7 +196,8 @@ class _CaseStages:
                 identity_of(case),
                 digest([__version__, ensemble.settings, self._store.kind]),
             )
-            check_mask_format(mask_extension(job.mask), ensemble.scheme, job.scan)
+            series = case.series.get(job.channel)
+            check_mask_format(mask_extension(job.mask), ensemble.scheme.values, job.scan, series)
             if record := self._store.done(job.mask, identity, settings):
                 self.kept += 1
                 self._finish(job, record, "  (done before)")

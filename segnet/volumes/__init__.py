@@ -1,1 +1,1 @@
-"""Images and label maps with their geometry, and the files that hold them."""
+"""Images and label maps with their geometry, and resampling and aligning them."""

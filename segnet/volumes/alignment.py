@@ -74,9 +74,19 @@ def grown_to_hold(grid: Geometry, other: Geometry) -> Geometry:
 def aligned_channel(image: Image, scan: Geometry, name: object) -> Image:
     """Where the channel does not reach, it has its lowest value."""
     own = image.geometry
-    if own.size == scan.size and (own.planar or own.matches(scan)):
+    # With no true spacing, only the size and the order of the axes tell where a channel lies.
+    measured = own.spacing_known and scan.spacing_known
+    parallel = not measured and np.allclose(own.axes, scan.axes, atol=1e-3)
+    if own.size == scan.size and (own.planar or parallel or own.matches(scan)):
         return Image(image.array, scan)
     turned = oriented_like(image, scan)
+    if not measured and not _coincide(turned.geometry, scan):
+        raise UserError(
+            f"{name} has another grid than the first channel, and a header gives no spacing to "
+            "align them by",
+            details=[f"first channel: {scan}", f"this one:      {own}"],
+            remedy="save the channels of each case with the same size.",
+        )
     if not _coincide(turned.geometry, scan) and _overlap(own, scan) < _LEAST_OVERLAP:
         raise UserError(
             f"{name} shows another place than the first channel",

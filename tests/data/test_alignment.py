@@ -89,7 +89,7 @@ def test_labels_of_the_images_size_elsewhere_are_refused_unless_headers_are_not_
     with pytest.raises(UserError) as caught:
         read(moved)
     (problem,) = caught.value.parts
-    assert str(GRID) in str(problem) and str(itk.to_label_map(moved, "").geometry) in str(problem)
+    assert str(GRID) in str(problem) and str(itk.to_image(moved, "").geometry) in str(problem)
     assert "data.trust_headers" in problem.remedy
     np.testing.assert_array_equal(read(moved, trust_headers=False), voxels(LABELS))
 

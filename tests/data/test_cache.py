@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +20,11 @@ def reads(monkeypatch):
     """Counts the files that are read, by name."""
     counter, read = Counter(), metaimage.read
 
-    def counting(path, *rest):
-        counter.update([path.name])
-        return read(path, *rest)
+    def counting(source):
+        counter.update([source.path.name])
+        return read(source)
 
-    monkeypatch.setattr(metaimage, "read", counting)
+    monkeypatch.setattr(metaimage, "CODEC", replace(metaimage.CODEC, read=counting))
     return counter
 
 

@@ -141,8 +141,9 @@ def test_even_slices_with_a_series_uid_each_are_one_volume(caplog):
 
 def test_an_assumed_spacing_is_said(caplog):
     edited(lambda tags, _: delattr(tags, "PixelSpacing"))
-    assert read_image(FOLDER).geometry.spacing_mm[:2] == (1, 1)
-    assert "no PixelSpacing, so 1 mm is assumed" in caplog.text
+    grid = read_image(FOLDER).geometry
+    assert grid.spacing_mm[:2] == (1, 1) and not grid.spacing_known
+    assert "sizes are in voxels" in caplog.text
 
 
 def test_slices_with_no_place_are_refused():

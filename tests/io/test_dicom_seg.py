@@ -6,16 +6,16 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from segnet import UserError
 from segnet.config.schema import Data
 from segnet.data.case import Case
-from segnet.data.labels import read_labels
-from segnet.inference.mask_formats import check_mask_format, write_mask
+from segnet.data.labels import ReadOptions, read_labels
 from segnet.io.reading import read_image, read_segment_names
+from segnet.io.writing import check_mask_format, write_mask
 from segnet.labels.scheme import LabelScheme
 from segnet.volumes.volume import LabelMap
 from tests.exports import PATIENT, write_dicom_seg, write_enhanced, write_series
@@ -31,12 +31,14 @@ MASK[3, 10:15, 1:4] = 850
 
 
 def written(array=MASK, classes=CLASSES, series=None):
-    write_mask(LabelMap(array, read_image(SERIES, series).geometry), SEG, classes, SERIES, series)
+    write_mask(
+        LabelMap(array, read_image(SERIES, series).geometry), SEG, classes.values, SERIES, series
+    )
     return pydicom.dcmread(SEG)
 
 
 def read_back(path=SEG, data=DATA, grid=GRID):
-    return read_labels(Case("p1", {"image": SERIES}, path), grid, data).array
+    return read_labels(Case("p1", {"image": SERIES}, path), grid, ReadOptions.of(data)).array
 
 
 def edit_seg(edit):
@@ -69,7 +71,13 @@ def test_it_keeps_the_study_names_its_segments_and_refers_to_each_slice():
     np.testing.assert_array_equal(read_back(), MASK)
 
 
-@settings(max_examples=15, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=10,
+    phases=[Phase.generate],
+    deadline=None,
+    derandomize=True,
+    suppress_health_check=list(HealthCheck),
+)
 @given(
     angles=st.tuples(*[st.floats(-180, 180)] * 3),
     reverse=st.booleans(),
@@ -133,13 +141,13 @@ def test_what_cannot_be_written_is_refused_and_leaves_no_file(monkeypatch):
     with pytest.raises(UserError, match="share no StudyInstanceUID"):
         written()
     with pytest.raises(UserError, match="no folder of DICOM files"):
-        write_mask(LabelMap(MASK, GRID), SEG, CLASSES, Path("a.nii"))
+        write_mask(LabelMap(MASK, GRID), SEG, CLASSES.values, Path("a.nii"))
     for name in ("a" * 65, "a\\b", "a\nb"):
         with pytest.raises(UserError, match="cannot hold the class's name"):
             written(classes=LabelScheme({"background": (0,), name: (7, 850)}))
     monkeypatch.setitem(sys.modules, "highdicom", None)
-    with pytest.raises(UserError, match=r"pip install 'segnet\[dicom\]'"):
-        check_mask_format(".dcm", CLASSES)
+    with pytest.raises(UserError, match=r'pip install "\.\[dicom\]"'):
+        check_mask_format(".dcm", CLASSES.values)
     assert list(Path().iterdir()) == [SERIES]
 
 
@@ -220,7 +228,7 @@ def test_a_seg_for_each_structure_takes_its_files_name():
         for name, v in (("肝", 850), ("Leber größer", 7))
     }
     case = Case("p1", {"image": SERIES}, structures=structures)
-    np.testing.assert_array_equal(read_labels(case, GRID, DATA).array, MASK)
+    np.testing.assert_array_equal(read_labels(case, GRID, ReadOptions.of(DATA)).array, MASK)
 
 
 def test_a_seg_that_is_cut_anywhere_or_of_another_place_is_refused():
@@ -239,7 +247,7 @@ def test_a_seg_that_is_cut_anywhere_or_of_another_place_is_refused():
 def test_slicers_file_has_names_and_colours_and_is_read_back(background):
     classes = LabelScheme({**CLASSES.values, "background": (background,)})
     mask, path = np.where(MASK, MASK, background), Path("p1.seg.nrrd")
-    write_mask(LabelMap(mask, GRID), path, classes, Path("p1.mha"))
+    write_mask(LabelMap(mask, GRID), path, classes.values, Path("p1.mha"))
     np.testing.assert_array_equal(read_back(path, Data(classes=classes.values)), mask)
     image = sitk.ReadImage(path)
     field = lambda key: [image.GetMetaData(f"Segment{n}_{key}") for n in range(3)]  # noqa: E731

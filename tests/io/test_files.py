@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from segnet import UserError
 from segnet.io.reading import read_image, read_label_map, read_raw
 from segnet.io.values import check_drawn
-from segnet.io.writing import files_of_mask, write_label_map
+from segnet.io.writing import files_of_mask, write_mask
 from segnet.volumes.volume import LabelMap
 from tests.scans import GRID, assert_same_grid, make_case, on_grid, voxels
 from tests.strategies import seeded
@@ -46,7 +46,7 @@ def test_a_4d_nifti_from_nibabel_is_channels_in_lps():
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_mask_keeps_its_values_and_grid(suffix, tmp_path):
     expected = make_case(0, value=850)[1]
-    write_label_map(LabelMap(voxels(expected), GRID), tmp_path / f"mask{suffix}")
+    write_mask(LabelMap(voxels(expected), GRID), tmp_path / f"mask{suffix}")
     written = sitk.ReadImage(f"mask{suffix}")
     assert_same_grid(written, expected)
     np.testing.assert_array_equal(voxels(written), voxels(expected))
@@ -56,7 +56,7 @@ def test_a_mask_keeps_its_values_and_grid(suffix, tmp_path):
 def test_a_2d_picture_gives_a_2d_mask():
     picture = on_grid(np.ones((4, 6), np.uint8), (0.5, 2), (3, 4), (0, -1, 1, 0))
     sitk.WriteImage(picture, "a.mha")
-    write_label_map(read_label_map(Path("a.mha")), Path("b.mha"))
+    write_mask(read_label_map(Path("a.mha")), Path("b.mha"))
     assert_same_grid(sitk.ReadImage("b.mha"), picture)
 
 
@@ -128,7 +128,7 @@ def test_nan_in_an_image_is_background_with_a_warning_and_in_labels_refused(capl
 @pytest.mark.parametrize("stem", ["100%", "p50%d", "LIST_7", "é 肝 (1) [a]", "LOCAL"])
 def test_a_mask_of_any_name_is_read_rightly_by_itk_too(stem, suffix):
     labels, path = LabelMap(voxels(make_case(0)[1]), GRID), Path("5%s of", stem + suffix)
-    write_label_map(labels, path)
+    write_mask(labels, path)
     assert sorted(path.parent.iterdir()) == sorted(files_of_mask(path))
     np.testing.assert_array_equal(read_label_map(path).array, labels.array)
     np.testing.assert_array_equal(voxels(path.parent.rename("plain") / path.name), labels.array)
@@ -147,7 +147,7 @@ def test_a_name_that_is_not_utf_8_is_refused_and_aborts_nothing():
     with pytest.raises(UserError, match="not valid UTF-8"):
         read_image(name)
     with pytest.raises(UserError, match="not valid UTF-8"):
-        write_label_map(LabelMap(voxels(make_case(0)[1]), GRID), name)
+        write_mask(LabelMap(voxels(make_case(0)[1]), GRID), name)
 
 
 @pytest.mark.parametrize("name", ["a.mha", "a.nii.gz", "a.nrrd", "a.png"])

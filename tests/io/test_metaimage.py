@@ -89,7 +89,7 @@ def test_a_spacing_below_the_last_line_counts_and_none_gets_a_warning(caplog):
     late = "ElementDataFile = a.raw\nElementSpacing = 1 2 3\n"
     assert read(late, header=bare).geometry.spacing_mm == (1, 2, 3)
     assert read(header=bare).geometry.spacing_mm == (1, 1, 1)
-    assert caplog.text.count("so 1 mm is assumed") == 1
+    assert caplog.text.count("so sizes are in voxels") == 1
 
 
 def test_a_negative_spacing_turns_its_axis_as_in_itk():
@@ -135,10 +135,6 @@ def test_damage_is_refused_with_its_cause(cause):
     [
         ("a.raw (12 bytes)", {"files": {"a.raw": DATA + bytes(12)}}),
         (
-            "AnatomicalOrientation has no effect",
-            {"header": HEADER + "AnatomicalOrientation = LPI\n"},
-        ),
-        (
             "its own name",
             {"rest": "ElementDataFile = b.raw", "files": {"a.raw": b"", "b.raw": DATA}},
         ),
@@ -150,3 +146,13 @@ def test_doubtful_files_are_read_with_a_warning(finding, how, caplog, monkeypatc
     monkeypatch.chdir("inner")
     np.testing.assert_array_equal(read(**how).array[0], VOXELS)
     assert finding in caplog.text
+
+
+@pytest.mark.parametrize("matrix", ["", "TransformMatrix = 1 0 0 0 1 0 0 0 1\n"])
+def test_an_orientation_that_the_matrix_does_not_bear_out_is_refused(matrix):
+    with pytest.raises(UserError, match="contradicts itself: AnatomicalOrientation is LAI"):
+        read(header=f"{HEADER}{matrix}AnatomicalOrientation = LAI\n")
+    mirrored = "TransformMatrix = -1 0 0 0 1 0 0 0 1\n"
+    for code in ("LAI", "RAI", "???"):
+        grid = read(header=f"{HEADER}{mirrored}AnatomicalOrientation = {code}\n").geometry
+        assert grid.axes[0, 0] == -1

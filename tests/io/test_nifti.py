@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from segnet.io import itk
 from segnet.io.reading import read_image, read_label_map
-from segnet.io.writing import write_label_map
+from segnet.io.writing import write_mask
 from segnet.volumes.geometry import affine_map
 from segnet.volumes.volume import LabelMap
 from tests.scans import GRID, assert_same_grid, voxels
@@ -31,8 +31,8 @@ def saved(sform, sform_code, qform, qform_code, array=ARRAY, units="mm"):
 
 @seeded
 @given(geometries(), st.booleans(), st.integers(0, 3), st.integers(0, 2))
-def test_the_grid_is_the_one_that_itk_reads(grid, flipped, sform_code, qform_code):
-    sform = grid.affine @ (affine_map(np.diag([-1, 1, 1]), (4, 0, 0)) if flipped else np.eye(4))
+def test_the_grid_is_the_one_that_itk_reads(grid, moved, sform_code, qform_code):
+    sform = grid.affine @ (affine_map(np.eye(3), (4, 0, 0)) if moved else np.eye(4))
     path = saved(sform, sform_code, grid.affine, qform_code)
     ours, theirs = read_image(path), itk.to_image(sitk.ReadImage(path), path)
     np.testing.assert_array_equal(ours.array, theirs.array)
@@ -50,9 +50,9 @@ def test_shapes_and_units_agree_with_itk(shape, units):
 
 
 def test_forms_that_disagree_get_a_warning_and_the_mask_gets_both(caplog):
-    path = saved(GRID.affine @ np.diag([-1, 1, 1, 1]), 2, GRID.affine, 1)
-    write_label_map(read_label_map(path), Path("mask.nii.gz"), path)
-    assert caplog.text.count("qform and sform disagree") == 1
+    path = saved(GRID.affine @ affine_map(np.eye(3), (0, 0, 12)), 2, GRID.affine, 1)
+    write_mask(read_label_map(path), Path("mask.nii.gz"), scan=path)
+    assert caplog.text.count("place the scan differently") == 1
     np.testing.assert_array_equal(nibabel.load("mask.nii.gz").affine, nibabel.load(path).affine)
     assert_same_grid(sitk.ReadImage("mask.nii.gz"), sitk.ReadImage(path))
     assert not nibabel.load("mask.nii.gz").header["descrip"]
@@ -67,7 +67,7 @@ def test_a_skewed_header_is_read_with_a_warning_and_kept_in_the_mask(shear, capl
     assert "skewed" in caplog.text
     np.testing.assert_allclose(labels.geometry.affine, affine, atol=1e-4)
     for scan in (Path("a.nii.gz"), None):
-        write_label_map(labels, Path("mask.nii"), scan)
+        write_mask(labels, Path("mask.nii"), scan=scan)
         np.testing.assert_allclose(nibabel.load("mask.nii").affine, TO_RAS @ affine, atol=1e-4)
 
 
@@ -90,6 +90,6 @@ def test_colour_and_a_wrong_gz_in_the_name_are_read():
 @given(geometries())
 def test_itk_reads_a_mask_on_the_grid_that_was_written(grid):
     labels = LabelMap(np.random.default_rng(0).integers(9, size=grid.shape, dtype="i2"), grid)
-    write_label_map(labels, Path("mask.nii.gz"))
-    assert itk.to_label_map(sitk.ReadImage("mask.nii.gz"), "").geometry.matches(grid, 0.01)
+    write_mask(labels, Path("mask.nii.gz"))
+    assert itk.to_image(sitk.ReadImage("mask.nii.gz"), "").geometry.matches(grid, 0.01)
     np.testing.assert_array_equal(voxels("mask.nii.gz"), labels.array)

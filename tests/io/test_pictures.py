@@ -7,7 +7,7 @@ import SimpleITK as sitk
 
 from segnet import UserError
 from segnet.io.reading import read_image, read_label_map
-from segnet.io.writing import write_label_map
+from segnet.io.writing import write_mask
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import LabelMap
 from tests.scans import voxels
@@ -49,11 +49,11 @@ def test_label_maps_of_one_bit_a_palette_or_grey_in_colour_give_their_values(nam
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 def test_a_mask_keeps_values_over_255_and_refuses_what_it_cannot_hold(name):
     grid = Geometry((7, 5, 1), (0.25, 0.5, 1), planar=True)
-    write_label_map(LabelMap(INDICES[None] * np.int16(850), grid), Path(name))
+    write_mask(LabelMap(INDICES[None] * np.int16(850), grid), Path(name))
     np.testing.assert_array_equal(voxels(name), INDICES * np.int16(850))
     assert sitk.ReadImage(name).GetSpacing() == pytest.approx((0.25, 0.5))
     with pytest.raises(UserError, match="--format"):
-        write_label_map(LabelMap(INDICES[None] * np.int16(-1), grid), Path(name))
+        write_mask(LabelMap(INDICES[None] * np.int16(-1), grid), Path(name))
 
 
 def test_a_stack_is_slices_and_a_cut_one_is_refused():

@@ -8,8 +8,7 @@ import pytest
 import yaml
 
 import segnet
-from segnet.inference.mask_formats import write_mask
-from segnet.labels.scheme import LabelScheme
+from segnet.io.writing import write_mask
 from segnet.volumes.volume import LabelMap
 from tests.exports import write_dicom_seg, write_series
 from tests.scans import GRID, make_case, voxels
@@ -23,7 +22,7 @@ def write_masks(folder, suffix, slices, name="12"):
     for case, drawn in (("a", slices), ("b", [])):
         array = np.zeros(GRID.shape, np.uint8)
         array[drawn, 3:8, 4:12] = 12
-        classes = LabelScheme({"background": (0,), name: (12,)})
+        classes = {"background": (0,), name: (12,)}
         write_mask(LabelMap(array, GRID), Path(folder, case + suffix), classes, Path("series"))
 
 
@@ -65,7 +64,7 @@ def test_init_finds_seg_labels_which_train_and_score(labels):
     for number in range(4):
         array = voxels(make_case(number)[1])
         classes, series = (
-            LabelScheme({"background": (0,), "Gland": (1,)}),
+            {"background": (0,), "Gland": (1,)},
             Path(f"data/dicom/p{number}"),
         )
         write_mask(LabelMap(array, GRID), masks / f"p{number}.dcm", classes, series)

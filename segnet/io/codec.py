@@ -1,0 +1,53 @@
+"""What the module of a file format provides. `formats.py` is the table of these modules."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from segnet.io.raw import RawVolume, ScanTags
+from segnet.io.segments import Segment
+from segnet.volumes.geometry import Geometry
+from segnet.volumes.volume import LabelMap
+
+OTHER_FORMAT = "choose another with --format, such as nii.gz."
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is to be read."""
+
+    path: Path
+    series: str | None = None  # Picks one, where the path holds several scans.
+    as_labels: bool = False
+
+
+@dataclass(frozen=True)
+class Mask:
+    """What is to be written."""
+
+    labels: LabelMap
+    segments: Sequence[Segment] = ()  # For a format with named segments.
+    scan: Source | None = None  # The scan whose grid it has.
+
+
+def _itself(path: Path) -> list[Path]:
+    return [path]
+
+
+@dataclass(frozen=True)
+class Codec:
+    """Only `read` is needed. Checks that hold for every format are made round these functions."""
+
+    read: Callable[[Source], RawVolume]
+    write: Callable[[Mask, Path], None] | None = None
+    files_read: Callable[[Path], list[Path]] = _itself  # With those that a header points to.
+    files_written: Callable[[Path], list[Path]] = _itself
+    read_tags: Callable[[Source], ScanTags] | None = None
+    # Whether a path is of this format, for one that no extension tells.
+    claims: Callable[[Source], bool] | None = None
+    # Refuses, before any work is done, the classes' names or the scan that `write` would.
+    check_mask: Callable[[Sequence[str], Source | None], None] | None = None
+    # Named segments. The names come from the header alone, and are None for a plain label map.
+    read_names: Callable[[Path], list[str] | None] | None = None
+    read_segments: Callable[[Path, Geometry | None], tuple[RawVolume, list[Segment]]] | None = None
+    keeps_values: bool = True  # False if segments must be numbered from 1.
