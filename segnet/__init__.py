@@ -21,10 +21,11 @@ if TYPE_CHECKING:
         train,
     )
     from segnet.demos.running import demo
-    from segnet.errors import UserError
+    from segnet.errors import ScanWarning, UserError
 
 __all__ = [
     "Model",
+    "ScanWarning",
     "UserError",
     "check",
     "convert_config",
@@ -37,7 +38,11 @@ __all__ = [
     "train",
 ]
 
-_OUTSIDE_THE_API = {"UserError": "segnet.errors", "demo": "segnet.demos.running"}
+_OUTSIDE_THE_API = {
+    "ScanWarning": "segnet.errors",
+    "UserError": "segnet.errors",
+    "demo": "segnet.demos.running",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -3,11 +3,9 @@
 Each imports its pipeline only after these checks, since torch takes seconds.
 """
 
-import logging
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -128,7 +126,7 @@ def infer(
     """Write a mask for each case of a config, or for any scans with a model folder.
 
     The arguments are those of `net_segment infer`; several models make an ensemble.
-    Returns the masks' paths by case.
+    Returns the masks' paths by case. What is doubtful about a scan comes as a `ScanWarning`.
     """
     from segnet.io.formats import is_scan, named_format
     from segnet.pipeline.infer import infer_project, infer_scans
@@ -245,13 +243,18 @@ class Model:
         """
         from segnet.pipeline.models import open_ensemble
 
-        with _unprinted():
-            return cls(open_ensemble(_models(folder), settings_for_model(overrides)))
+        settings = settings_for_model(overrides)
+        if settings.inference.probabilities:
+            raise UserError(
+                "inference.probabilities has no effect on a Model, which gives only masks",
+                remedy="leave it out; segnet.infer writes the probabilities as files.",
+            )
+        return cls(open_ensemble(_models(folder), settings))
 
     def predict(self, image: "Scan | Mapping[str, Scan]") -> "sitk.Image":
         """The mask of a scan, or of one scan per channel, on the scan's own grid.
 
-        Several threads may call it at once.
+        What is doubtful comes as a `ScanWarning`. Several threads may call it at once.
         """
         from segnet.pipeline.infer import predict
 
@@ -259,8 +262,7 @@ class Model:
         given = image if isinstance(image, Mapping) else {first: image}
         scans = {channel: _scan(own) for channel, own in given.items()}
         name = image if isinstance(image, str | os.PathLike) else "the scan"
-        with _unprinted():
-            return predict(self._ensemble, scans, name)
+        return predict(self._ensemble, scans, name)
 
 
 def _absolute(path: PathLike) -> Path:
@@ -305,14 +307,3 @@ def _scan(scan: Scan) -> "Path | sitk.Image":
             "and direction.",
         )
     return Path(scan).expanduser()
-
-
-@contextmanager
-def _unprinted() -> Iterator[None]:
-    """With no handler at all, Python would print warnings. The caller's own still get them."""
-    logger, handler = logging.getLogger("segnet"), logging.NullHandler()
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)

@@ -24,6 +24,10 @@ class UserError(Exception):
         return "\n".join([*lines, f"Next: {self.remedy}"] if self.remedy else lines)
 
 
+class ScanWarning(UserWarning):
+    """A scan or its mask is doubtful, or the scan failed. volumes.csv has the same as its note."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal ended the work: at a safe point, unless the user insisted."""
 

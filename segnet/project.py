@@ -191,6 +191,9 @@ class Project:
         paired = cases_with_masks(cases, self.mask_folder(subset), self.mask_stem)
         return MasksToScore(subset, paired, ReadOptions.of(self.config.data).with_classes(classes))
 
+    def check_evaluation(self, folder: Path | None) -> None:
+        """Refuse, before any work is done, to replace a user's file in `record_evaluation`."""
+
     def record_evaluation(self, masks: MasksToScore, folder: Path | None) -> None:
         """Write tables beyond segnet's own. `folder` is the one that the call named, if any."""
 

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -13,6 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from segnet.cli.failures import describe, exit_status
+from segnet.errors import ScanWarning
 from segnet.runtime import ranks
 from segnet.runtime.signals import stopping_on_signals
 
@@ -70,7 +72,11 @@ def reporting(debug: bool) -> Iterator[None]:
         faulthandler.enable(sys.__stderr__)
     with stopping_on_signals() as listener:
         try:
-            with _logging_to_terminal():
+            # The log has said each of these warnings already.
+            with (
+                _logging_to_terminal(),
+                warnings.catch_warnings(action="ignore", category=ScanWarning),
+            ):
                 yield
         except (Exception, KeyboardInterrupt) as error:  # noqa: BLE001  Every failure is shown.
             listener.defers = True

@@ -11,6 +11,7 @@ from segnet.io.formats import DICOM_SEG, extension, is_scan
 from segnet.io.reading import read_raw, read_segment_names
 from segnet.io.values import NotLabels, as_label_map, check_drawn
 from segnet.labels.scheme import count_values
+from segnet.stored.masks import holds_masks
 from segnet.volumes.notices import collect_notices
 
 Role = Literal["image", "label"]
@@ -29,7 +30,7 @@ def scans_in(root: Path) -> list[Path]:
     own: dict[Path, bool] = {}
     for file in files_under(root):
         if file.parent not in own:
-            own[file.parent] = (file.parent / ".segnet-masks.json").exists()
+            own[file.parent] = holds_masks(file.parent)
         if is_scan(file) or is_segmentation(file):
             if not own[file.parent]:
                 scans[file] = None

@@ -6,20 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from segnet.config.schema import Data
 from segnet.data.case import Case
-from segnet.data.load import read_scan
+from segnet.data.patients import patients_of
 from segnet.data.patterns import find_cases
 from segnet.errors import UserError
-from segnet.evaluation.pairs import EvalCase, Subset, scored_against_itself
-from segnet.inference.store import PredictionStore
+from segnet.evaluation.pairs import EvalCase, scored_against_itself
 from segnet.io.dicom_files import is_segmentation
 from segnet.io.formats import DICOM_SEG, is_scan, mask_stem
-from segnet.runtime.parallel import for_each
-from segnet.stored.run import ModelCard
 from segnet.text import join_some, nfc, plural
 from segnet.volumes.notices import collect_notices
-from segnet.volumes.orientation import oriented
-from segnet.volumes.volume import content_checksum
 
 log = logging.getLogger(__name__)
 
@@ -84,17 +80,11 @@ def with_compared(cases: Sequence[EvalCase], folder: Path) -> list[EvalCase]:
     return paired
 
 
-def with_subsets(cases: Sequence[EvalCase], card: ModelCard | None, threads: int) -> list[EvalCase]:
-    """Which were trained on. `infer` records it with each mask; for others, the `card` is asked."""
-    stores = {folder: PredictionStore(folder) for folder in {c.prediction.parent for c in cases}}
-
-    def subset(case: EvalCase) -> Subset:
-        if record := stores[case.prediction.parent].record_of(case.prediction):
-            return "training" if record.trained_on else "held_out"
-        # What another tool trained on cannot be known, so nothing is called held out.
-        return "training" if card and _trained_on(case, card) else "unknown"
-
-    return for_each(cases, lambda case: replace(case, subset=subset(case)), threads)
+def with_patients(cases: Sequence[EvalCase], data: Data) -> list[EvalCase]:
+    """Grouped as for the split, since an interval counts patients and not scans."""
+    with collect_notices():
+        patients = patients_of([case.source for case in cases if not case.source.problem], data)
+    return [replace(c, source=replace(c.source, patient=patients.get(c.name))) for c in cases]
 
 
 def _as_pattern(path: Path, option: str) -> Path:
@@ -137,16 +127,3 @@ def _one(found: dict[str, list[Path]], name: str, place: Path) -> tuple[Path, Us
         case files:
             names = join_some(file.name for file in files)
             return place, UserError(f"has several predictions: {names}", remedy="keep one.")
-
-
-def _trained_on(case: EvalCase, card: ModelCard) -> bool:
-    if case.source.problem or len(case.source.images) != len(card.model.channels):
-        return False
-    try:
-        with collect_notices():
-            scan = read_scan(case.source, card.model.channels)
-    except UserError as error:
-        log.warning("whether the model trained on %s is unknown: %s", case.name, error.what)
-        return False
-    reoriented = oriented(scan, card.model.preprocessing.orientation)
-    return content_checksum(reoriented) in card.training_checksums

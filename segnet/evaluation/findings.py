@@ -5,17 +5,31 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from segnet.evaluation.scoring import Results, Row
-from segnet.evaluation.statistics import ClassSummary, Spread
+from segnet.evaluation.statistics import LEAST_PATIENTS, ClassSummary, Spread
 from segnet.text import join_some, plural
 
 _LEAST_CASES = 5  # For the quartiles to mean something.
 _MOST_NOTES = 12  # On single classes, of which an atlas has a hundred.
 _LEAST_DROP = 0.05  # Of Dice, below the median.
 _KINDS = {"held_out": "held-out case", "training": "training case", "unknown": "case"}
+_HEADLINE = {
+    "dice": ("Dice", 3),
+    "hd95_mm": ("HD95 mm", 1),
+    "assd_mm": ("ASSD mm", 2),
+    "hd95_voxels": ("HD95 voxels", 1),
+    "assd_voxels": ("ASSD voxels", 2),
+}
 
 
 def cases_of(summary: ClassSummary) -> str:
-    return plural(summary.statuses.total(), _KINDS[summary.subset])
+    cases = plural(summary.statuses.total(), _KINDS[summary.subset])
+    return f"{cases} of {plural(summary.patients, 'patient')}"
+
+
+def _heading(summary: ClassSummary) -> str:
+    if summary.patients < LEAST_PATIENTS:
+        return f"Means on {cases_of(summary)}; an interval needs {LEAST_PATIENTS} patients:"
+    return f"Means on {cases_of(summary)}, with 95% intervals:"
 
 
 def with_interval(spread: Spread | None, digits: int, sign: str = "") -> str:
@@ -30,16 +44,19 @@ def with_interval(spread: Spread | None, digits: int, sign: str = "") -> str:
 def headline(summaries: Sequence[ClassSummary]) -> Iterator[str]:
     width, heading = max((len(summary.name) for summary in summaries), default=0), ""
     for summary in summaries:
-        if heading != (heading := f"Means on {cases_of(summary)}, with 95% intervals:"):
+        if heading != (heading := _heading(summary)):
             yield heading
         found, start = summary.metrics, f"  {summary.name:{width}}  "
         if not found:
-            yield f"{start}neither drawn nor predicted"
+            yield f"{start}in no label map and no prediction"
             continue
-        parts = {"Dice": ("dice", 3), "HD95 mm": ("hd95_mm", 1), "ASSD mm": ("assd_mm", 2)}
         yield start + "  ".join(
-            f"{n} {with_interval(found.get(m), d)}" for n, (m, d) in parts.items()
+            f"{words} {with_interval(found[metric], digits)}"
+            for metric, (words, digits) in _HEADLINE.items()
+            if metric in found
         )
+        if summary.patients >= LEAST_PATIENTS > found["dice"].patients:
+            yield f"{start}Scored in {plural(found['dice'].patients, 'patient')}, so no interval"
         if dice := summary.differences.get("dice"):
             yield f"{start}Dice, less that of the compared masks: {with_interval(dice, 3, '+')}"
         if "lesions_found" in found:
@@ -62,6 +79,12 @@ def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[s
         yield (
             f"the model trained on {plural(len(trained), 'case')} here, whose scores flatter it "
             f"and are kept apart: {join_some(trained)}"
+        )
+    sizeless = [row.case for row in results.rows if "hd_voxels" in row.scores.values]
+    if sizeless and any("hd_mm" in row.scores.values for row in results.rows):
+        yield (
+            "means in millimetres and millilitres leave out the cases whose voxels have no known "
+            f"size: {join_some(dict.fromkeys(sizeless))}"
         )
     by_class = defaultdict(list)
     for row in results.rows:
@@ -93,13 +116,13 @@ def _absences(name: str, rows: Sequence[Row]) -> Iterator[str]:
         s: [r.case for r in rows if r.scores.status == s] for s in ("ok", "missed", "false_alarm")
     }
     if cases["missed"] and not cases["ok"] and not cases["false_alarm"]:
-        yield f"class {name} is never predicted, but is drawn in {join_some(cases['missed'])}"
+        yield f"class {name} is never predicted, but is labelled in {join_some(cases['missed'])}"
     elif cases["missed"]:
         yield f"class {name} is missed altogether in {join_some(cases['missed'])}"
     if cases["false_alarm"] and not cases["ok"] and not cases["missed"]:
         yield f"class {name} is predicted, and is in no label map. Do the two use the same values?"
     elif cases["false_alarm"]:
-        yield f"class {name} is predicted, and not drawn, in {join_some(cases['false_alarm'])}"
+        yield f"class {name} is predicted, and not labelled, in {join_some(cases['false_alarm'])}"
 
 
 def ranked_cases(results: Results) -> list[tuple[str, float]]:

@@ -1,7 +1,7 @@
 """The metrics of one class in one case. docs/evaluation.md defines them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from segnet.config.schema import Evaluation
-from segnet.evaluation.surfaces import Mask, diagonal_mm, distances, surface
+from segnet.evaluation.surfaces import Mask, diagonal_mm, distances, measuring_grid, surface
 from segnet.labels.scheme import LabelScheme
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import LabelMap, box_of, in_box
@@ -19,6 +19,14 @@ OVERLAPS = ("dice", "jaccard", "sensitivity", "precision")
 DISTANCES = ("hd_mm", "hd95_mm", "assd_mm")
 VOLUMES = ("label_ml", "predicted_ml", "volume_difference_percent", "abs_volume_difference_percent")
 METRICS = (*OVERLAPS, *DISTANCES, "surface_dice", *VOLUMES)
+# Where a size was only assumed, these stand in for the metrics in millimetres and millilitres.
+IN_VOXELS = {
+    "hd_mm": "hd_voxels",
+    "hd95_mm": "hd95_voxels",
+    "assd_mm": "assd_voxels",
+    "label_ml": "label_voxels",
+    "predicted_ml": "predicted_voxels",
+}
 LESIONS = ("lesions_found", "lesions_missed", "lesions_false")
 Dice = dict[str, float]  # By class name.
 
@@ -78,7 +86,7 @@ def scores_of(masks: Masks, options: Evaluation) -> Scores:
     if not masks:
         return Scores("both_empty")
     predicted, reference, shared = masks.counts
-    millilitres = masks.grid.voxel_mm3 / 1000
+    grid = masks.grid
     difference = 100 * (predicted - reference) / (reference or predicted)
     overlaps = (
         masks.dice,
@@ -86,9 +94,18 @@ def scores_of(masks: Masks, options: Evaluation) -> Scores:
         shared / (reference or 1),
         shared / (predicted or 1),
     )
-    volumes = (reference * millilitres, predicted * millilitres, difference, abs(difference))
-    values = dict(zip((*OVERLAPS, *VOLUMES), (*overlaps, *volumes), strict=True))
-    values |= _by_surface(masks, options.tolerance_mm)
+    values = dict(zip(OVERLAPS, overlaps, strict=True))
+    values |= {"label_voxels": reference, "predicted_voxels": predicted}
+    values["volume_difference_percent"] = difference
+    values["abs_volume_difference_percent"] = abs(difference)
+    if grid.spacing_known and not grid.planar:  # A 2D scan has no thickness.
+        millilitres = grid.voxel_mm3 / 1000
+        values |= {"label_ml": reference * millilitres, "predicted_ml": predicted * millilitres}
+    lengths = _by_surface(replace(masks, grid=measuring_grid(grid)), options.tolerance_mm)
+    if grid.spacing_known:
+        values |= lengths
+    else:  # Surface Dice has a tolerance in millimetres, and so is left out.
+        values |= {IN_VOXELS[name]: lengths[name] for name in DISTANCES if name in lengths}
     values |= _by_lesion(masks) if options.lesions else {}
     return Scores("missed" if not predicted else "false_alarm" if not reference else "ok", values)
 

@@ -58,7 +58,7 @@ def read_pair(case: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[L
         return mask, read_labels(source, mask.geometry, reading)
     if unplaced:
         labels = read_labels(source, mask.geometry, reading)
-        grid = mask.geometry if case.own else _measuring_grid(case.source, mask.geometry, reading)
+        grid = _unplaced_grid(case, mask.geometry, reading)
         return LabelMap(mask.array, grid), LabelMap(labels.array, grid)
     labels = read_labels(source, None, reading)
     turned = oriented_like(mask, labels.geometry)
@@ -135,18 +135,25 @@ def _on_another_grid(prediction: Path, predicted: Geometry, reference: Geometry)
     )
 
 
-def _measuring_grid(case: Case, predicted: Geometry, reading: ReadOptions) -> Geometry:
+def _unplaced_grid(case: EvalCase, predicted: Geometry, reading: ReadOptions) -> Geometry:
     """For files that pair voxel by voxel. Tools often drop a header, so theirs comes last."""
-    if is_picture(case.label_files[0]):
-        return predicted
-    reference = read_label_map(case.label_files[0], reading.trust_headers).geometry
+    source, scan = case.source, None
+    with collect_notices():
+        reference = read_label_map(source.label_files[0], reading.trust_headers).geometry
+        if source.images and not (reading.trust_headers and reference.spacing_known):
+            scan = _scan_grid(source)
+    if scan and scan.size == predicted.size and (scan.spacing_known or not reference.spacing_known):
+        if not case.own and not reference.matches(predicted):
+            notice("Where the headers differ, millimetres are the scan's", case.name)
+        return scan
+    if not reference.spacing_known:
+        # A format that must state a size gets 1 mm from a tool that knew none.
+        is_stated = predicted.spacing_known and not np.allclose(predicted.spacing_mm, 1)
+        return replace(predicted, spacing_known=is_stated)
     if reference.matches(predicted):
         return reference
-    if case.images and not reading.trust_headers:
-        scan = _scan_grid(case)
-        if scan.size == reference.size and not is_picture(next(iter(case.images.values()))):
-            notice("Where the headers differ, millimetres are the scan's", case.name)
-            return scan
+    if case.own and predicted.spacing_known:
+        return predicted
     notice("Where the headers differ, millimetres are the label map's", case.name)
     return reference
 

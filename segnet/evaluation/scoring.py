@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from segnet.config.schema import Evaluation
 from segnet.data.labels import ReadOptions
 from segnet.errors import UserError
 from segnet.evaluation import promise12
-from segnet.evaluation.metrics import LESIONS, METRICS, Scores, masks_by_class, scores_of
+from segnet.evaluation.metrics import IN_VOXELS, LESIONS, METRICS, Scores, masks_by_class, scores_of
 from segnet.evaluation.pairs import EvalCase, Subset, read_pair
 from segnet.labels.resolve import resolve_for_scoring
 from segnet.labels.scheme import LabelScheme, count_values
@@ -38,11 +39,19 @@ class Results:
     options: Evaluation
     seed: int
 
-    @property
+    @cached_property
+    def unmeasured(self) -> list[str]:
+        """The cases with no millilitres, since a size was only assumed, or they are 2D."""
+        rows = (row for row in self.rows if row.scores.values)
+        return list(dict.fromkeys(row.case for row in rows if "label_ml" not in row.scores.values))
+
+    @cached_property
     def metrics(self) -> list[str]:
+        scored = {metric for row in self.rows for metric in row.scores.values}
+        voxels = [own for own in IN_VOXELS.values() if own in scored and self.unmeasured]
         lesions = LESIONS if self.options.lesions else ()
         challenge = promise12.COLUMNS if self.options.promise12 else ()
-        return [*METRICS, *lesions, *challenge]
+        return [*METRICS, *lesions, *challenge, *voxels]
 
 
 @dataclass(frozen=True)
@@ -98,7 +107,7 @@ def score_pair(
     found = {}
     for name, masks in masks_by_class(mask, labels, scheme):
         found[name] = scores_of(masks, options)
-        if options.promise12:
+        if options.promise12 and masks.grid.spacing_known:
             found[name].values.update(promise12.promise12_scores(masks))
     return found
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from statistics import fmean
 
 import numpy as np
@@ -12,6 +13,8 @@ from segnet.evaluation.pairs import Subset
 from segnet.evaluation.scoring import Results, Row
 
 RESAMPLES = 10_000
+# A bootstrap knows only the spread of its sample. With fewer, it is far too sure of the mean.
+LEAST_PATIENTS = 10
 _DRAWN_AT_ONCE = 2**21
 
 
@@ -19,7 +22,7 @@ _DRAWN_AT_ONCE = 2**21
 class Spread:
     cases: int
     mean: float
-    ci_low: float | None  # The mean's 95% interval; there is none for one patient.
+    ci_low: float | None  # The mean's 95% interval; there is none for too few patients.
     ci_high: float | None
     median: float
     sd: float | None
@@ -27,12 +30,14 @@ class Spread:
     q3: float
     min: float
     max: float
+    patients: int
 
 
 @dataclass(frozen=True)
 class ClassSummary:
     subset: Subset  # Training cases are never pooled with others.
     name: str
+    patients: int
     statuses: Counter[str]
     metrics: dict[str, Spread]
     differences: dict[str, Spread]  # The predictions less those that they are compared with.
@@ -46,6 +51,7 @@ def summarise(results: Results) -> list[ClassSummary]:
         ClassSummary(
             subset,
             name,
+            len({row.patient for row in rows}),
             Counter(row.scores.status for row in rows),
             _spreads(rows, results, lambda row, metric: row.scores.values.get(metric)),
             _spreads(rows, results, _difference),
@@ -91,18 +97,19 @@ def _spreads(
     for column, metric in enumerate(results.metrics):
         if (values := table[known[:, column], column]).size:
             least, q1, median, q3, most = np.percentile(values, (0, 25, 50, 75, 100)).tolist()
-            several = len(set(patients)) > 1 and values.size > 1
+            count = len(set(compress((row.patient for row in rows), known[:, column])))
             spreads[metric] = Spread(
                 values.size,
                 float(values.mean()),
-                low[column] if several else None,
-                high[column] if several else None,
+                low[column] if count >= LEAST_PATIENTS else None,
+                high[column] if count >= LEAST_PATIENTS else None,
                 median,
                 float(values.std(ddof=1)) if values.size > 1 else None,
                 q1,
                 q3,
                 least,
                 most,
+                count,
             )
     return spreads
 

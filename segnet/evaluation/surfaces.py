@@ -1,6 +1,6 @@
 """The surfaces of masks, and the distances between two of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]  # (z, y, x)
 
 @dataclass(frozen=True, eq=False)
 class Distances:
-    """In millimetres, from each surface voxel of one mask to the nearest of the other."""
+    """In the grid's unit, from each surface voxel of one mask to the nearest of the other."""
 
     outward: Floats
     back: Floats
@@ -60,6 +60,11 @@ def distances(one: Mask, other: Mask, grid: Geometry) -> Distances:
         return np.concatenate([apart, np.zeros(np.count_nonzero(source & target))])
 
     return Distances(directed(one, other), directed(other, one))
+
+
+def measuring_grid(grid: Geometry) -> Geometry:
+    """Where a voxel's size was only assumed, lengths are in voxels."""
+    return grid if grid.spacing_known else replace(grid, spacing_mm=(1.0, 1.0, 1.0))
 
 
 def diagonal_mm(grid: Geometry) -> float:

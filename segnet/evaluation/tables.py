@@ -6,29 +6,23 @@ from dataclasses import asdict, astuple, fields
 from pathlib import Path
 from typing import Any
 
-from segnet.errors import UserError
 from segnet.evaluation.scoring import Results
 from segnet.evaluation.statistics import RESAMPLES, ClassSummary, Spread, mean_dice
-from segnet.runtime.files import read_text, write_csv, write_text
+from segnet.runtime.files import write_csv, write_text
 from segnet.version import __version__
 
 SUMMARY_FILE = "summary.json"
-_START = "case,class,dice,jaccard,"
 _COUNTED = ("missed", "false_alarm", "both_empty")
 _SPREAD = [field.name for field in fields(Spread)]
-
-
-def check_replaceable(folder: Path, others: Sequence[str]) -> None:
-    """A user's own list of cases may well be called cases.csv."""
-    names = ("cases.csv", "summary.csv", SUMMARY_FILE, "comparison.csv", *others)
-    present = [name for name in names if (folder / name).exists()]
-    if present and not (
-        present[0] == "cases.csv" and read_text(folder / present[0]).startswith(_START)
-    ):
-        raise UserError(
-            f"{folder} holds a {present[0]} that is not from segnet's evaluate",
-            remedy="choose another folder with -o.",
-        )
+_SET = r",(held_out|training|unknown)\n"
+_BY_METRIC = rf"class,metric,cases,mean,[\w,]*,set\n(.*,[-+.\de]+{_SET})*"
+TABLE_SHAPES = {
+    "cases.csv": r"case,class,dice,jaccard,[\w,]*,status,set\n"
+    rf"(.*,(ok|missed|false_alarm|both_empty){_SET})*",
+    "summary.csv": _BY_METRIC,
+    "comparison.csv": _BY_METRIC,
+    SUMMARY_FILE: r'(?s)\{\n  "sets": .*"segnet": "[^"]*"\n  \}\n\}\n',
+}
 
 
 def write_tables(
@@ -65,8 +59,6 @@ def write_tables(
     ]
     if differences:
         write_csv(folder / "comparison.csv", ["class", "metric", *_SPREAD, "set"], differences)
-    else:  # An earlier one would pass for this run's.
-        (folder / "comparison.csv").unlink(missing_ok=True)
     summary = _as_json(results, summaries)
     write_text(folder / SUMMARY_FILE, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
     return summary
@@ -78,7 +70,8 @@ def _as_json(results: Results, summaries: Sequence[ClassSummary]) -> dict[str, A
         own = {status: summary.statuses[status] for status in _COUNTED}
         spreads = {metric: asdict(spread) for metric, spread in summary.metrics.items()}
         differences = {metric: asdict(spread) for metric, spread in summary.differences.items()}
-        part = sets.setdefault(summary.subset, {"cases": summary.statuses.total(), "classes": {}})
+        counts = {"cases": summary.statuses.total(), "patients": summary.patients}
+        part = sets.setdefault(summary.subset, counts | {"classes": {}})
         part["classes"][summary.name] = (
             own | spreads | ({"difference": differences} if differences else {})
         )
@@ -89,4 +82,4 @@ def _as_json(results: Results, summaries: Sequence[ClassSummary]) -> dict[str, A
 
 
 def _cells(spread: Spread | None) -> list[object]:
-    return list(astuple(spread)) if spread else [0, *[None] * (len(_SPREAD) - 1)]
+    return list(astuple(spread)) if spread else [0, *[None] * (len(_SPREAD) - 2), 0]

@@ -1,135 +1,133 @@
-"""The store of masks: a folder that knows which are done, and which files it must not replace."""
+"""The store of masks: a folder that knows which are done, and which files it must not replace.
 
-import logging
+Several processes may write into one. Each writes a mask aside, and takes the folder's lock only to
+record it and move it into place.
+"""
+
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-import filelock
-
-from segnet.data.case import Case
 from segnet.errors import UserError
+from segnet.inference.identity import files_or_itself
 from segnet.inference.predictor import Prediction
+from segnet.inference.records import FAILED, MaskRecords
+from segnet.inference.volumes import remove_volumes, stem_of, write_volumes
 from segnet.io.formats import mask_stem
-from segnet.io.reading import check_name, files_of_scan
+from segnet.io.reading import check_name
 from segnet.io.writing import files_of_mask, write_mask
-from segnet.runtime import ranks
-from segnet.runtime.files import checksum, digest, make_folder, write_csv, write_text
-from segnet.stored.masks import Manifest, MaskRecord, ScanIdentity
+from segnet.runtime.files import checksum, clear_leftovers, exclusive, make_folder
+from segnet.runtime.own_files import staging
+from segnet.stored.masks import Failure, MaskRecord, ScanIdentity
 
-log = logging.getLogger(__name__)
-
-_MANIFEST = ".segnet-masks.json"
-_TABLE = "volumes.csv"
 _WAY_ON = "choose another output folder, or pass --overwrite to replace such files."
 
 
 class PredictionStore:
     def __init__(self, folder: Path, overwrite: bool = False, probabilities: bool = False) -> None:
         self.folder, self._overwrite, self.probabilities = folder, overwrite, probabilities
-        self._manifest = _read_manifest(folder)
+        self._records, self._has_replaced = MaskRecords(folder), False
 
     @property
     def kind(self) -> str:
         """What a mask's file holds, where its name does not tell."""
         return "labels"
 
-    def check(self, masks: Sequence[Path], inputs: Iterable[Path]) -> None:
+    def make_ready(self, masks: Sequence[Path], inputs: Iterable[Path]) -> None:
         """Refuse, before any work is done, what no option allows."""
         check_name(self.folder)
-        files = [file for mask in masks for file in self.files_of(mask)]
+        files = [file for mask in masks for file in self.files_of(mask, self.probabilities)]
         if twice := [str(file) for file, uses in Counter(files).items() if uses > 1]:
             raise UserError(
                 "several scans would get the same mask file",
                 details=twice,
                 remedy="segment them into separate folders.",
             )
-        guarded = {_identity(f) for path in inputs for f in _files_of(path) if f.exists()}
-        if clashes := [str(file) for file in files if file.exists() and _identity(file) in guarded]:
+        guarded = {_inode(f) for path in inputs for f in files_or_itself(path) if f.exists()}
+        if clashes := [str(file) for file in files if file.exists() and _inode(file) in guarded]:
             raise UserError(
                 "masks would be written over their inputs",
                 details=clashes,
                 remedy="choose another output folder.",
             )
         make_folder(self.folder)
+        for folder in {self.folder, *(mask.parent for mask in masks)}:
+            clear_leftovers(folder)
 
-    def done(self, mask: Path, identity: ScanIdentity, settings: str) -> MaskRecord | None:
-        """The record on a mask that would come out just as it is."""
-        record = None if self._overwrite else self._intact(mask, self.files_of(mask))
-        same = record and (record.scan.content, record.settings) == (identity.content, settings)
-        return record if same else None
+    def wants_probabilities(self, mask: Path, scan: ScanIdentity) -> bool:
+        """Also if an earlier call wrote them, since old ones would not go with the new mask."""
+        earlier = None if self.probabilities else self._records.exact(_probabilities_of(mask))
+        return self.probabilities or bool(earlier and scan.is_version_of(earlier.scan))
 
-    def check_replaceable(self, mask: Path, identity: ScanIdentity) -> None:
-        for file in (file for file in self.files_of(mask) if file.exists() and not self._overwrite):
-            key = self._key(file)
-            records = [record for record in self._manifest.masks.values() if key in record.files]
-            now = checksum(file) if records else ""
-            makers = [record.scan for record in records if record.files[key] == now]
-            if not makers:
-                why = "was changed after segnet wrote it" if records else "is not segnet's"
+    def done(self, mask: Path, scan: ScanIdentity, settings: str) -> MaskRecord | None:
+        """The record of a mask that would come out just as it is."""
+        if self._overwrite:
+            return None
+        files = self.files_of(mask, self.wants_probabilities(mask, scan))
+        with self._locked():
+            record = self._records.intact(mask, files)
+            if not record or (record.scan.content, record.settings) != (scan.content, settings):
+                return None
+            # If it has moved, it is from now on known in both places.
+            record = record.model_copy(update={"scan": _merged(record.scan, scan)})
+            self._record(mask, record, replaced=False)
+        return record
+
+    def check_replaceable(self, mask: Path, scan: ScanIdentity) -> None:
+        for file in self.files_of(mask, self.probabilities):
+            if self._overwrite or not file.exists():
+                continue
+            if not (record := self._records.exact(file)):
+                known = self._records.newest(file)
+                why = "was changed after segnet wrote it" if known else "is not segnet's"
                 raise UserError(f"{file} is in the way: it {why}", remedy=_WAY_ON)
-            if not all(identity.is_version_of(maker) for maker in makers):
+            # If no series was asked for then, the folder had only this one.
+            if not scan.is_version_of(record.scan) and scan.files != record.scan.content:
                 raise UserError(f"{file} is in the way: it is from another scan", remedy=_WAY_ON)
 
     def write(
         self, prediction: Prediction, mask: Path, scan: Path, series: str | None, record: MaskRecord
     ) -> None:
-        self.check_replaceable(mask, record.scan)  # The network may have taken minutes.
-        self._write(prediction, mask, scan, series)
-        files = {self._key(file): checksum(file) for file in self.files_of(mask)}
-        with _changing_manifest(self.folder) as manifest:
-            # Probabilities that were not asked for this time stay segnet's own, but are not done.
-            if (old := manifest.masks.get(self._key(mask))) and (left := old.files.keys() - files):
-                for key in left:
-                    stale = {"files": {key: old.files[key]}, "settings": ""}
-                    manifest.masks[key] = old.model_copy(update=stale | {"voxels": {}})
-                    if (old.scan.content, old.settings) != (record.scan.content, record.settings):
-                        log.warning("%s is from before, and does not go with the new mask.", key)
-            for key in files:
-                manifest.masks.pop(key, None)
-            manifest.masks[self._key(mask)] = record.model_copy(update={"files": files})
-        self._manifest = manifest
+        beside = bool(prediction.probabilities)
+        with staging(self.folder) as staged:
+            aside = staged / self._records.name_of(mask)
+            self._write(prediction, aside, scan, series)
+            versions = {file: checksum(file) for file in self.files_of(aside, beside)}
+            with self._locked():
+                # The network may have taken minutes, and others may have written since.
+                self.check_replaceable(mask, record.scan)
+                files = self.files_of(mask, beside and self.wants_probabilities(mask, record.scan))
+                names = [self._records.name_of(file) for file in files]
+                written = {name: versions[staged / name] for name in names}
+                if mask.exists() and not self._has_replaced:
+                    self._has_replaced = True
+                    with suppress(PermissionError):  # A spreadsheet holds it open.
+                        remove_volumes(self._records)
+                self._record(mask, record.model_copy(update={"files": written}), replaced=True)
+                mask.parent.mkdir(parents=True, exist_ok=True)
+                for name in reversed(names):  # Once the mask is there, so is all else.
+                    (staged / name).replace(self.folder / name)
 
-    def write_volumes(self) -> Path | None:
-        """A table of all masks in the folder that are as segnet wrote them."""
-        table, self._manifest = self.folder / _TABLE, _read_manifest(self.folder, warns=False)
-        if not self._manifest.masks:
-            return None
-        if table.exists() and not self._overwrite and checksum(table) != self._manifest.table:
-            log.warning(
-                "%s is not segnet's, or was changed, so it stays. Move it away for a new table.",
-                table,
-            )
-            return None
-        rows = [
-            [record.case, name, voxels, record.voxel_ml and voxels * record.voxel_ml, key]
-            for key, record in sorted(self._manifest.masks.items())
-            if record.voxels and self._intact(self.folder / key, files_of_mask(self.folder / key))
-            for name, voxels in record.voxels.items()
-        ]
-        write_csv(table, ["case", "class", "voxels", "volume_ml", "mask"], rows)
-        with _changing_manifest(self.folder) as manifest:
-            manifest.table = checksum(table)
-        return table
-
-    def record_of(self, mask: Path) -> MaskRecord | None:
-        """None unless the mask is as segnet wrote it."""
-        return self._intact(mask, files_of_mask(mask)) if mask.is_file() else None
+    def write_volumes(self, failures: Mapping[Path, Failure], weights: Collection[str]) -> Path:
+        """Of all calls. `failures`, by the mask that is lacking, and `weights` are of this one."""
+        named = {stem_of(self._records, mask): failure for mask, failure in failures.items()}
+        with self._locked():
+            # A mistyped path would be listed for ever.
+            lasting = ((name, failure) for name, failure in named.items() if failure.scan)
+            self._records.journal.add((name, FAILED, own.model_dump()) for name, own in lasting)
+            failed = self._records.failures() | named
+            return write_volumes(self._records, failed, weights, self._overwrite)
 
     def cases_made_by(self, weights: Collection[str]) -> set[str]:
         """Those that have a mask from models with these checksums, corrected since or not."""
-        return {
-            record.case
-            for key, record in self._manifest.masks.items()
-            if record.weights
-            and set(record.weights) <= set(weights)
-            and (self.folder / key).exists()
-        }
+        records = (self._records.intact(mask) or newest for mask, newest in self._records.masks())
+        return {own.case for own in records if own.weights and set(own.weights) <= set(weights)}
 
-    def files_of(self, path: Path) -> list[Path]:
-        beside = [_probabilities_of(path)] if self.probabilities else []
-        return [*files_of_mask(path), *beside]
+    def files_of(self, mask: Path, probabilities: bool) -> list[Path]:
+        """The mask itself comes first."""
+        beside = [_probabilities_of(mask)] if probabilities else []
+        return [*files_of_mask(mask), *beside]
 
     def _write(self, prediction: Prediction, path: Path, scan: Path, series: str | None) -> None:
         if found := prediction.probabilities:
@@ -141,64 +139,29 @@ class PredictionStore:
             )
         write_mask(prediction.mask, path, prediction.scheme.values, scan, series)
 
-    def _intact(self, mask: Path, files: Iterable[Path]) -> MaskRecord | None:
-        record = self._manifest.masks.get(self._key(mask))
-        whole = record and all(
-            file.is_file() and record.files.get(self._key(file)) == checksum(file) for file in files
-        )
-        return record if whole else None
+    def _record(self, mask: Path, record: MaskRecord, replaced: bool) -> None:
+        """It ends the scan's failure, but not that of another scan whose way the mask is in."""
+        note, stem = record.model_dump(), stem_of(self._records, mask)
+        entries: list[tuple[str, str, object]] = [(*own, note) for own in record.files.items()]
+        failure = self._records.failure(stem)
+        if failure and (replaced or (failure.scan and failure.scan.is_version_of(record.scan))):
+            entries.append((stem, FAILED, None))
+        self._records.journal.add(entries)
 
-    def _key(self, file: Path) -> str:
-        return file.relative_to(self.folder).as_posix()
+    def _locked(self) -> AbstractContextManager[None]:
+        return exclusive(self.folder / ".segnet-masks.lock")
+
+
+def _merged(known: ScanIdentity, now: ScanIdentity) -> ScanIdentity:
+    aliases = dict.fromkeys([*known.aliases, now.place, *now.aliases])
+    return known.model_copy(update={"aliases": [own for own in aliases if own != known.place]})
 
 
 def _probabilities_of(mask: Path) -> Path:
     return mask.with_name(f"{mask_stem(mask)}_probabilities.nii.gz")
 
 
-def _files_of(scan: Path) -> list[Path]:
-    try:
-        return files_of_scan(scan)
-    except UserError:  # It is said when the scan's turn comes, so that the others get their masks.
-        return [scan]
-
-
-def _identity(file: Path) -> tuple[int, int]:
+def _inode(file: Path) -> tuple[int, int]:
     """The same for all names of one file: links, and other letter case where that is ignored."""
     status = file.stat()
     return status.st_dev, status.st_ino
-
-
-def identity_of(case: Case) -> ScanIdentity:
-    names = sorted(case.images)
-    paths, series = [case.images[n] for n in names], [case.series.get(n) for n in names]
-    contents = [sorted(map(_checksum_or_nothing, files_of_scan(path))) for path in paths]
-    place = digest([[path.resolve() for path in paths], series])
-    return ScanIdentity(place=place, content=digest([contents, series]))
-
-
-def _checksum_or_nothing(file: Path) -> str:
-    try:
-        return checksum(file)
-    except OSError:  # The reader says what is wrong with it.
-        return ""
-
-
-def _read_manifest(folder: Path, warns: bool = True) -> Manifest:
-    path = folder / _MANIFEST
-    try:
-        return Manifest.model_validate_json(path.read_bytes()) if path.exists() else Manifest()
-    except ValueError:
-        if warns:
-            log.warning("%s is damaged, so no mask there counts as segnet's own.", path)
-        return Manifest()
-
-
-@contextmanager
-def _changing_manifest(folder: Path) -> Iterator[Manifest]:
-    """It is read anew, since other ranks add to it too."""
-    with ExitStack() as held:
-        if ranks.count() > 1:
-            held.enter_context(filelock.FileLock(folder / f"{_MANIFEST}.lock"))
-        yield (manifest := _read_manifest(folder, warns=False))
-        write_text(folder / _MANIFEST, manifest.model_dump_json(indent=1))

@@ -11,6 +11,7 @@ from segnet.io.reading import read_raw
 from segnet.io.values import as_label_map
 from segnet.labels.scheme import LabelScheme
 from segnet.runtime.files import write_bytes
+from segnet.stored.masks import ScanIdentity
 from segnet.volumes.orientation import oriented
 from segnet.volumes.volume import LabelMap
 
@@ -24,8 +25,11 @@ class NiftyNetMasks(PredictionStore):
     def kind(self) -> str:
         return f"NiftyNet's {'probabilities' if self.probabilities else 'labels'}"
 
-    def files_of(self, path: Path) -> list[Path]:
-        return [path]
+    def wants_probabilities(self, mask: Path, scan: ScanIdentity) -> bool:
+        return self.probabilities
+
+    def files_of(self, mask: Path, probabilities: bool) -> list[Path]:
+        return [mask]
 
     def _write(self, prediction: Prediction, path: Path, scan: Path, series: str | None) -> None:
         from segnet.io import nifti

@@ -25,9 +25,10 @@ from segnet.niftynet.histogram_file import HistogramFile
 from segnet.niftynet.keys import INI_SPELLINGS
 from segnet.niftynet.predictions import NiftyNetMasks, read_prediction
 from segnet.niftynet.subjects import Subjects
-from segnet.niftynet.tables import write_niftynet_tables
+from segnet.niftynet.tables import TABLE_SHAPES, write_niftynet_tables
 from segnet.project import MasksToScore, Project
 from segnet.runtime.files import write_text
+from segnet.runtime.own_files import check_replaceable
 from segnet.stored.plan import ModelPlan
 from segnet.text import join_some, plural
 
@@ -185,6 +186,9 @@ class NiftyNetProject(Project):
             for case in cases
         ]
         return MasksToScore(subset, paired, reading)
+
+    def check_evaluation(self, folder: Path | None) -> None:
+        check_replaceable(folder or self.in_model_dir(self.section.save_csv_dir), TABLE_SHAPES)
 
     def record_evaluation(self, masks: MasksToScore, folder: Path | None) -> None:
         folder = folder or self.in_model_dir(self.section.save_csv_dir)

@@ -1,4 +1,7 @@
-"""NiftyNet's evaluation tables, with labels by their new numbers and distances in millimetres."""
+"""NiftyNet's evaluation tables, with labels by their new numbers.
+
+Distances are in millimetres, or in voxels if no case has a known voxel size.
+"""
 
 import csv
 import io
@@ -13,12 +16,20 @@ from segnet.config.schema import NiftyNet
 from segnet.data.labels import ReadOptions
 from segnet.errors import UserError
 from segnet.evaluation.pairs import EvalCase, read_pair
-from segnet.evaluation.surfaces import distances, surface
+from segnet.evaluation.surfaces import distances, measuring_grid, surface
 from segnet.niftynet import metrics
-from segnet.runtime.files import make_folder, write_text
+from segnet.runtime.files import write_text
+from segnet.runtime.own_files import replacing
 from segnet.runtime.parallel import for_each
 from segnet.volumes.notices import collect_notices
 from segnet.volumes.volume import LabelMap
+
+_BY_SUBJECT, _BY_LABEL = "eval_subject_id_label.csv", "eval_label.csv"
+_NUMBERS = r"\d+(,[-+.\deinf]*)+\n"
+TABLE_SHAPES = {
+    _BY_SUBJECT: rf"subject_id,label,[\w,]+\n([^,\n]*,{_NUMBERS})*",
+    _BY_LABEL: rf"label,[\w,]+\n({_NUMBERS})*",
+}
 
 
 def write_niftynet_tables(
@@ -31,27 +42,33 @@ def write_niftynet_tables(
     scheme = reading.scheme
     labels = range(0 if settings.scores_background else 1, len(scheme))
 
-    def work(case: EvalCase) -> list[list[float]]:
+    def work(case: EvalCase) -> tuple[list[list[float]], bool]:
         with collect_notices():  # segnet's own scoring has said it all.
             predicted, reference = map(scheme.to_indices, read_pair(case, case.prediction, reading))
         by_label = _scores(
             predicted, reference, labels, not set(names).isdisjoint(metrics.DISTANCES)
         )
-        return [[scores[name] for name in names] for scores in by_label]
+        rows = [[scores[name] for name in names] for scores in by_label]
+        return rows, reference.geometry.spacing_known
 
-    found = np.array(for_each(cases, work, threads), float)  # (subjects, labels, metrics)
+    scored, is_known = zip(*for_each(cases, work, threads), strict=True)
+    found = np.array(scored, float)  # (subjects, labels, metrics)
+    if any(is_known):  # One column cannot hold two units.
+        found[
+            np.ix_(~np.array(is_known), np.arange(len(labels)), np.isin(names, metrics.DISTANCES))
+        ] = np.nan
     rows = (
         [case.name, label, *scores]
         for case, own in zip(cases, found.tolist(), strict=True)
         for label, scores in zip(labels, own, strict=True)
     )
-    make_folder(folder)
-    _write(folder / "eval_subject_id_label.csv", ["subject_id", "label", *names], rows)
     with np.errstate(invalid="ignore"):  # An infinite ratio has no deviation.
         summary = np.hstack([found.mean(axis=0), found.std(axis=0)]).tolist()
     header = ["label", *(f"{kind}_{name}" for kind in ("mean", "stdev") for name in names)]
-    rows = ([label, *own] for label, own in zip(labels, summary, strict=True))
-    _write(folder / "eval_label.csv", header, rows)
+    means = ([label, *own] for label, own in zip(labels, summary, strict=True))
+    with replacing(folder, TABLE_SHAPES) as staged:
+        _write(staged / _BY_SUBJECT, ["subject_id", "label", *names], rows)
+        _write(staged / _BY_LABEL, header, means)
 
 
 def _scores(
@@ -63,7 +80,7 @@ def _scores(
         np.where(counted, own.array.astype(np.int16) + 1, 0) for own in (predicted, reference)
     )
     boxes = [ndimage.find_objects(own, labels.stop) for own in (one, other)]
-    total, grid = np.count_nonzero(counted), reference.geometry
+    total, grid = np.count_nonzero(counted), measuring_grid(reference.geometry)
     for label in labels:
         box = _round([own[label] for own in boxes])
         found, meant = one[box] == label + 1, other[box] == label + 1

@@ -1,84 +1,42 @@
 """`infer`, stage by stage. What is done is kept, and no scan's failure stops the rest."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import SimpleITK as sitk
 
 from segnet.config.schema import Settings
-from segnet.data.case import Case
 from segnet.data.find import cases_of_call, with_series
 from segnet.data.labels import ReadOptions
 from segnet.data.load import read_scan, stack_channels
-from segnet.errors import UserError, is_out_of_memory, stage
+from segnet.errors import UserError, stage
 from segnet.evaluation.metrics import Dice, dice_by_class, mean_by_class
 from segnet.evaluation.pairs import read_pair
+from segnet.inference.identity import identity_of, with_voxels
+from segnet.inference.jobs import CaseJob, Outcome, completed, modalities_of, voxels_by_class
+from segnet.inference.notes import header_notes, log_notes, warn_of
 from segnet.inference.predictor import Ensemble, Prediction, PreprocessedScan
-from segnet.inference.store import PredictionStore, identity_of
+from segnet.inference.store import PredictionStore
 from segnet.io import itk
-from segnet.io.formats import default_mask_extension, is_picture, mask_extension
+from segnet.io.formats import mask_extension
 from segnet.io.reading import read_image
 from segnet.io.writing import check_mask_format
-from segnet.labels.scheme import count_values
 from segnet.pipeline.models import open_ensemble, open_predictor
 from segnet.project import Project
+from segnet.report.run_summary import drop_hidden_slices
 from segnet.runtime import ranks
 from segnet.runtime.devices import tuned_for
-from segnet.runtime.distributed import all_gather, barrier
+from segnet.runtime.distributed import all_gather
 from segnet.runtime.files import digest
-from segnet.runtime.parallel import ErrorCollector, for_each, run_pipelined
-from segnet.stored.masks import MaskRecord
+from segnet.runtime.parallel import for_each, run_pipelined
+from segnet.stored.masks import EMPTY_MASK, MaskRecord
 from segnet.text import join_some, plural
 from segnet.version import __version__
 from segnet.volumes.notices import collect_notices
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class CaseJob:
-    case: Case
-    ensemble: Ensemble
-    folder: Path
-    stem: str
-    suffix: str | None  # None for the scan's own format.
-
-    @property
-    def name(self) -> str:
-        return self.case.name
-
-    @property
-    def channel(self) -> str:
-        """The mask gets the grid of the model's first. With one image, its name cannot matter."""
-        first = next(iter(self.ensemble.plan.channels))
-        return first if first in self.case.images else next(iter(self.case.images), first)
-
-    @property
-    def scan(self) -> Path:
-        return self.case.images.get(self.channel, Path())
-
-    @property
-    def mask(self) -> Path:
-        scan, stem = self.scan, self.stem
-        suffix = self.suffix or default_mask_extension(scan)
-        return self.folder / (
-            (stem[: -len(suffix)] if stem.lower().endswith(suffix) else stem) + suffix
-        )
-
-
-@dataclass(frozen=True)
-class Outcome:
-    done: list[tuple[CaseJob, MaskRecord]]
-    kept: int  # Of these, the masks that were done before.
-    problems: ErrorCollector
-
-    @property
-    def masks(self) -> dict[str, Path]:
-        return {job.name: job.mask for job, _ in self.done}
 
 
 @stage("segmenting", run_started=True)
@@ -117,6 +75,8 @@ def infer_project(
     summarise(outcome, store)  # 8
     if ranks.is_main():
         project.record_inference(folder, outcome.masks)
+        if folder.is_relative_to(project.run_dir.path):
+            drop_hidden_slices(project.run_dir)
     return outcome.masks
 
 
@@ -146,72 +106,77 @@ def predict(
     ensemble: Ensemble, images: Mapping[str, Path | sitk.Image], name: object
 ) -> sitk.Image:
     """Stages 4 and 5 alone, for `Model.predict`."""
-    parts = {
-        channel: read_image(own) if isinstance(own, Path) else itk.to_image(own, "the image")
-        for channel, own in images.items()
-    }
-    scan = ensemble.preprocess(stack_channels(parts, ensemble.plan.channels))
-    del parts
-    for warning in scan.warnings:
-        log.warning("%s %s", name, warning)
-    return itk.from_label_map(ensemble.run(scan).mask)
+    with header_notes() as notes:
+        parts = {
+            channel: read_image(own) if isinstance(own, Path) else itk.to_image(own, "the image")
+            for channel, own in images.items()
+        }
+        image = stack_channels(parts, ensemble.plan.channels)
+    scan = ensemble.preprocess(image, modalities_of(images, {}, ensemble))
+    del parts, image
+    prediction = ensemble.run(scan)
+    for change in prediction.postprocessed:
+        log.info("%s: post-processing %s", name, change)
+    is_empty = not any(voxels_by_class(prediction).values())
+    notes = [*notes, *prediction.warnings, *([EMPTY_MASK] if is_empty else [])]
+    log_notes(name, notes)
+    warn_of(name, notes)
+    return itk.from_label_map(prediction.mask)
 
 
 def segment(jobs: Sequence[CaseJob], store: PredictionStore) -> Outcome:
-    """Each rank works on its own cases, and ends up with the records and problems of all."""
+    """Each rank works on its own cases, and ends up with the records and errors of all."""
     for suffix in {mask_extension(job.mask) for job in jobs}:
         check_mask_format(suffix, jobs[0].ensemble.scheme.values)
-    store.check([job.mask for job in jobs], (file for job in jobs for file in job.case.files))
-    barrier()  # Or a slow rank would find the others' masks in its way.
-    stages, device = _CaseStages(store, len(jobs)), jobs[0].ensemble.device
+    store.make_ready([job.mask for job in jobs], (file for job in jobs for file in job.case.files))
+    outcome, device = Outcome(jobs), jobs[0].ensemble.device
+    stages = _CaseStages(store, outcome)
     log.info("Device: %s", device)
     with tuned_for(device), ranks.own_share(jobs) as share:
         run_pipelined(share, stages.read, stages.predict, stages.write, lambda own: own[0].is_heavy)
-    records: dict[str, MaskRecord] = {}
-    kept, problems = 0, ErrorCollector(len(jobs))
-    for theirs, count, found in all_gather((stages.records, stages.kept, stages.problems.found)):
-        records, kept = records | theirs, kept + count
-        problems.found += found
-    return Outcome(
-        [(job, records[job.name]) for job in jobs if job.name in records], kept, problems
-    )
+    whole = Outcome(jobs)
+    for records, errors, kept in all_gather((outcome.records, outcome.errors, outcome.kept)):
+        whole.records |= records
+        whole.errors |= errors
+        whole.kept += kept
+    return whole
 
 
+@dataclass(frozen=True)
 class _CaseStages:
     """Reading, predicting and writing each run in a thread of their own."""
 
-    def __init__(self, store: PredictionStore, total: int) -> None:
-        self._store = store
-        self.problems = ErrorCollector(total)
-        self.records: dict[str, MaskRecord] = {}
-        self.kept = 0
+    store: PredictionStore
+    outcome: Outcome
 
     def read(self, job: CaseJob) -> tuple[PreprocessedScan, MaskRecord] | None:
         case, ensemble = job.case, job.ensemble
-        with self._attempt(job):
+        with self.outcome.attempt(job):
             if case.problem:
                 raise case.problem
-            # 3. Ask the store: skip, refuse, or go on.
-            identity, settings = (
-                identity_of(case),
-                digest([__version__, ensemble.settings, self._store.kind]),
+            # 3. Ask the store whether the mask is done.
+            identity = identity_of(case, job.folder)
+            settings = digest([__version__, ensemble.settings, self.store.kind])
+            check_mask_format(
+                mask_extension(job.mask), ensemble.scheme.values, job.scan, job.series
             )
-            series = case.series.get(job.channel)
-            check_mask_format(mask_extension(job.mask), ensemble.scheme.values, job.scan, series)
-            if record := self._store.done(job.mask, identity, settings):
-                self.kept += 1
+            if record := self.store.done(job.mask, identity, settings):
+                self.outcome.kept += 1
                 self._finish(job, record, "  (done before)")
                 return None
-            self._store.check_replaceable(job.mask, identity)
             # 4. Read and preprocess, and compare with the training scans.
-            scan = ensemble.preprocess(read_scan(case, ensemble.plan.channels))
+            with header_notes() as notes:
+                image = read_scan(case, ensemble.plan.channels)
+            identity = with_voxels(identity, image)
+            self.store.check_replaceable(job.mask, identity)
+            scan = ensemble.preprocess(image, modalities_of(case.images, case.series, ensemble))
             return scan, MaskRecord(
                 case=case.name,
                 scan=identity,
                 settings=settings,
                 weights=ensemble.weights_checksums,
                 trained_on=scan.trained_on,
-                warnings=list(scan.warnings),
+                warnings=notes,
             )
         return None
 
@@ -220,47 +185,25 @@ class _CaseStages:
     ) -> tuple[Prediction, MaskRecord] | None:
         """5. Sliding windows, back to the scan's grid, decoding, and post-processing."""
         scan, record = ready
-        with self._attempt(job):
-            spool_in = self._store.folder if self._store.probabilities else None
-            return job.ensemble.run(scan, spool_in), record
+        with self.outcome.attempt(job):
+            wanted = self.store.wants_probabilities(job.mask, record.scan)
+            return job.ensemble.run(scan, self.store.folder if wanted else None), record
         return None
 
     def write(self, job: CaseJob, result: tuple[Prediction, MaskRecord]) -> None:
         """6. Write, verify and record."""
         prediction, record = result
-        scheme, grid = prediction.scheme, prediction.mask.geometry
-        with self._attempt(job):
-            counts = count_values(prediction.mask)
-            record.voxels = {n: counts.get(scheme.values[n][0], 0) for n in scheme.foreground_names}
-            if not (grid.planar or is_picture(job.scan)):  # These have no thickness.
-                record.voxel_ml = abs(float(np.linalg.det(grid.affine))) / 1000
-            self._store.write(
-                prediction, job.mask, job.scan, job.case.series.get(job.channel), record
-            )
+        with self.outcome.attempt(job):
+            record = completed(record, prediction)
+            self.store.write(prediction, job.mask, job.scan, job.series, record)
             self._finish(job, record)
 
     def _finish(self, job: CaseJob, record: MaskRecord, remark: str = "") -> None:
-        self.records[job.name] = record
-        for warning in record.warnings:
-            log.warning("%s %s", job.name, warning)
+        self.outcome.records[job.name] = record
+        log_notes(job.name, record.notes)
         log.info("  %s%s", job.mask.name, remark)
-
-    @contextmanager
-    def _attempt(self, job: CaseJob) -> Iterator[None]:
-        with self.problems.catching(job.name):
-            try:
-                yield
-            except Exception as error:
-                if isinstance(error, UserError):
-                    log.info("  %s has no new mask: %s", job.name, error.what)
-                elif is_out_of_memory(error):
-                    log.info("  %s has no new mask: there is not enough memory", job.name)
-                    raise UserError(
-                        "there is not enough memory for it",
-                        remedy="crop it, or use a smaller inference.window_voxels, fewer models, "
-                        "or a device with more memory.",
-                    ) from error
-                raise
+        for change in record.postprocessed:
+            log.info("    Post-processing %s", change)
 
 
 def score(project: Project, outcome: Outcome, reading: ReadOptions) -> None:
@@ -285,7 +228,7 @@ def score(project: Project, outcome: Outcome, reading: ReadOptions) -> None:
 
 
 def summarise(outcome: Outcome, store: PredictionStore) -> None:
-    """Stage 8: volumes.csv, and then the scans that failed."""
+    """Stage 8: volumes.csv, Python's warnings, and then the scans that failed."""
     if trained_on := [job.name for job, record in outcome.done if record.trained_on]:
         log.warning(
             "the model trained on %d of these %s, so their masks look better than those of new "
@@ -299,11 +242,16 @@ def summarise(outcome: Outcome, store: PredictionStore) -> None:
             "Skipped %s whose mask was done; --overwrite does all anew",
             plural(outcome.kept, "scan"),
         )
-    if outcome.done and ranks.is_main():
-        table = store.write_volumes()
-        volumes = f", and their volumes in {table.name}" if table else ""
-        log.info("The masks are in %s%s", store.folder, volumes)
-    outcome.problems.refuse()
+    failures = outcome.failures()
+    if ranks.is_main():
+        table = store.write_volumes(failures, outcome.weights)
+        if outcome.done:
+            log.info("The masks are in %s, and their volumes in %s", store.folder, table.name)
+    for job, record in outcome.done:
+        warn_of(job.name, record.notes)
+    for failure in failures.values():
+        warn_of(failure.case, [failure.note])
+    outcome.refuse()
 
 
 def _spelt(dice: Dice) -> str:

@@ -36,7 +36,7 @@ def open_ensemble(paths: Sequence[Path], settings: Settings) -> Ensemble:
 
 
 def open_predictor(run_dir: RunDir, settings: Settings) -> Predictor:
-    model = _model_or_checkpoint(run_dir, settings.inference.checkpoint)
+    model = model_or_checkpoint(run_dir, settings.inference.checkpoint)
     plan = model.card.model.with_inference(settings.inference.changes)
     network = trained_network(model, run_dir.path, settings)
     device = choose_device(settings.device, settings.threads)
@@ -69,7 +69,7 @@ def describe(path: Path) -> str:
     return text
 
 
-def _model_or_checkpoint(run_dir: RunDir, wanted: int | str | None) -> SavedModel:
+def model_or_checkpoint(run_dir: RunDir, wanted: int | str | None) -> SavedModel:
     """`wanted` is a step, or `newest`. The finished model stands for its own last step."""
     newest = max(run_dir.checkpoint_steps(), default=0)
     if wanted is None or not newest or run_dir.is_finished:

@@ -49,7 +49,7 @@ def cross_validate(project: Project, restart: bool, started: float, clock: Clock
         if not all_gather(ranks.is_main() and _is_segmented(project))[0]:
             infer_project(project, "validation")
         if ranks.is_main():
-            evaluate_project(project, "validation")
+            evaluate_project(project, "validation", pictures=False)
 
 
 def _is_segmented(project: Project) -> bool:

@@ -25,12 +25,19 @@ from segnet.planning.describe import plan_as_yaml
 from segnet.planning.fingerprint import fingerprint_of
 from segnet.planning.planner import make_plan
 from segnet.project import Project
-from segnet.report.page import write_report
-from segnet.report.run_summary import RunSummary, summary_before_training, versions, with_training
+from segnet.report.page import HOLDS_PICTURES, REPORT_SHAPE, write_report
+from segnet.report.patches import patch_samples
+from segnet.report.run_summary import (
+    RunSummary,
+    drop_hidden_slices,
+    summary_before_training,
+    versions,
+    with_training,
+)
 from segnet.runtime import probe, ranks
 from segnet.runtime.devices import Device, choose_device, tuned_for
 from segnet.runtime.distributed import all_gather, all_gather_numbers, barrier
-from segnet.runtime.files import make_folder
+from segnet.runtime.own_files import check_replaceable, own_or_free
 from segnet.runtime.signals import deferred_signals
 from segnet.stored.plan import Plan
 from segnet.stored.run import ModelCard, RunSpec, Split
@@ -103,6 +110,9 @@ def train_run(
 
 def check(project: Project, report: bool | Path) -> str:
     """Only the cache is written, and on request a report. Returns the plan as YAML."""
+    page = project.run_dir.check_report if report is True else report or None
+    if page:
+        check_replaceable(page.parent, {page.name: REPORT_SHAPE})
     device = training_device(project.config)
     with tuned_for(device):
         setup = set_up(project, device, False, time.monotonic(), time.monotonic)
@@ -111,14 +121,11 @@ def check(project: Project, report: bool | Path) -> str:
             step = setup.state.counters.step
             log.info("%s holds a run at step %d, whose plan stands", project.run_dir, step)
             log.info("%s", plan_as_yaml(setup.run.plan))
-        if report is True:  # A finished run's own report tells more, and stays.
-            run_dir = project.run_dir
-            report = run_dir.path / "check.html" if run_dir.summary.exists() else run_dir.report
-        if report:
-            make_folder(report.parent)
+        if page:
             title = f"'{project.run_dir.path.name}', before training"
-            write_report(report, title, [_summary(setup)])
-            log.info("# The report is %s", report)
+            samples = patch_samples(setup.loader, len(setup.dataset.scheme))
+            write_report(page, title, _summary(setup), samples)
+            log.info("# The report %s %s", page, HOLDS_PICTURES)
     log.info("# No problem found. The preprocessed cases are in %s", project.cache_dir)
     return plan_as_yaml(setup.run.plan)
 
@@ -271,6 +278,7 @@ def ready_folder(project: Project, setup: RunSetup, restart: bool) -> None:
         elif project.config.training.from_checkpoint:
             run_dir.archive_after(step)
         run_dir.tidy(step)
+        drop_hidden_slices(run_dir)
         run_dir.save_split(setup.run.split)
     barrier()
 
@@ -334,7 +342,10 @@ def finish(project: Project, setup: RunSetup) -> None:
     if not setup.is_finished or not run_dir.report.exists():
         summary = with_training(_summary(setup), run_dir.metrics, counters, state.device.name)
         summary.save(run_dir.summary)
-        write_report(run_dir.report, f"Training of '{run_dir.path.name}'", [summary])
+        page = own_or_free(
+            run_dir.report, REPORT_SHAPE
+        )  # Nobody asked for it, so it has no slices.
+        write_report(page, f"Training of '{run_dir.path.name}'", summary)
 
 
 def _fresh_plan(config: Config, data: TrainingData, device: Device) -> Plan:
@@ -361,4 +372,4 @@ def _new_run(project: Project, data: TrainingData, plan: Plan) -> RunSpec:
 
 
 def _summary(setup: RunSetup) -> RunSummary:
-    return summary_before_training(setup.dataset, setup.run.split, setup.run.plan, setup.loader)
+    return summary_before_training(setup.dataset, setup.run.split, setup.run.plan)

@@ -1,36 +1,29 @@
-"""What a report tells of a run, beside the scores. It is kept, for the reports of `evaluate`."""
+"""What a report tells of a run, beside the scores. It is kept, for the reports of `evaluate`.
+
+Its file is hidden, and so must hold no picture.
+"""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel
 
 from segnet.data.dataset import Dataset
 from segnet.data.overview import overview
 from segnet.planning.describe import plan_as_yaml
-from segnet.report.slices import Slice, grey_levels, slice_of
 from segnet.runtime.files import write_text
 from segnet.stored.plan import Plan
 from segnet.stored.run import Counters, Split
 from segnet.text import format_duration, plural
 from segnet.training.logs import read_curve
-from segnet.transforms.loader import PatchLoader
+from segnet.training.run_dir import RunDir
 from segnet.version import __version__
 
 log = logging.getLogger(__name__)
 
-_SAMPLES = 8
 _PACKAGES = ("torch", "numpy", "SimpleITK", "monai")
-
-
-class Sample(BaseModel):
-    pixels: tuple[int, int]
-    size_mm: tuple[float, float]
-    slice: Slice
 
 
 class RunSummary(BaseModel):
@@ -40,7 +33,6 @@ class RunSummary(BaseModel):
     data: str
     plan: str
     versions: dict[str, str]
-    samples: list[Sample]
     losses: list[tuple[float, float]] = []  # By step.
     dice: list[tuple[float, float]] = []
 
@@ -60,9 +52,7 @@ def versions() -> dict[str, str]:
     return {"segnet": __version__} | {name: version(name) for name in _PACKAGES}
 
 
-def summary_before_training(
-    dataset: Dataset, split: Split, plan: Plan, loader: PatchLoader
-) -> RunSummary:
+def summary_before_training(dataset: Dataset, split: Split, plan: Plan) -> RunSummary:
     seen = overview(dataset)
     return RunSummary(
         facts={
@@ -73,7 +63,6 @@ def summary_before_training(
         data=f"Classes: {dataset.scheme}\n{seen}",
         plan=plan_as_yaml(plan),
         versions=versions(),
-        samples=patch_samples(loader, len(dataset.scheme)),
     )
 
 
@@ -97,39 +86,15 @@ def _attention(counters: Counters, dice: Sequence[tuple[float, float]]) -> Itera
         yield "the network finds nothing in the validation patches"
 
 
-def patch_samples(loader: PatchLoader, ignored: int) -> list[Sample]:
-    """Of the first steps' patches, the slice across the shortest side that has most drawn in it."""
-    samples: list[Sample] = []
-    for step in range(math.ceil(_SAMPLES / loader.plan.batch_size)):
-        batch = loader.draw(step)
-        images, targets = batch.image.float().cpu().numpy(), batch.target.cpu().numpy().copy()
-        drawn = targets > 0
-        if batch.weight is not None:
-            targets[(batch.weight == 0).cpu().numpy()] = ignored
-        cases = loader.cases_of(step)
-        for case, image, target, own in zip(cases, images, targets, drawn, strict=True):
-            spacing: Sequence[float] = case.image.geometry.spacing_mm[::-1]
-            axis = (
-                0
-                if 2 * min(target.shape) > target.shape[0]
-                else int(min(range(3), key=target.shape.__getitem__))
-            )
-            rows, columns = (other for other in range(3) if other != axis)
-            place = (
-                int(own.sum(axis=(rows, columns)).argmax())
-                if own.any()
-                else target.shape[axis] // 2
-            )
-            colour = len(image) == 3 and case.image.geometry.planar
-            levels = np.asarray(grey_levels(image, colour).take(place, axis))
-            samples.append(
-                Sample(
-                    pixels=(target.shape[columns], target.shape[rows]),
-                    size_mm=(
-                        target.shape[columns] * spacing[columns],
-                        target.shape[rows] * spacing[rows],
-                    ),
-                    slice=slice_of(case.name, levels, {"drawn": target.take(place, axis)}, ignored),
-                )
-            )
-    return samples[:_SAMPLES]
+def drop_hidden_slices(run_dir: RunDir) -> None:
+    """segnet 0.1 kept slices in each summary, also in those of folds and of old runs."""
+    places = ("", "old-runs/*/", "fold_*/", "fold_*/old-runs/*/")
+    for path in (path for own in places for path in run_dir.path.glob(own + run_dir.summary.name)):
+        if b"data:image" not in path.read_bytes():
+            continue
+        if summary := RunSummary.load(path):
+            summary.save(path)
+        else:
+            path.unlink()
+        if path.with_name(run_dir.report.name).exists():
+            log.warning("the earlier report in %s holds pictures of patients.", path.parent)

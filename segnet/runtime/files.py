@@ -78,7 +78,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
     """
     _clear_once(path.parent.absolute())
     try:
-        with _staging_folder(path.parent) as folder:
+        with staging_folder(path.parent) as folder:
             yield (staged := folder / path.name)
             # The file itself goes last: once it is there, so is all that it refers to.
             for file in sorted(folder.iterdir(), key=lambda file: file == staged):
@@ -93,7 +93,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _staging_folder(parent: Path) -> Iterator[Path]:
+def staging_folder(parent: Path) -> Iterator[Path]:
     """Its lock tells `clear_leftovers` that the writer is alive."""
     # Not one of tempfile's folders: on Windows, files from these stay private to their owner.
     folder = parent / f"{_ASIDE}{uuid.uuid4().hex[:12]}"

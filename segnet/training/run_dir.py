@@ -51,6 +51,11 @@ class RunDir(ModelDir):
             barrier()
             yield
 
+    @property
+    def check_report(self) -> Path:
+        """A finished run's own report tells more than that of `check`, and stays."""
+        return self.path / "check.html" if self.summary.exists() else self.report
+
     def checkpoint_file(self, step: int) -> Path:
         return self.checkpoints / f"step-{step}.safetensors"
 

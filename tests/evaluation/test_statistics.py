@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from segnet.config.schema import Evaluation
-from segnet.evaluation.findings import attention
+from segnet.evaluation.findings import attention, headline
 from segnet.evaluation.metrics import Scores
 from segnet.evaluation.scoring import Results, Row
 from segnet.evaluation.statistics import summarise
@@ -49,7 +49,20 @@ def test_the_summary_agrees_with_scipy_repeats_and_counts_empty_cases_apart():
 def test_more_scans_of_the_same_patients_do_not_narrow_the_interval():
     once, thrice = (summary_of(DICE * n, patients=40).metrics["dice"] for n in (1, 3))
     assert (thrice.ci_low, thrice.ci_high) == pytest.approx((once.ci_low, once.ci_high))
-    assert summary_of(DICE, patients=1).metrics["dice"].ci_low is None
+
+
+@pytest.mark.parametrize(("patients", "given"), [(1, False), (2, False), (9, False), (10, True)])
+def test_too_few_patients_give_no_interval_however_many_their_scans(patients, given):
+    found = summary_of(DICE, DICE[::-1], patients=patients)
+    for spread in (found.metrics["dice"], found.differences["dice"]):
+        assert (spread.patients, spread.ci_low is not None) == (patients, given)
+
+
+def test_only_patients_with_the_class_count_for_its_interval():
+    found = summary_of([0.9, 0.8, *[None] * 20])
+    assert (found.patients, found.metrics["dice"].patients) == (22, 2)
+    assert found.metrics["dice"].ci_low is None
+    assert "Scored in 2 patients" in "".join(headline([found]))
 
 
 def test_the_difference_is_paired_and_a_false_alarm_stays_in_it():

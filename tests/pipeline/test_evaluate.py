@@ -1,15 +1,17 @@
-import csv
 import json
 import shutil
 from pathlib import Path
 
+import jinja2
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
 import segnet
 from tests.exports import save, write_segmentation
+from tests.hooked import HOOKED
 from tests.scans import dice, edit_voxels, make_case, on_grid, voxels, write_cases
+from tests.tables import table
 
 CALL = (
     "evaluate",
@@ -20,10 +22,6 @@ CALL = (
     "-o",
     "out",
 )
-
-
-def table(path):
-    return list(csv.DictReader(Path(path).read_text("utf-8").splitlines()))
 
 
 @pytest.fixture
@@ -54,7 +52,9 @@ def test_any_tools_masks_get_tables_and_a_report_in_any_axis_order(cli, masks):
     save(sitk.DICOMOrient(sitk.ReadImage(masks[1]), "SAR"), masks[1])
     result = cli(*CALL)
     assert (result.exit_code, result.stderr) == (0, "")
-    assert f"Dice {np.mean(expected):.3f} (" in result.stdout
+    assert f"Dice {np.mean(expected):.3f}  HD95" in result.stdout
+    assert "4 cases of 4 patients; an interval needs 10 patients" in result.stdout
+    assert "report.html holds pictures of patients" in result.stdout
     assert Path("out/cases.csv").read_text().startswith("case,class,dice,")
     rows = table("out/cases.csv")
     assert [float(row["dice"]) for row in rows] == pytest.approx(expected)
@@ -66,9 +66,9 @@ def test_any_tools_masks_get_tables_and_a_report_in_any_axis_order(cli, masks):
         == pytest.approx(np.mean(expected))
     )
     assert float(table("out/summary.csv")[0]["median"]) == pytest.approx(np.median(expected))
-    before = [file.read_bytes() for file in sorted(Path("out").iterdir())]
+    before = [file.read_bytes() for file in sorted(Path("out").glob("[!.]*"))]
     assert len(before) == 4 and cli(*CALL).exit_code == 0
-    assert [file.read_bytes() for file in sorted(Path("out").iterdir())] == before
+    assert [file.read_bytes() for file in sorted(Path("out").glob("[!.]*"))] == before
 
 
 def test_every_case_has_a_row_for_every_class_and_absences_get_attention(cli, masks):
@@ -113,10 +113,28 @@ def test_files_are_never_scored_against_themselves(refused, cli, masks):
     assert "Are they copies?" in cli(*CALL[:3], "--labels", "copies", "-o", "o").stderr
 
 
-def test_a_users_own_cases_csv_is_not_replaced(refused, masks):
-    Path("out").mkdir()
-    Path("out/cases.csv").write_text("case,image,label\n")
-    assert "not from segnet's evaluate" in refused(*CALL)
+@pytest.mark.parametrize(
+    "name", ["cases.csv", "summary.csv", "summary.json", "comparison.csv", "report.html"]
+)
+def test_a_file_that_is_the_users_or_was_edited_is_not_replaced(refused, cli, masks, name):
+    path = Path("out", name)
+    path.parent.mkdir()
+    path.write_text("case,image,label\n")
+    assert f"{name} is not segnet's" in refused(*CALL)
+    path.unlink()
+    assert cli(*CALL, "--compare", "masks").exit_code == 0
+    path.write_text(edited := path.read_text().replace("0", "1", 1))
+    assert f"{name} was changed after" in refused(*CALL)
+    assert path.read_text() == edited
+
+
+def test_a_failed_report_leaves_the_old_tables_with_the_old_page(cli, masks, monkeypatch):
+    cli(*CALL)
+    before = {file: file.read_bytes() for file in Path("out").iterdir()}
+    edit_voxels(masks[0], np.s_[:5], 0)
+    monkeypatch.setattr(jinja2.Template, "render", None)
+    assert cli(*CALL).exit_code == 1
+    assert before == {file: file.read_bytes() for file in Path("out").iterdir()}
 
 
 def test_two_sets_of_masks_get_their_paired_difference(cli, masks):
@@ -125,8 +143,9 @@ def test_two_sets_of_masks_get_their_paired_difference(cli, masks):
     result = cli(*CALL, "--compare", "better")
     expected = np.mean([float(row["dice"]) for row in table("out/cases.csv")]) - 1
     difference = table("out/comparison.csv")[0]
-    assert float(difference["ci_low"]) < float(difference["mean"]) == pytest.approx(expected)
-    assert f"compared masks: {expected:+.3f} (" in result.stdout
+    assert float(difference["mean"]) == pytest.approx(expected)
+    assert (difference["patients"], difference["ci_low"]) == ("4", "")
+    assert f"compared masks: {expected:+.3f}\n" in result.stdout
     assert "Paired differences" in Path("out/report.html").read_text()
     assert cli(*CALL).exit_code == 0 and not Path("out/comparison.csv").exists()
 
@@ -168,8 +187,33 @@ def test_a_config_scores_what_infer_wrote(cli, refused, copied):
         "held_out",
         pytest.approx(expected),
     )
-    cli("train", "-c", copied, "--set", "training.steps=61")
-    assert "older than the model" in cli("evaluate", "-c", copied).stderr
+
+
+def test_no_mask_of_an_older_model_or_of_a_checkpoint_is_scored_as_current(cli, refused, project):
+    call = ("-c", project, "--set", HOOKED)
+    at_4, longer = "--set=inference.checkpoint=4", "--set=training.steps=6"
+    assert [cli(verb, *call).exit_code for verb in ("train", "infer", "evaluate")] == [0, 0, 0]
+    cli("train", *call, longer)
+    assert "from an older model" in refused("evaluate", *call)
+    as_they_are = ("--predictions", "run/predictions/validation", "-o", "o")
+    assert cli("evaluate", *call, *as_they_are).exit_code == 0
+    assert cli("infer", *call, at_4).exit_code == 0
+    assert "inference.checkpoint" in refused("evaluate", *call)
+    assert cli("evaluate", *call, at_4).exit_code == 0
+    assert [cli(verb, *call).exit_code for verb in ("infer", "evaluate")] == [0, 0]
+    Path("run/predictions/validation/.segnet-masks.jsonl").unlink()
+    assert "nothing shows that the mask is from the present" in refused("evaluate", *call)
+
+
+def test_no_mask_of_an_older_scan_is_scored(cli, refused, copied):
+    ((case, mask),) = segnet.infer(copied).items()
+    edit_voxels(mask, (0, 0, 0), 850)  # A correction does not make it the new scan's.
+    save(make_case(50)[0], Path(f"scans/{case}.mhd"))
+    as_they_are = ("--predictions", mask.parent, "-o", "o")
+    for more in ((), as_they_are):
+        assert f"{case}  its scan is not the one" in refused("evaluate", "-c", copied, *more)
+    segnet.infer(copied, overwrite=True)
+    assert cli("evaluate", "-c", copied).exit_code == 0
 
 
 def test_labels_on_a_finer_grid_are_scored_on_it(copied):
@@ -234,6 +278,43 @@ def test_a_prediction_that_lost_its_header_does_not_set_the_millimetres(
     (row,) = table("out/cases.csv")
     assert float(row["hd_mm"]) == side_mm
     assert float(row["label_ml"]) == pytest.approx(6 * slices * side_mm**2 * 3 / 1000)
+
+
+@pytest.mark.parametrize("prediction", ["p/a.png", "p/a.mha"])
+def test_where_no_file_gives_a_size_the_scores_are_in_voxels(cli, prediction):
+    box(prediction, (1, 1, 1), shift=1, slices=1)
+    box("l/a.png", (1, 1), slices=1)
+    result = cli(*BOXES, "--set=evaluation.promise12=true")
+    (row,) = table("out/cases.csv")
+    assert [row[name] for name in ("hd_voxels", "label_voxels", "predicted_voxels")] == [
+        "1",
+        "6",
+        "6",
+    ]
+    empty = [name for name in row if name.endswith(("_mm", "_ml", "surface_dice", "_score"))]
+    assert [row[name] for name in empty] == [""] * 7
+    summary = json.loads(Path("out/summary.json").read_text())["sets"]["unknown"]["classes"]["1"]
+    assert not summary.keys() & set(empty)
+    assert "HD95 voxels 1.0" in result.stdout and " mm" not in result.stdout
+    page = Path("out/report.html").read_text()
+    assert "HD95, voxels" in page and ", mm<" not in page and ", ml<" not in page
+
+
+def test_cases_with_and_without_a_size_are_never_pooled(cli):
+    for path, spacing in (("a.mha", (0.5, 0.5, 3)), ("b.png", (1, 1))):
+        box(f"p/{path}", spacing, shift=2, slices=1)
+        box(f"l/{path}", spacing, slices=1)
+    assert "no known size: b" in cli(*BOXES).stderr
+    means = {row["metric"]: (row["cases"], row["mean"]) for row in table("out/summary.csv")}
+    assert (means["hd_mm"], means["hd_voxels"]) == (("1", "1"), ("1", "2"))
+
+
+def test_scans_whose_names_share_a_patient_count_as_one(cli):
+    for name in (f"patient{n:03}_frame{frame:02}" for n in range(6) for frame in (1, 12)):
+        box(f"p/{name}.mha", shift=1)
+        box(f"l/{name}.mha")
+    assert "12 cases of 6 patients; an interval needs 10" in cli(*BOXES).stdout
+    assert "12 patients, with 95% intervals" in cli(*BOXES, "--set=data.patient=(.*)").stdout
 
 
 def test_masks_that_are_all_empty_are_counted(cli):

@@ -62,6 +62,8 @@ def test_one_command_trains_all_folds_resumes_and_pools(cli, project, monkeypatc
     said = cli("train", *call).stdout
     assert "Resuming from step 2" in said and len(calls) == 3 * 4 + 1
     assert "Means on 5 held-out cases" in said
+    files = (file for file in Path("run").rglob("*") if file.is_file())
+    assert not any(b"data:image/jpeg" in file.read_bytes() for file in files)  # No slice.
     rows = list(
         csv.DictReader(Path("run/evaluation/validation/cases.csv").read_text().splitlines())
     )
@@ -81,12 +83,12 @@ def test_one_command_trains_all_folds_resumes_and_pools(cli, project, monkeypatc
 
 
 def test_a_validation_case_gets_its_own_fold_and_any_other_the_ensemble(project):
-    settings = ["data.validation={folds: 2}", "training.steps=40"]
+    settings = ["data.validation={folds: 2}", HOOKED]
     for fold, spacing in enumerate(["[1.6, 1.6, 3]", "[2, 1.2, 3]"]):  # As a job array would.
         own = [f"data.validation.fold={fold}", f"data.spacing_mm={spacing}"]
         assert segnet.train(project, overrides=settings + own) == Path.cwd() / f"run/fold_{fold}"
     masks = segnet.infer(project, overrides=settings)
-    models = [segnet.Model.load(folder) for folder in ("run/fold_0", "run/fold_1", "run")]
+    models = [segnet.Model.load(folder, [HOOKED]) for folder in ("run/fold_0", "run/fold_1", "run")]
     for fold in range(2):
         for name in validation(f"run/fold_{fold}"):
             np.testing.assert_array_equal(
@@ -108,7 +110,7 @@ def test_nnunets_splits_file_is_followed(project, refusal, caplog):
     ]
     Path("splits_final.json").write_text(json.dumps(folds), "utf-16")
     given = "data.validation={folds: splits_final.json, fold: %d}"
-    segnet.train(project, overrides=[given % 1])
+    segnet.train(project, overrides=[given % 1, HOOKED])
     split = json.loads(Path("run/fold_1/split.json").read_text())
     assert (split["training"], split["validation"]) == (folds[1]["train"], folds[1]["val"])
     assert "leaves out Case01, Case02" in caplog.text

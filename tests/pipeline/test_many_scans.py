@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 import subprocess
@@ -14,6 +13,7 @@ import torch
 import segnet
 from tests.hooked import HOOKED, Hooked, write_model
 from tests.scans import dice, edit_voxels, make_case, voxels
+from tests.tables import table
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def infer(cli, model):
 def other_model(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("other") / "run"
     settings = [f"model_dir={folder}", "data.orientation=SAR", "data.spacing_mm=[2.5, 1.6, 1.5]"]
-    return segnet.train(trained, overrides=[*settings, "training.steps=40"])
+    return segnet.train(trained, overrides=[*settings, HOOKED, "training.steps=1"])
 
 
 def save(path, seed):
@@ -51,11 +51,6 @@ def redone(call):
     return sorted(name for name, _ in stamps().items() - before.items())
 
 
-def table():
-    with Path("out/volumes.csv").open() as file:
-        return list(csv.DictReader(file))
-
-
 def test_a_second_run_does_only_what_has_changed(infer, other_model):
     both = ["a.mha", "b.mha"]
     assert redone(infer) == both
@@ -72,13 +67,13 @@ def test_a_second_run_does_only_what_has_changed(infer, other_model):
     assert redone(lambda: infer(scans=shutil.copytree("in", "copy"))) == []
     assert redone(lambda: infer("--overwrite")) == both
     assert redone(lambda: infer("--set", "inference.mirror=true")) == both
-    assert redone(lambda: infer("--model", other_model)) == both
+    assert redone(lambda: infer("--model", other_model, "--set", HOOKED)) == both
 
 
 def test_other_weights_in_the_same_folder_are_another_model(cli, project):
-    call = ("infer", "-c", project, "-o", "out", "--format", "mha")
+    call = ("infer", "-c", project, "-o", "out", "--format", "mha", "--set", HOOKED)
     for steps in (4, 6):
-        segnet.train(project, overrides=[f"training.steps={steps}"])
+        segnet.train(project, overrides=[HOOKED, f"training.steps={steps}"])
         assert len(redone(lambda: cli(*call))) == 1
 
 
@@ -107,10 +102,10 @@ def test_the_mask_of_another_scan_of_the_same_name_stays(infer, first, second, m
     save(first, 1)
     save(second, 2)
     assert infer(*more, scans=first).exit_code == 0
-    before = {file: file.read_bytes() for file in Path("out").iterdir()}
+    before = {file: file.read_bytes() for file in Path("out").glob("a*")}
     refused = infer(*more, scans=second)
     assert refused.exit_code == 2 and "it is from another scan" in refused.stderr
-    assert before == {file: file.read_bytes() for file in Path("out").iterdir()}
+    assert before == {file: file.read_bytes() for file in Path("out").glob("a*")}
     assert infer(*more, "--overwrite", scans=second).exit_code == 0
 
 
@@ -124,7 +119,7 @@ def test_failures_are_listed_at_the_end_and_stop_nothing(infer):
     assert "a.mha is in the way: it was changed" in result.stderr
     assert "missing.mha does not exist" in result.stderr
     assert voxels("out/a.mha")[0, 0, 0] == 850
-    assert [row["case"] for row in table()] == ["b", "d"]
+    assert [row["case"] for row in table("out/volumes.csv") if row["voxels"]] == ["b", "d"]
 
 
 def test_a_mask_that_is_corrected_while_the_network_runs_stays(cli, monkeypatch):
@@ -149,44 +144,34 @@ def test_the_table_has_millilitres_of_all_runs_and_names_stay_text(infer):
     infer()
     save("=1+1.mha", 92)
     infer(scans="=1+1.mha")
-    rows = table()
+    rows = table("out/volumes.csv")
     assert [(row["case"], row["class"]) for row in rows] == [
         (n, "850") for n in ("'=1+1", "a", "b")
     ]
     count = np.count_nonzero(voxels("out/a.mha"))
     assert int(rows[1]["voxels"]) == count > 100
     assert float(rows[1]["volume_ml"]) == pytest.approx(count * 1.0 * 1.2 * 2.5 / 1000)
-    Path("out/volumes.csv").write_text("mine")
-    assert "volumes.csv is not segnet's" in infer().stderr
-    assert Path("out/volumes.csv").read_text() == "mine"
 
 
-def test_probabilities_of_an_earlier_model_are_not_taken_for_done(infer):
-    wanted, mirror = "--set=inference.probabilities=true", "--set=inference.mirror=true"
-    infer(wanted)
-    old = Path("out/a_probabilities.nii.gz").read_bytes()
-    assert "a_probabilities.nii.gz is from before" in infer(mirror).stderr
-    assert infer(mirror, wanted).exit_code == 0
-    assert Path("out/a_probabilities.nii.gz").read_bytes() != old
-
-
-def test_a_ct_given_to_an_mr_model_is_warned_of_each_time(infer):
-    sitk.WriteImage(make_case(90)[0] * 5 - 1200, "in/a.mha")
+def test_an_unlike_scan_is_marked_each_time_and_the_others_go_on(infer):
+    scan = make_case(90)[0]
+    scan.SetSpacing((2.2, 1.2, 2.5))
+    sitk.WriteImage(scan, "in/a.mha")
     for _ in range(2):
-        (warning,) = infer().stderr.splitlines()
-        assert warning.startswith("Warning: a is unlike the training") and "a CT?" in warning
+        assert infer().stderr.startswith("Warning: a is unlike the training")
+        assert [row["note"][:9] for row in table("out/volumes.csv")] == ["is unlike", ""]
 
 
 def test_several_models_give_the_mean_of_their_probabilities(model, other_model):
     save("a.nii.gz", 90)
     found = []
     for number, models in enumerate([model, other_model, [model, other_model]]):
-        wanted = ["inference.probabilities=true"]
+        wanted = ["inference.probabilities=true", HOOKED]
         segnet.infer(model=models, inputs="a.nii.gz", output=f"out{number}", overrides=wanted)
         found.append(voxels(f"out{number}/a_probabilities.nii.gz"))
     assert np.abs(found[0] - found[1]).max() > 0.05
     np.testing.assert_allclose(found[2], (found[0] + found[1]) / 2, atol=1e-5)
-    mask = segnet.Model.load([model, other_model]).predict("a.nii.gz")
+    mask = segnet.Model.load([model, other_model], [HOOKED]).predict("a.nii.gz")
     np.testing.assert_array_equal(voxels(mask), voxels("out2/a.nii.gz"))
     assert dice(mask, make_case(90)[1]) > 0.85
 
@@ -205,15 +190,16 @@ def test_threads_load_and_predict_side_by_side_and_change_no_setting(model):
         np.testing.assert_array_equal(voxels(mask), voxels(loaded.predict(scan)))
 
 
-def test_predict_logs_its_warnings_and_prints_none(model):
-    sitk.WriteImage(make_case(90)[0] * 5 - 1200, "ct.mha")
+@pytest.mark.slow
+def test_with_no_logging_set_up_python_shows_each_doubt_once():
+    save("a.mha", 90)
     script = (
-        f"import logging, sys, segnet; model = segnet.Model.load({str(model)!r}); "
-        "model.predict('ct.mha'); logging.basicConfig(filename='log'); model.predict('ct.mha')"
+        f"import segnet; model = {str(write_model('m', threshold=100.0))!r}; own = [{HOOKED!r}]; "
+        "segnet.Model.load(model, own).predict('a.mha'); "
+        "segnet.infer(model=model, inputs='a.mha', output='out', overrides=own)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    assert result.stdout == result.stderr == b""
-    assert "ct.mha is unlike the training scans" in Path("log").read_text()
+    assert result.stdout == b"" and result.stderr.count(b"has an empty mask") == 2
 
 
 def test_an_array_is_no_scan(model):

@@ -60,7 +60,7 @@ def test_init_finds_seg_labels_which_train_and_score(labels):
     assert yaml.safe_load(Path("config.yaml").read_text())["data"]["classes"] == {"Gland": 1}
     segnet.train("config.yaml", overrides=["training.steps=2", "threads=1"])
     config = segnet.load_config("config.yaml")
-    masks = config.model_dir / "predictions/all"
+    masks = Path("masks")
     for number in range(4):
         array = voxels(make_case(number)[1])
         classes, series = (
@@ -68,6 +68,6 @@ def test_init_finds_seg_labels_which_train_and_score(labels):
             Path(f"data/dicom/p{number}"),
         )
         write_mask(LabelMap(array, GRID), masks / f"p{number}.dcm", classes, series)
-    segnet.evaluate(config, cases="all")
-    with (config.model_dir / "evaluation/all/cases.csv").open(encoding="utf-8-sig") as table:
+    segnet.evaluate(config, cases="all", predictions=masks, output="scores")
+    with Path("scores/cases.csv").open(encoding="utf-8-sig") as table:
         assert [float(row["dice"]) for row in csv.DictReader(table)] == [1] * 4

@@ -9,6 +9,7 @@ import torch
 
 import segnet
 from segnet import UserError
+from tests.hooked import HOOKED
 from tests.scans import assert_same_grid, dice, edit_voxels, make_case, on_grid, voxels, write_cases
 
 
@@ -111,8 +112,8 @@ def test_infer_takes_test_cases_else_validation_cases_else_all(cli, copied):
 
 
 def test_a_run_without_validation_infers_all_and_scores_none(cli, project):
-    cli("train", "-c", project, "--set", "data.validation=0")
-    result = cli("infer", "-c", project)
+    cli("train", "-c", project, "--set", "data.validation=0", "--set", HOOKED)
+    result = cli("infer", "-c", project, "--set", HOOKED)
     assert len(list(Path("run/predictions/all").glob("*.mhd"))) == 5
     assert "trained on 5 of these 5" in result.stderr
     assert "Dice" not in result.stdout
@@ -149,11 +150,11 @@ def test_several_channels_go_by_name_not_by_order(cli, project):
         scan = make_case(number)[0]
         sitk.WriteImage(sitk.DICOMOrient(scan * -1, "RAS"), f"scans/Case0{number}_adc.nii.gz")
     t2, adc = "t2=scans/{case}.mhd", "adc=scans/{case}_adc.nii.gz"
-    settings = [f"data.images.{t2}", f"data.images.{adc}", "training.steps=40"]
+    settings = [f"data.images.{t2}", f"data.images.{adc}", HOOKED]
     segnet.train(project, overrides=settings)
     for labels in Path("scans").glob("*_segmentation.*"):
         labels.unlink()
-    call = ("infer", "--model", "run", "-o", "out")
+    call = ("infer", "--model", "run", "-o", "out", "--set", HOOKED)
     assert cli(*call, "--images", adc, "--images", t2).exit_code == 0
     assert dice("out/Case04.mhd", make_case(4)[1]) > 0.9
     assert "--images 'adc=" in cli(*call, "scans/Case00.mhd").stderr
@@ -186,10 +187,11 @@ def test_label_maps_are_not_taken_for_scans_without_a_word(cli, copied):
 
 def test_inference_needs_no_label_maps_and_survives_damaged_side_files(cli, copied):
     cli("infer", "-c", copied)
-    Path("run/predictions/validation/.segnet-masks.json").write_text("")
+    Path("run/predictions/validation/.segnet-masks.jsonl").write_text("")
     assert [cli("infer", "-c", copied, *more).exit_code for more in ((), ["--overwrite"])] == [2, 0]
     Path("run/split.json").write_text("{")
     assert "split.json is damaged" in cli("infer", "-c", copied).stderr
+    Path("run/split.json").unlink()
     cli("train", "-c", copied)
     for labels in Path("scans").glob("*_segmentation.*"):
         labels.unlink()

@@ -19,12 +19,13 @@ from segnet.evaluation.metrics import METRICS, Scores
 from segnet.evaluation.scoring import Results, Row
 from segnet.evaluation.statistics import summarise
 from segnet.labels.scheme import LabelScheme
-from segnet.report.page import Scored, ShownCase, write_report
+from segnet.report.page import Scored, ShownCase, report_text
 from segnet.report.run_summary import RunSummary
 from segnet.report.viewer import planes_of
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import Image, LabelMap
 from tests.exports import save
+from tests.hooked import HOOKED
 from tests.scans import make_case, on_grid, voxels
 
 NAMES = ["<script>", "=cmd()", "Case2", "Case10", 'a"b & <img src=x>']
@@ -86,6 +87,7 @@ def places(picture, colour):
     return np.argwhere(np.abs(picture - colour).sum(axis=-1) < 20) / picture.shape[:2]
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_the_table_sorts(page):
     assert set(column(page, 1)) == set(NAMES) and set(column(page, 2)) == {"<b>$1$", "肝"}
     assert page.locator("script").count() == 1 and page.locator("img").count() == 1
@@ -98,6 +100,7 @@ def test_names_stay_text_and_the_table_sorts(page):
     assert column(page, 1).index("Case2") < column(page, 1).index("Case10")
 
 
+@pytest.mark.slow
 def test_the_slider_and_the_switches_change_the_picture(page):
     headings = page.locator(".case h3").all_text_contents()
     assert [text.partition(":")[0] for text in headings] == ["Worst", "Median", "Best"]
@@ -118,6 +121,7 @@ def test_the_slider_and_the_switches_change_the_picture(page):
     assert not len(places(pixels(plane.locator(".frame")), PREDICTED))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", ["LPS", "SAR"])
 def test_sides_aspect_and_outlines_are_true_however_the_scan_is_stored(opened, code):
     """A cube of 24 mm lies in the patient's left, front, upper corner, and is bright."""
@@ -142,7 +146,10 @@ def test_sides_aspect_and_outlines_are_true_however_the_scan_is_stored(opened, c
         assert picture[rows, columns].min() > 240 and picture[-9, 9].max() < 15
 
 
-def test_check_and_train_show_data_plan_and_patches_and_train_its_curves(opened, cli, project):
+@pytest.mark.slow
+def test_check_and_train_show_data_plan_and_check_its_patches_and_train_its_curves(
+    opened, cli, project
+):
     assert cli("check", "-c", project, "--report").exit_code == 0
     assert cli("check", "-c", project, "--report", "own.html").exit_code == 0
     assert Path("own.html").read_bytes() == Path("run/report.html").read_bytes()
@@ -152,12 +159,37 @@ def test_check_and_train_show_data_plan_and_patches_and_train_its_curves(opened,
         assert (
             "22 x 18 x 10" in text and "# it needs the fewest steps" in text and "torch 2" in text
         )
-        assert page.locator(".samples path.drawn").count() == 8
+        assert page.locator(".samples path.drawn").count() == (0 if trained else 8)
         assert page.locator("#curves").count() == trained
         cli("train", "-c", project)
     cli("infer", "-c", project)
     cli("evaluate", "-c", project)
     assert opened("run/evaluation/validation/report.html").locator("#curves, #cases").count() == 2
+
+
+def test_pictures_of_patients_are_only_in_reports_that_were_asked_for_and_announced(cli, project):
+    def with_pictures():
+        files = (file for file in Path("run").rglob("*") if file.is_file())
+        return [file.as_posix() for file in files if b"data:image/jpeg" in file.read_bytes()]
+
+    call = ("-c", project, "--set", HOOKED)
+    assert "report.html holds pictures of patients" in cli("check", *call, "--report").stdout
+    assert with_pictures() == ["run/report.html"]
+    assert [cli(verb, *call).exit_code for verb in ("train", "infer")] == [0, 0]
+    assert with_pictures() == []
+    assert "report.html holds pictures of patients" in cli("evaluate", *call).stdout
+    assert with_pictures() == ["run/evaluation/validation/report.html"]
+
+
+def test_no_report_replaces_a_users_page(cli, project):
+    Path("run").mkdir()
+    Path("run/report.html").write_text("mine")
+    call = ("-c", project, "--set", HOOKED)
+    for place in ((), ("run/report.html",)):
+        assert "report.html is not segnet's" in cli("check", *call, "--report", *place).stderr
+    assert "The new one is report.2.html" in cli("train", *call).stderr
+    assert Path("run/report.html").read_text() == "mine"
+    assert "Training of" in Path("run/report.2.html").read_text()
 
 
 def test_without_images_the_masks_show_alone_and_a_picture_has_one_plane():
@@ -191,9 +223,8 @@ def test_a_thousand_cases_of_many_ragged_classes_stay_under_10_mb():
     ]
     results = Results(rows, classes, Evaluation(), 0)
     shown = [ShownCase(rank, "a", 0.5, planes) for rank in ("Worst", "Median", "Best")]
-    write_report(Path("r.html"), "", [], Scored(results, summarise(results), shown))
-    assert Path("r.html").stat().st_size < 10_000_000
-    assert "the 5,000 best rows" in Path("r.html").read_text()
+    page = report_text("", [], Scored(results, summarise(results), shown))
+    assert len(page.encode()) < 10_000_000 and "the 5,000 best rows" in page
 
 
 def test_tensorboard_gets_the_curves_once_and_its_absence_the_install_command(
@@ -203,7 +234,9 @@ def test_tensorboard_gets_the_curves_once_and_its_absence_the_install_command(
         without.setitem(sys.modules, "tensorboard", None)
         assert 'pip install ".[tensorboard]"' in refusal("training.tensorboard=true")
     for steps in (20, 25):
-        segnet.train(project, overrides=["training.tensorboard=true", f"training.steps={steps}"])
+        segnet.train(
+            project, overrides=[HOOKED, "training.tensorboard=true", f"training.steps={steps}"]
+        )
     losses = re.findall(r"^(\d+),[\d.]+,([\d.]+)", Path("run/metrics.csv").read_text(), re.M)
     events = EventAccumulator("run/tensorboard").Reload().Scalars("loss")
     assert [(str(event.step), f"{event.value:.5f}") for event in events] == losses
@@ -212,13 +245,10 @@ def test_tensorboard_gets_the_curves_once_and_its_absence_the_install_command(
 
 def test_what_all_folds_note_is_said_once():
     notes = [
-        RunSummary(
-            title=f"fold_{n}", attention=["odd", *more], data="", plan="", versions={}, samples=[]
-        )
+        RunSummary(title=f"fold_{n}", attention=["odd", *more], data="", plan="", versions={})
         for n, more in enumerate([[], ["2 steps skipped"]])
     ]
-    write_report(Path("r.html"), "", notes)
-    assert re.findall("<li>(.*?)</li>", Path("r.html").read_text()) == [
+    assert re.findall("<li>(.*?)</li>", report_text("", notes)) == [
         "odd",
         "fold_1: 2 steps skipped",
     ]

@@ -1,0 +1,34 @@
+"""Saying what is doubtful about a scan or its mask: in the log, and as Python's warnings."""
+
+import logging
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from segnet.errors import ScanWarning
+from segnet.volumes.notices import collect_notices, log_notices
+
+log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())  # With no handler, Python would print each note twice.
+
+
+@contextmanager
+def header_notes() -> Iterator[list[str]]:
+    """At its end, the list has what the readers found doubtful, without the files' paths."""
+    notes: list[str] = []
+    with collect_notices() as notices:
+        yield notes
+    log_notices(one for one in notices if one.level < logging.WARNING)
+    doubts = dict.fromkeys(one.finding for one in notices if one.level >= logging.WARNING)
+    notes += [f"was read with a doubt: {doubt}." for doubt in doubts]
+
+
+def log_notes(name: object, notes: Iterable[str]) -> None:
+    for note in notes:
+        log.warning("%s %s", name, note)
+
+
+def warn_of(name: object, notes: Sequence[str]) -> None:
+    """With no registry, so that a second scan with the same fault is not taken for a repeat."""
+    for note in notes:
+        warnings.warn_explicit(f"{name} {note}", ScanWarning, "segnet", 0)

@@ -1,0 +1,77 @@
+"""volumes.csv: a row for each mask and class, and for each scan that failed."""
+
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from segnet.inference.records import MaskRecords
+from segnet.io.formats import mask_stem
+from segnet.runtime.files import checksum, write_csv
+from segnet.runtime.own_files import own_or_free, replacing, why_not_own
+from segnet.stored.masks import Failure, MaskRecord
+
+TABLE_FILE = "volumes.csv"
+_COLUMNS = ["case", "class", "voxels", "volume_ml", "mask", "note"]
+_Row = list[object]
+
+
+def write_volumes(
+    records: MaskRecords, failures: Mapping[str, Failure], weights: Collection[str], overwrite: bool
+) -> Path:
+    """`weights` are the checksums of the present call's models."""
+    table = records.folder / TABLE_FILE
+    overwrite = overwrite or _is_in_manifest(records)
+    if not overwrite:
+        table = own_or_free(table)
+    rows = [
+        row
+        for mask, record in records.masks()
+        for row in _rows(records, mask, record, failures.get(stem_of(records, mask)), weights)
+    ]
+    rows += [[failure.case, None, None, None, None, failure.note] for failure in failures.values()]
+    with replacing(records.folder, {table.name: None}, overwrite) as staged:
+        write_csv(staged / table.name, _COLUMNS, sorted(rows, key=lambda row: str(row[0])))
+    return table
+
+
+def remove_volumes(records: MaskRecords) -> None:
+    """Before a mask is replaced, so that no kill leaves the old mask's volumes beside the new."""
+    table = records.folder / TABLE_FILE
+    if _is_in_manifest(records) or not why_not_own(table):
+        table.unlink(missing_ok=True)
+
+
+def stem_of(records: MaskRecords, mask: Path) -> str:
+    """The name under which a scan's failure is kept, whatever the format."""
+    return records.name_of(mask.with_name(mask_stem(mask)))
+
+
+def _is_in_manifest(records: MaskRecords) -> bool:
+    table = records.folder / TABLE_FILE
+    return table.is_file() and checksum(table) == records.manifest.table
+
+
+def _rows(
+    records: MaskRecords,
+    mask: Path,
+    newest: MaskRecord,
+    failure: Failure | None,
+    weights: Collection[str],
+) -> Iterator[_Row]:
+    intact = records.intact(mask)
+    record, void = intact or newest, None
+    if not intact:
+        void = "has a mask that was changed after segnet wrote it."
+    elif failure and _is_later_version(failure, record):
+        void = "has changed since this mask was made."
+    notes = [void] if void else record.notes
+    if not set(record.weights) <= set(weights):
+        notes = [*notes, "has a mask from another model than that of the latest call."]
+    for name, count in record.voxels.items():
+        voxels = None if void else count
+        volume = None if void or record.voxel_ml is None else count * record.voxel_ml
+        yield [record.case, name, voxels, volume, records.name_of(mask), " ".join(notes)]
+
+
+def _is_later_version(failure: Failure, record: MaskRecord) -> bool:
+    now = failure.scan
+    return now is not None and now.is_version_of(record.scan) and now.content != record.scan.content
