@@ -84,19 +84,19 @@ class HistogramFile:
             return
         if before:
             write_bytes(self.path.with_name(f"{self.path.name}.backup"), self.path.read_bytes())
-        write_text(self._ledger, json.dumps(self._computed() | computed))
+        write_text(self._computed_file, json.dumps(self._computed() | computed))
         lines = (before | computed).items()
         write_text(self.path, "".join(f"{_spelt(name, line)}\n" for name, line in lines))
 
     @property
-    def _ledger(self) -> Path:
+    def _computed_file(self) -> Path:
         return self.model_dir / ".segnet-reference.json"
 
     def _computed(self) -> dict[str, object]:
         try:
-            return dict(json.loads(self._ledger.read_bytes())) if self._ledger.exists() else {}
+            return dict(json.loads(self._computed_file.read_bytes())) if self._computed_file.exists() else {}
         except (ValueError, TypeError) as error:
-            raise UserError(f"{self._ledger} is damaged", remedy="remove it.") from error
+            raise UserError(f"{self._computed_file} is damaged", remedy="remove it.") from error
 
 
 def named_classes(groups: Iterable[Iterable[int]]) -> ClassValues:

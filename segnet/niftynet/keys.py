@@ -60,13 +60,13 @@ REFUSED: dict[str, tuple[Callable[[str], bool], str, str]] = {
     ),
     "vars_to_restore": (
         _is_given,
-        "segnet has no TensorFlow variables, and restores whole checkpoints",
-        "remove vars_to_restore; starting_iter picks a checkpoint.",
+        "segnet has no TensorFlow variables",
+        "remove vars_to_restore; --set training.init_from=DIR starts from another segnet model.",
     ),
     "vars_to_freeze": (
         _is_given,
-        "segnet has no TensorFlow variables, and trains all weights",
-        "remove vars_to_freeze, or name your own PyTorch class that freezes its layers.",
+        "segnet has no TensorFlow variables",
+        "remove vars_to_freeze; with training.init_from, --set training.freeze=[...] names layers.",
     ),
     "loader": (lambda text: text == "dummy", "segnet reads real files only", "remove loader."),
 }

@@ -175,12 +175,18 @@ class NiftyNetProject(Project):
         labels = lists.files(section.labels)
         inferred = lists.files(section.inferred) or {listing.name: side_files.read_files(listing)}
         subset, subjects = self.chosen(labels | inferred, subset)
+        (drawn,), (masks,) = labels.values(), inferred.values()
+        excluded = self.config.data.exclude
+        if lacking := [s for s in subjects if s in drawn and s not in masks and s not in excluded]:
+            raise UserError(
+                f"there is no prediction for {join_some(lacking)}, and the mean would hide that",
+                remedy="run net_segment inference for them, or list them in data.exclude.",
+            )
         subjects = lists.complete(labels | inferred, subjects)
         images = self.files_if_there(section.images, "The report has no pictures")
         shown = all(subject in files for files in images.values() for subject in subjects)
         cases = self.cases(subjects, images if shown else {}, labels, {})
         reading = reading_for_scoring(self.config.data, section, self.histogram_file, cases)
-        (masks,) = inferred.values()
         paired = [
             replace(self.own_mask(case, masks[case.name], reading.scheme), own=not section.inferred)
             for case in cases
