@@ -27,6 +27,7 @@ from segnet.labels.scheme import LabelScheme
 from segnet.model.model_dir import check_folds_finished
 from segnet.runtime.devices import usable_threads
 from segnet.stored.plan import ModelPlan
+from segnet.stored.run import Split
 from segnet.text import join_some
 from segnet.training.run_dir import RunDir
 
@@ -130,6 +131,21 @@ class Project:
                 remedy="keep the test scans apart, or list these cases in data.exclude.",
             )
         return data, sets
+
+    def splits_of_other_folds(self) -> dict[int, Split]:
+        """Of those that were started, by their numbers."""
+        splits = {number: fold.load_split() for number, fold in self._other_folds().items()}
+        return {number: split for number, split in splits.items() if split}
+
+    def channels_of_other_folds(self) -> list[str]:
+        """An ensemble's models take their channels in one order."""
+        finished = (fold for fold in self._other_folds().values() if fold.is_finished)
+        return next((list(fold.card().model.channels) for fold in finished), [])
+
+    def _other_folds(self) -> dict[int, RunDir]:
+        parent = RunDir(self.run_dir.path.parent)
+        folds = {number: RunDir(parent.fold(number).path) for number in range(self.fold_count)}
+        return {number: fold for number, fold in folds.items() if fold.path != self.run_dir.path}
 
     def record_training(self, plan: ModelPlan) -> None:
         """Write what belongs beside a run that is about to start. segnet's own needs nothing."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from segnet.errors import UserError
@@ -63,6 +63,16 @@ def pair(
 
 def without(cases: Iterable[Case], exclude: Collection[str], prefix: str = "") -> list[Case]:
     return [case for case in cases if prefix + case.name not in exclude]
+
+
+def with_channel_order(cases: Iterable[Case], order: Sequence[str]) -> list[Case]:
+    """Channels that the order does not name come last."""
+    return [
+        replace(
+            case, images={n: case.images[n] for n in order if n in case.images} | {**case.images}
+        )
+        for case in cases
+    ]
 
 
 def check_exclude(exclude: Iterable[str], names: Sequence[str]) -> None:

@@ -10,8 +10,9 @@ from pydantic import BaseModel, ConfigDict
 from segnet.data.cache import Cache, file_states
 from segnet.data.case import Case
 from segnet.data.class_stats import PERCENTILES, ClassStats, class_stats
+from segnet.data.grids import finer_grid
 from segnet.data.labels import ReadOptions
-from segnet.data.load import looks_like_labels, read_case, read_maps
+from segnet.data.load import looks_like_labels, read_case, read_finer_labels, read_maps
 from segnet.data.tags import check_same_patient
 from segnet.errors import UserError
 from segnet.labels.scheme import Counts, LabelScheme, count_values
@@ -33,6 +34,8 @@ class CaseStats(BaseModel):
     modalities: tuple[str | None, ...] = ()  # Of each image file, as DICOM spells it.
     patient_hash: str | None = None  # Of the DICOM PatientID, with the cache's salt.
     label_checksum: str = ""
+    finer_grid: Geometry | None = None  # Of labels that the scan's grid would shrink.
+    finer_checksum: str = ""
     map_checksums: tuple[str, ...] = ()
     counts: dict[int, int] = {}
     structures: tuple[ClassStats, ...] = ()
@@ -67,6 +70,10 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
             warn("a channel has so few values that it may be blank, or a mask", case.name)
     some = scan.array.reshape(len(scan.array), -1)[:, :: (scan.array[0].size // 20_000) | 1]
     counts = count_values(labels) if labels else {}
+    # Labels on another grid than the scan's always get a notice, so most need no second look.
+    grid = finer_grid(case, scan.geometry, reading) if labels and notices else None
+    if finer := grid and read_finer_labels(case, grid, reading):
+        counts = dict.fromkeys(count_values(finer), 1) | counts  # Thin classes may lie only there.
     return CaseStats(
         channels=channels,
         geometry=scan.geometry,
@@ -76,6 +83,8 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
         modalities=tags.modalities,
         patient_hash=_salted(tags.patient_id, salt),
         label_checksum=content_checksum(labels) if labels else "",
+        finer_grid=grid,
+        finer_checksum=content_checksum(finer) if finer else "",
         map_checksums=tuple(map(content_checksum, maps.values())),
         counts=counts,
         structures=tuple(_class_stats(scan, labels, counts, reading.scheme)) if labels else (),

@@ -1,7 +1,7 @@
 """The cases of a run, each read once and checked. All their problems are listed together."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,12 +10,11 @@ from segnet.data.case import TEST_PREFIX, Case
 from segnet.data.case_stats import CaseStats, case_stats
 from segnet.data.class_stats import ClassStats
 from segnet.data.find import CaseSets
-from segnet.data.labels import ReadOptions, structure_names
+from segnet.data.labels import ReadOptions
 from segnet.errors import UserError
-from segnet.labels.resolve import resolve_for_training, warn_of_lacking
+from segnet.labels.resolve import as_one_structure, resolve_for_training
 from segnet.labels.scheme import LabelScheme
 from segnet.runtime.parallel import ErrorCollector
-from segnet.stored.run import Split
 from segnet.text import format_shape, join_some, plural
 from segnet.volumes.notices import log_notices
 
@@ -52,6 +51,7 @@ class Dataset:
     channels: dict[str, int]
     scheme: LabelScheme
     reading: ReadOptions  # Its own scheme is still open if the classes come from values.
+    unusual: frozenset[str] = frozenset()  # Cases that contradict the rest, and are meant to.
 
     @property
     def checksums(self) -> dict[str, str]:
@@ -60,6 +60,11 @@ class Dataset:
     def named(self, names: Iterable[str]) -> list[CheckedCase]:
         wanted = set(names)
         return [case for case in self.cases if case.name in wanted]
+
+    def usual(self, names: Sequence[str]) -> Sequence[str]:
+        """Those that may steer the plan: all but the unusual, if anything is drawn in them."""
+        usual = [name for name in names if name not in self.unusual]
+        return usual if any(case.structures(self.scheme) for case in self.named(usual)) else names
 
 
 def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int) -> Dataset:
@@ -70,6 +75,9 @@ def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int
         problems.attempt(cases, lambda c: CheckedCase(c, case_stats(c, reading, cache)), threads)
         for cases in (pool, test)
     )
+    counts = [case.stats.counts for case in (*checked, *tested)]
+    if binary := as_one_structure(reading.scheme, counts):
+        return check_cases(sets, replace(reading, scheme=binary), cache, threads)
     log_notices(one for case in (*checked, *tested) for one in case.stats.notices)
     if not checked:
         problems.refuse()
@@ -83,44 +91,7 @@ def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int
         problems,
         {case.name: case.stats.counts for case in tested},
     )
-    warn_of_lacking(reading.scheme, structure_names(pool))
     return Dataset(checked, tested, channels, scheme, reading)
-
-
-def check_split(dataset: Dataset, split: Split) -> None:
-    training, validation = dataset.named(split.training), dataset.named(split.validation)
-    tested = f", {len(dataset.test)} to test" if dataset.test else ""
-    log.info("Cases: %d to train on, %d to validate%s", len(training), len(validation), tested)
-    log.info("Classes: %s", dataset.scheme)
-    learnt, judged = (
-        {name for case in side for name in case.structures(dataset.scheme)}
-        for side in (training, validation)
-    )
-    if not learnt:
-        raise UserError(
-            "nothing is drawn in any training case",
-            remedy="check data.labels, or choose other cases in data.validation.",
-        )
-    if missing := sorted(judged - learnt):
-        log.warning("only validation cases hold class %s: it cannot be learnt.", join_some(missing))
-    if validation and (missing := sorted(learnt - judged)):
-        log.warning("no validation case holds class %s: it gets no score.", join_some(missing))
-    trained = defaultdict(list)
-    for case in training:
-        trained[case.stats.scan_checksum].append(case.name)
-    if twins := [
-        f"{case.name} = {join_some(trained[case.stats.scan_checksum])}"
-        for case in (*validation, *dataset.test)
-        if case.stats.scan_checksum in trained
-    ]:
-        log.warning(
-            "identical scans are both held out and trained on, so scores will flatter: %s. "
-            "List one of each in data.exclude.",
-            join_some(twins),
-        )
-    patients = {case.case.patient for case in training} - {None}
-    if known := [case.name for case in dataset.test if case.case.patient in patients]:
-        log.warning("these test cases are of patients in the training set: %s", join_some(known))
 
 
 def _labelled(cases: Sequence[Case], skip_others: bool) -> list[Case]:

@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from segnet.config.schema import Data
-from segnet.data.case import SAMPLING, TEST_PREFIX, WEIGHT, Case, check_exclude, without
+from segnet.data.case import (
+    SAMPLING,
+    TEST_PREFIX,
+    WEIGHT,
+    Case,
+    check_exclude,
+    with_channel_order,
+    without,
+)
 from segnet.data.patterns import find_cases
 from segnet.data.table import read_cases
 from segnet.errors import UserError
@@ -22,6 +30,10 @@ class CaseSets:
     pool: list[Case]  # To be split into training and validation.
     test: list[Case]
     skip_unlabelled: bool = False  # Or else a case of the pool with no labels is a problem.
+
+    def with_channel_order(self, order: Sequence[str]) -> "CaseSets":
+        pool, test = (with_channel_order(cases, order) for cases in (self.pool, self.test))
+        return replace(self, pool=pool, test=test)
 
 
 def find_sets(data: Data, labels_needed: bool, pool_needed: bool = True) -> CaseSets:

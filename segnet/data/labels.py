@@ -22,7 +22,7 @@ from segnet.text import join_some
 from segnet.volumes.alignment import aligned_labels, paired_by_voxel
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.notices import notice
-from segnet.volumes.volume import LabelMap
+from segnet.volumes.volume import LabelMap, label_type
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class ReadOptions:
     scheme: LabelScheme
     trust_headers: bool = True
     orientation: str = "LPS"
+    cropped: bool = False  # A label map may cover any part of the grid, as segments always may.
 
     @classmethod
     def of(cls, data: Data) -> "ReadOptions":
@@ -58,7 +59,9 @@ def read_labels(case: Case, scan: Geometry | None, reading: ReadOptions) -> Labe
         return merge_masks(_segments(case.label, scan, reading), scheme)
     labels = read_label_map(case.label, reading.trust_headers)
     counts = count_values(labels)
-    if scheme.is_open:
+    if scheme.spells_the_only_class(counts):
+        labels, doubtful = _as_the_only_class(labels, case.label, scheme), False
+    elif scheme.is_open:
         doubtful = len(counts) > max(2, scheme.expected_count or 0)
     else:
         doubtful = bool(scheme.unknown_values(counts))
@@ -83,6 +86,15 @@ def named_masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iter
     return _segments(case.label, scan, reading) if case.label else _masks(case, scan, reading)
 
 
+def _as_the_only_class(labels: LabelMap, path: Path, scheme: LabelScheme) -> LabelMap:
+    found = scheme.unknown_values(count_values(labels))[0]
+    own = scheme.values[scheme.foreground_names[0]][0]
+    notice(f"Masks of 0 and {found} are read as masks of 0 and {own}", path)
+    array = labels.array.astype(np.promote_types(labels.array.dtype, label_type(0, own)))
+    array[array == found] = own
+    return LabelMap(array, labels.geometry)
+
+
 def _on_scan(
     labels: LabelMap, path: Path, case: Case, scan: Geometry | None, reading: ReadOptions
 ) -> LabelMap:
@@ -90,7 +102,7 @@ def _on_scan(
         return labels
     pictures = [is_picture(file) for file in (path, next(iter(case.images.values())))]
     if reading.trust_headers and not any(pictures):
-        return aligned_labels(labels, scan, path)
+        return aligned_labels(labels, scan, path, boxed=reading.cropped)
     if reading.trust_headers and not all(pictures) and not scan.planar:
         notice("PNG and TIFF files have no place, so these pair voxel by voxel", path)
     return paired_by_voxel(labels, scan, path)

@@ -17,7 +17,7 @@ from segnet.runtime.parallel import MultiError
 from segnet.text import format_shape, join_some, plural
 from segnet.volumes.alignment import aligned_channel
 from segnet.volumes.geometry import Geometry
-from segnet.volumes.notices import notice, warn
+from segnet.volumes.notices import collect_notices, notice, warn
 from segnet.volumes.orientation import oriented
 from segnet.volumes.volume import Image, LabelMap
 
@@ -109,6 +109,12 @@ def read_case(case: Case, reading: ReadOptions) -> tuple[Image, LabelMap | None,
         raise MultiError(problems)
     labels = oriented(labels, reading.orientation) if labels else None
     return oriented(scan, reading.orientation), labels, tuple(channels.values())
+
+
+def read_finer_labels(case: Case, grid: Geometry, reading: ReadOptions) -> LabelMap:
+    """On their own, finer grid. `read_case` has checked them against the scan, and said all."""
+    with collect_notices():
+        return read_labels(case, grid, replace(reading, cropped=True))
 
 
 @contextmanager

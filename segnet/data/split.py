@@ -5,8 +5,7 @@ import itertools
 import logging
 import math
 import re
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from pydantic import BaseModel, TypeAdapter
 from segnet.config.schema import Data
 from segnet.config.values import Folds
 from segnet.data.case import Case
+from segnet.data.patients import OVERRULE, Patients, group_patients
 from segnet.errors import UserError
 from segnet.runtime.files import read_text
 from segnet.stored.run import Split
@@ -29,8 +29,15 @@ _STRIDES[0] += _TURN // 2
 _SEED = 12345  # nnU-Net's.
 
 
-def split_cases(cases: Sequence[Case], data: Data, seed: int, before: Split | None = None) -> Split:
-    """`before` is the split of an earlier run in the same folder."""
+def split_cases(
+    cases: Sequence[Case],
+    data: Data,
+    seed: int,
+    before: Split | None = None,
+    patients: Patients | None = None,
+) -> Split:
+    """`before` is the split of an earlier run in the same folder. No patient is parted."""
+    patients = patients or group_patients(cases, data.group_by)
     names, wanted = [case.name for case in cases], data.validation
     if in_list := tuple(case.name for case in cases if case.subset == "validation"):
         if "validation" in data.model_fields_set:
@@ -38,36 +45,59 @@ def split_cases(cases: Sequence[Case], data: Data, seed: int, before: Split | No
         else:
             wanted = in_list
     if isinstance(wanted, Folds):
-        return _fold(cases, wanted.folds, wanted.fold or 0)
+        return _fold(names, wanted.folds, wanted.fold or 0, patients)
     if isinstance(wanted, tuple):
-        held_out, drawn = _named(cases, wanted), {}
+        held_out, drawn = _named(names, wanted, patients), {}
     else:
         same = before and (before.seed, before.fraction) == (seed, wanted)
-        held_out = _drawn(cases, wanted, seed, before if same else None)
+        held_out = _drawn(patients.groups(names), wanted, seed, before if same else None)
         drawn = {"seed": seed, "fraction": wanted}
     if len(held_out) == len(names):
         raise UserError(
             "data.validation leaves no case to train on",
-            remedy="add cases of other patients, or set data.validation: 0 to train on all.",
+            details=[f"Patients: {patients}"],
+            remedy=f"add other patients, or set data.validation: 0 to train on all. {OVERRULE}",
         )
     training = tuple(name for name in names if name not in held_out)
     validation = tuple(name for name in names if name in held_out)
     return Split.model_validate({"training": training, "validation": validation} | drawn)
 
 
-def _fold(cases: Sequence[Case], folds: int | Path, number: int) -> Split:
-    names = [case.name for case in cases]
+def split_of_started_folds(
+    cases: Sequence[Case], data: Data, patients: Patients, started: Mapping[int, Split]
+) -> Split | None:
+    """This fold as earlier versions drew it, by named patients alone, if the others were so drawn.
+
+    Any other would hold out some cases twice, and some never.
+    """
+    wanted, names = data.validation, [case.name for case in cases]
+    if not started or not isinstance(wanted, Folds):
+        return None
+
+    def fit(grouping: Patients) -> bool:
+        try:
+            return all(_fold(names, wanted.folds, n, grouping) == own for n, own in started.items())
+        except UserError:
+            return False
+
+    if fit(patients) or not fit(named := group_patients(cases)):
+        return None
+    return _fold(names, wanted.folds, wanted.fold or 0, named)
+
+
+def _fold(names: Sequence[str], folds: int | Path, number: int, patients: Patients) -> Split:
     if isinstance(folds, int):
-        groups = _by_patient(cases)
+        groups = patients.groups(names)
         held_out = {name for key in fold_of(groups, folds, number) for name in groups[key]}
     else:
-        fold = read_folds(folds)[number]
-        _check_known([*fold.train, *fold.val], names, folds)
-        used = {*fold.train, *fold.val}
+        listed = read_folds(folds)
+        for fold in listed:  # All at once, so that none is refused after hours of training.
+            _check_known([*fold.train, *fold.val], names, folds)
+            _named([*fold.train, *fold.val], fold.val, patients)
+        used, held_out = {*listed[number].train, *listed[number].val}, set(listed[number].val)
         if others := [name for name in names if name not in used]:
             log.warning("fold %d of %s leaves out %s", number, folds, join_some(others))
         names = [name for name in names if name in used]
-        held_out = _named([case for case in cases if case.name in used], fold.val)
     return Split(
         training=tuple(name for name in names if name not in held_out),
         validation=tuple(name for name in names if name in held_out),
@@ -83,32 +113,29 @@ def _check_known(wanted: Sequence[str], names: Sequence[str], source: object) ->
         )
 
 
-def _by_patient(cases: Sequence[Case]) -> dict[str, set[str]]:
-    groups = defaultdict(set)
-    for case in cases:
-        groups[case.patient or case.name].add(case.name)
-    return groups
-
-
-def _named(cases: Sequence[Case], wanted: Sequence[str]) -> set[str]:
-    _check_known(wanted, [case.name for case in cases], "data.validation")
+def _named(names: Sequence[str], wanted: Sequence[str], patients: Patients) -> set[str]:
+    _check_known(wanted, names, "data.validation")
     held_out = set(wanted)
-    if parted := [g for g in _by_patient(cases).values() if g & held_out and g - held_out]:
+    if parted := [g for g in patients.groups(names).values() if g & held_out and g - held_out]:
         raise UserError(
             "the split would put one patient on both sides",
             details=[
-                f"{join_some(sorted(group & held_out))} validates, and "
-                f"{join_some(sorted(group - held_out))} trains"
-                for group in parted
+                *(
+                    f"{join_some(sorted(group & held_out))} validates, and "
+                    f"{join_some(sorted(group - held_out))} trains"
+                    for group in parted[:20]
+                ),
+                f"Patients: {patients}",
             ],
-            remedy="hold out all of a patient's cases, or none.",
+            remedy=f"hold out all of a patient's cases, or none. {OVERRULE}",
         )
     return held_out
 
 
-def _drawn(cases: Sequence[Case], fraction: float, seed: int, before: Split | None) -> set[str]:
-    """Each patient draws a lot of their own, so that no newcomer can move them."""
-    groups = _by_patient(cases)
+def _drawn(
+    groups: Mapping[str, set[str]], fraction: float, seed: int, before: Split | None
+) -> set[str]:
+    """Each patient's side depends on their own name alone, so that no newcomer can move them."""
     lots = {key: _lot(key, seed) for key in groups}
     validated, trained = (set(before.validation), set(before.training)) if before else ((), ())
     held_out = {
@@ -146,7 +173,7 @@ def fold_of(keys: Collection[str], count: int, number: int) -> list[str]:
     if len(keys) < count:
         raise UserError(
             f"data.validation asks for {count} folds of {plural(len(keys), 'patient')}",
-            remedy="use fewer folds.",
+            remedy=f"use fewer folds. {OVERRULE}",
         )
     ordered, order = sorted(keys), np.arange(len(keys))
     np.random.RandomState(_SEED).shuffle(order)

@@ -4,13 +4,14 @@ import csv
 import io
 import logging
 import os
-from collections import Counter
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from segnet.config.values import expanded_path
 from segnet.data.case import Case
 from segnet.data.patterns import structure_files
+from segnet.data.tags import real_id
 from segnet.errors import UserError, refuse_together
 from segnet.io.dicom_files import holds_dicom
 from segnet.io.formats import is_scan
@@ -21,10 +22,20 @@ log = logging.getLogger(__name__)
 
 Row = Mapping[str, str]  # By column.
 _OWN_COLUMNS = ("case", "label", "patient", "series", "set")
-_SYNONYMS = {"cases": "case", "images": "image", "labels": "label"}
-_LABEL_NAMES = ("mask", "masks", "seg", "segmentation")  # Only where no column is called label.
+# Without spaces and marks. Of the columns that a list has, the first that is named here counts.
+_USUAL_NAMES = {
+    "case": ("case", "cases", "caseid", "casename"),
+    "image": ("image", "images"),
+    "label": ("label", "labels", "mask", "masks", "seg", "segmentation"),
+    "patient": (
+        *("patient", "patientid", "patients", "patientno", "patientnr", "patientnumber", "patid"),
+        *("subject", "subjectid", "participant", "participantid", "pid", "mrn", "patientname"),
+    ),
+    "set": ("set", "split", "subset", "partition", "datasplit"),
+}
 _SETS = {"train": "training", "training": "training", "test": "test", "testing": "test"}
-_SETS |= dict.fromkeys(["val", "valid", "validation"], "validation")
+_SETS |= dict.fromkeys(["val", "valid", "validate", "validation", "dev", "tuning"], "validation")
+_SETS |= {"tr": "training", "ts": "test", "holdout": "test", "inference": "test"}
 _FORM = "the first row names the columns: case, image (or one per channel), and label."
 
 
@@ -44,15 +55,7 @@ def read_cases(path: Path) -> list[Case]:
     refuse_together(mistakes, f"{plural(len(mistakes), 'mistake')} in {path}")
     if not cases:
         raise UserError(f"{path} lists no case", remedy=f"add a row for each; {_FORM}")
-    _warn_of_shared_labels(path, cases)
     return sorted(cases, key=lambda case: case.name)
-
-
-def _warn_of_shared_labels(path: Path, cases: Sequence[Case]) -> None:
-    """It may be meant, for registered scans, but is more often a row that was copied."""
-    uses = Counter(case.label for case in cases if case.label)
-    if shared := [case.name for case in cases if case.label and uses[case.label] > 1]:
-        log.warning("%s: these cases share a label map: %s", path, join_some(shared))
 
 
 def _table(path: Path) -> tuple[list[str], dict[int, Row]]:
@@ -61,13 +64,37 @@ def _table(path: Path) -> tuple[list[str], dict[int, Row]]:
     for number, line in enumerate(lines):
         for delimiter in ",;\t":
             words = [cell.lower() for _, cells in _rows(path, [line], delimiter) for cell in cells]
-            columns = [_SYNONYMS.get(word, word) for word in words]
+            columns = _with_own_names(words)
             if "case" in columns and len(list(filter(None, columns))) > 1:
-                if "label" not in columns:
-                    columns = ["label" if name in _LABEL_NAMES else name for name in columns]
                 below = _rows(path, lines[number + 1 :], delimiter)
+                columns = _with_set(columns, words, [cells for _, cells in below])
                 return columns, _by_column(path, columns, {number + 1 + n: c for n, c in below})
     raise UserError(f"{path} has no header with a column 'case'", remedy=f"add one: {_FORM}")
+
+
+def _with_own_names(words: Sequence[str]) -> list[str]:
+    columns, bare = list(words), [re.sub(r"[\W_]", "", word) for word in words]
+    for own, names in _USUAL_NAMES.items():
+        if own not in words and (found := next((name for name in names if name in bare), None)):
+            columns[bare.index(found)] = own
+    return columns
+
+
+def _with_set(columns: list[str], words: Sequence[str], rows: Sequence[list[str]]) -> list[str]:
+    """Under any name, a column of train and test says the sets. One of fold numbers does not."""
+
+    def cells(place: int) -> set[str]:
+        return {row[place].lower() for row in rows if place < len(row) and row[place]}
+
+    if "set" in columns:
+        place = columns.index("set")
+        if words[place] == "set" or not all(map(str.isdecimal, cells(place))):
+            return columns
+        columns[place] = words[place]
+    for place, name in enumerate(columns):
+        if name not in _OWN_COLUMNS and cells(place) and cells(place) <= _SETS.keys():
+            return [*columns[:place], "set", *columns[place + 1 :]]
+    return columns
 
 
 def _rows(path: Path, lines: Sequence[str], delimiter: str) -> list[tuple[int, list[str]]]:
@@ -139,7 +166,7 @@ def _case(path: Path, row: Row, channels: Sequence[str]) -> Case:
         None if by_class else label,
         structure_files(label) if label and by_class else {},
         series=dict.fromkeys(channels, row["series"]) if row.get("series") else {},
-        patient=row.get("patient") or None,
+        patient=real_id(nfc(row.get("patient", ""))),
         subset=_SETS.get(subset),
         problem=problem,
     )

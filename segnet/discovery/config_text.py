@@ -11,6 +11,7 @@ from pathlib import Path
 
 from segnet.config.values import as_yaml
 from segnet.data.case import TEST_PREFIX, Case
+from segnet.data.grids import channel_order
 from segnet.data.patterns import find_cases
 from segnet.discovery.layout import Layout, Patterns, Setting, absolute_patterns
 from segnet.discovery.settings import settings_for
@@ -33,6 +34,7 @@ def config_files(
 ) -> dict[Path, str]:
     """The files to write. It says what was paired and what is left over."""
     log.info("%s holds %s.", root, layout.kind)
+    layout = _with_finest_first(root, layout)
     groups = [_cases(root, patterns, subset) for patterns, subset in layout.groups]
     files, table = {}, config.with_name(f"{config.stem}-cases.csv")
     if [subset for _, subset in layout.groups] in (["training"], ["training", "test"]):
@@ -53,6 +55,19 @@ def config_files(
     name = as_yaml(f"runs/{root.name or 'model'}")
     lines = "".join(_lines(key, setting, "  ") for key, setting in settings.items())
     return files | {config: f"{_HEADER}model_dir: {name}\ndata:\n{lines}{_FOOTER}"}
+
+
+def _with_finest_first(root: Path, layout: Layout) -> Layout:
+    """Masks lie on the first channel's grid, so it should be the one that the labels lie on."""
+    first = layout.groups[0][0]
+    if len(first.images) < 2:
+        return layout
+    order = channel_order(find_cases(*absolute_patterns(first, root))) or first.images
+    groups = [
+        (replace(own, images={name: own.images[name] for name in order}), subset)
+        for own, subset in layout.groups
+    ]
+    return replace(layout, groups=groups)
 
 
 def _cases(root: Path, patterns: Patterns, subset: str) -> list[Case]:

@@ -2,10 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from segnet.errors import UserError
-from segnet.labels.scheme import IGNORE, Counts, LabelScheme, name_key
+from segnet.labels.scheme import IGNORE, MASK_VALUES, Counts, LabelScheme, name_key
 from segnet.runtime.parallel import ErrorCollector
 from segnet.text import join_some, plural
 
@@ -88,8 +88,8 @@ def resolve_for_training(
             join_some(unused),
             _MEANING,
         )
-    if given.is_open:
-        _warn_of_odd_values(counts, cases_with, scheme.values["background"][0])
+    if given.is_open and given.expected_count is None:
+        _check_odd_values(counts, cases_with, scheme.values["background"][0])
     _check_names(scheme)
     return scheme
 
@@ -116,22 +116,18 @@ def resolve_for_scoring(given: LabelScheme, values: Iterable[int]) -> LabelSchem
     return scheme
 
 
-def warn_of_lacking(scheme: LabelScheme, found: StructureNames) -> None:
-    """A structure that was forgotten trains as background. An empty one is taken as meant."""
-    drawn = {
-        case: set(map(scheme.value_of_structure, own))
-        for case, own in found.items()
-        if own is not None
-    }
-    for name in scheme.foreground_names:
-        lacking = [case for case, own in drawn.items() if scheme.values[name][0] not in own]
-        if 0 < len(lacking) <= len(drawn) / 2:
-            log.warning(
-                "in %s there is a structure '%s'; in these it is lacking, and counts as absent: %s",
-                plural(len(drawn) - len(lacking), "case"),
-                name,
-                join_some(lacking, 50),
-            )
+def as_one_structure(given: LabelScheme, files: Iterable[Collection[int]]) -> LabelScheme | None:
+    """For an open scheme whose files draw with 1 or with 255, and none with both.
+
+    Each file is given by its values. The class takes the value that most files have.
+    """
+    if not given.is_open or given.expected_count not in (None, 2) or given.ignored == 0:
+        return None
+    drawn = [set(values) - {0, given.ignored} for values in files]
+    uses = Counter(value for own in drawn for value in own)
+    if len(uses) < 2 or not uses.keys() <= set(MASK_VALUES) or any(len(own) > 1 for own in drawn):
+        return None
+    return with_valued_classes(given, [max(sorted(uses), key=uses.__getitem__)])
 
 
 def _check_names(scheme: LabelScheme) -> None:
@@ -192,17 +188,24 @@ def _refuse_unknown_values(
     problems.refuse([note] if unknown else [])
 
 
-def _warn_of_odd_values(counts: Mapping[str, Counts], cases_with: Counts, background: int) -> None:
+def _check_odd_values(counts: Mapping[str, Counts], cases_with: Counts, background: int) -> None:
     """Slips of the brush, and the -1 and 2 that interpolation leaves, would become classes."""
-    odd = []
+    largest = {}
     for value in sorted(set(cases_with) - {background}):
-        name = max(counts, key=lambda name: counts[name].get(value, 0))
-        most, lone = counts[name][value], cases_with[value] == 1 and len(counts) > 2
-        if lone or value < 0 or most < _FEW_VOXELS:
-            odd.append(f"{value} in {name} ({plural(most, 'voxel')})")
-    if odd:
+        largest[value] = max((own.get(value, 0), name) for name, own in counts.items())
+    said = {v: f"{v} in {name} ({plural(most, 'voxel')})" for v, (most, name) in largest.items()}
+    crumbs = [value for value, (most, _) in largest.items() if most < _FEW_VOXELS]
+    slips = [v for v in largest if v < 0 or (v in crumbs and len(crumbs) < len(largest))]
+    if slips:
+        raise UserError(
+            "some label values look like slips, or the traces of interpolation",
+            details=[said[value] for value in slips[:20]],
+            remedy="correct the label maps; or say in data.classes what each value is, a class or "
+            "part of the background; or set data.ignore_label.",
+        )
+    if len(counts) > 2 and (lone := [said[value] for value in largest if cases_with[value] == 1]):
         log.warning(
-            "rare or negative values are taken as classes of their own: %s. If they are slips, "
-            "or due to interpolation, correct the label maps; if not, list them in data.classes.",
-            join_some(odd),
+            "values that only one case holds are taken as classes of their own: %s. If they are "
+            "slips, correct the label maps; if not, list them in data.classes.",
+            join_some(lone),
         )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Counts = Mapping[int, int]  # Voxels by value.
 ClassValues = Mapping[str, tuple[int, ...]]  # The label values of each class, by its name.
 IGNORE = "ignore"  # A structure of this name stands for the ignore value.
+MASK_VALUES = (1, 255, 65535)  # What programs write for "inside" in a mask of one structure.
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,14 @@ class LabelScheme:
 
     def unknown_values(self, values: Iterable[int]) -> list[int]:
         return sorted(set(values) - set(self._indices()))
+
+    def spells_the_only_class(self, values: Iterable[int]) -> bool:
+        """Whether these are of a mask of 0 and 255 where the one class is 1, or the reverse."""
+        drawn = set(values) - {0, self.ignored}
+        if len(self) != 2 or len(drawn) != 1 or not self.unknown_values(drawn):
+            return False
+        background, own = self.values.values()
+        return background[0] == 0 and {*drawn, own[0]} <= set(MASK_VALUES)
 
     def to_indices(self, labels: LabelMap) -> LabelMap:
         index = self._indices()

@@ -11,11 +11,13 @@ from pathlib import Path
 import torch
 
 from segnet.config.schema import Config, Data
+from segnet.data.agreement import check_agreement
 from segnet.data.cache import Cache, remove_old_cache
-from segnet.data.dataset import Dataset, check_cases, check_split
+from segnet.data.dataset import Dataset, check_cases
+from segnet.data.grids import with_finest_first
+from segnet.data.holdout import split_dataset
 from segnet.data.labels import ReadOptions
 from segnet.data.overview import overview
-from segnet.data.split import split_cases
 from segnet.errors import is_out_of_memory, stage
 from segnet.inference.postprocess import check_postprocessing
 from segnet.model.model_dir import ModelDir, SavedModel
@@ -198,16 +200,20 @@ def load_data(project: Project, checkpoint: Checkpoint | None) -> TrainingData:
     if checkpoint:
         # A key that was taken out of the config since must not change what the labels mean.
         model = checkpoint.run.plan.model
+        sets = sets.with_channel_order(list(model.channels))
         reading = replace(reading, orientation=model.preprocessing.orientation)
         dataset = check_cases(sets, reading.with_classes(model.classes), cache, project.threads)
         resume.check_same_cases(dataset.checksums, checkpoint.run.checksums)
         split = checkpoint.run.split
     else:
         pretrained = open_pretrained(config.training.init_from)
-        dataset = check_cases(sets, reading, cache, project.threads)
-        cases = [own.case for own in dataset.cases]
-        split = split_cases(cases, settings, config.seed, project.run_dir.load_split())
-        check_split(dataset, split)
+        if order := project.channels_of_other_folds():
+            sets = sets.with_channel_order(order)
+        else:
+            sets = with_finest_first(sets, settings, cache)
+        dataset = check_agreement(check_cases(sets, reading, cache, project.threads), settings)
+        before, others = project.run_dir.load_split(), project.splits_of_other_folds()
+        split = split_dataset(dataset, settings, config.seed, before, others)
         if pretrained:
             warn_if_trained_on(pretrained, [*dataset.named(split.validation), *dataset.test])
     check_postprocessing(dataset.scheme, config.inference.changes)
@@ -255,7 +261,7 @@ def preprocess(project: Project, data: TrainingData, plan: Plan) -> tuple[Cached
     """Stage 5: into the cache. The plan comes back with any fitted histogram landmarks."""
     cases, fitted = preprocess_cases(
         data.dataset,
-        data.split.training,
+        data.dataset.usual(data.split.training),
         plan.model.preprocessing,
         plan.patches,
         data.cache,
@@ -358,7 +364,12 @@ def _fresh_plan(config: Config, data: TrainingData, device: Device) -> Plan:
         config.inference,
     )
     pretrained = data.pretrained.card.model if data.pretrained else None
-    return make_plan(fingerprint_of(data.dataset, data.split.training), device, request, pretrained)
+    return make_plan(
+        fingerprint_of(data.dataset, data.dataset.usual(data.split.training)),
+        device,
+        request,
+        pretrained,
+    )
 
 
 def _new_run(project: Project, data: TrainingData, plan: Plan) -> RunSpec:

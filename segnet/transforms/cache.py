@@ -1,6 +1,7 @@
 """Preprocessed cases live in the cache and are mapped on demand, so they need not fit in memory."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,10 +16,11 @@ from pydantic import TypeAdapter
 from segnet.data.cache import Cache
 from segnet.data.case import SAMPLING, WEIGHT
 from segnet.data.dataset import CheckedCase, Dataset
-from segnet.data.load import read_case, read_maps
+from segnet.data.load import read_case, read_finer_labels, read_maps
 from segnet.errors import UserError
 from segnet.runtime.parallel import for_each
 from segnet.stored.plan import HistogramPlan, PatchPlan, Preprocessing, channel_names
+from segnet.text import format_shape
 from segnet.transforms.normalise import scaled_landmarks, with_reference
 from segnet.transforms.padding import padded_labels
 from segnet.transforms.preprocess import (
@@ -35,6 +37,7 @@ from segnet.volumes.notices import collect_notices
 from segnet.volumes.volume import Image, LabelMap, content_checksum, drawn_part
 
 _GRIDS = TypeAdapter(tuple[Geometry, Geometry])
+_MOST_VOXELS = 2**31  # Eight gigabytes for each channel.
 _MOST_MAPPED = 64  # A process may hold only so many maps, and Windows charges each to its memory.
 
 
@@ -84,7 +87,7 @@ def preprocess_cases(
         maps = [kind if kind == WEIGHT else patches for kind in case.case.maps]
         found = cache.get(
             ".safetensors",
-            [case.checksum, case.stats.geometry, recipe, *maps],
+            [case.checksum, case.stats.finer_checksum, case.stats.geometry, recipe, *maps],
             lambda: _entry(case, dataset, how, patches),
             lambda path: _mapped(path, case, dataset.scheme.ignored_index),
         )
@@ -102,6 +105,10 @@ def _read(case: CheckedCase, dataset: Dataset) -> tuple[Image, LabelMap]:
     seen = stats.geometry, stats.scan_checksum, stats.label_checksum
     if not labels or (scan.geometry, content_checksum(scan), content_checksum(labels)) != seen:
         raise _changed(case)
+    if stats.finer_grid:
+        labels = read_finer_labels(case.case, stats.finer_grid, dataset.reading)
+        if content_checksum(labels) != stats.finer_checksum:
+            raise _changed(case)
     return scan, labels
 
 
@@ -112,7 +119,19 @@ def _changed(case: CheckedCase) -> UserError:
     )
 
 
+def _check_size(case: CheckedCase, how: Preprocessing) -> None:
+    own, grid = case.stats.geometry, working_grid(case.stats.geometry, how)
+    if math.prod(grid.size) > max(_MOST_VOXELS, math.prod(own.size)):
+        raise UserError(
+            f"its voxels of {format_shape(own.spacing_mm)} mm would become "
+            f"{format_shape(grid.size)} voxels of {format_shape(grid.spacing_mm)} mm",
+            remedy="correct the spacing in its header, set a coarser data.spacing_mm, or list it "
+            "in data.exclude.",
+        )
+
+
 def _entry(case: CheckedCase, dataset: Dataset, how: Preprocessing, patches: PatchPlan) -> bytes:
+    _check_size(case, how)
     scan, labels = _read(case, dataset)
     indices, grid = dataset.scheme.to_indices(labels), working_grid(scan.geometry, how)
     image, indices = preprocess(scan, how), drawn_part(padded_labels(indices, grid, how.padding))

@@ -1,0 +1,87 @@
+"""Whether the cases agree with one another, and what the user says of those that do not."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+from segnet.config.schema import Data
+from segnet.data.contradictions import Finding, contradictions
+from segnet.data.dataset import Dataset
+from segnet.data.labels import structure_names
+from segnet.errors import UserError
+from segnet.runtime.parallel import ErrorCollector
+from segnet.text import did_you_mean, join_some, plural
+
+log = logging.getLogger(__name__)
+
+_IF_MEANT = UserError(
+    "These cases contradict the rest, and would mislead the plan and the model.",
+    remedy="or list them in data.exclude; or, if they are meant, in data.allow_unusual.",
+)
+
+
+def check_agreement(dataset: Dataset, data: Data) -> Dataset:
+    """It comes back with the unusual cases that the user allows, which the plan leaves out."""
+    problems = ErrorCollector(len(dataset.cases) + len(dataset.test))
+    allowed = {case.name for case in dataset.cases if case.case.allow_unusual}
+    found = contradictions(dataset, data)
+    refused = [(name, error) for name, error in found if name not in allowed]
+    for name, error in (*refused, *_missing_structures(dataset, data)):
+        problems.add(name, error)
+    _warn_of_unknown_names(dataset, data)
+    problems.refuse([_IF_MEANT] if refused else [])
+    if unusual := sorted({name for name, _ in found}):
+        log.info("Unusual, as allowed, and left out of the planning: %s", join_some(unusual, 20))
+    return replace(dataset, unusual=frozenset(unusual))
+
+
+def _missing_structures(dataset: Dataset, data: Data) -> Iterator[Finding]:
+    """With no file or segment, it may be absent or not drawn. An empty one says that it is absent.
+
+    A label map cannot tell the two apart, so those that lack a usual class are only named.
+    """
+    scheme, said = dataset.scheme, data.missing_structures
+    absent = {
+        scheme.named(name, "data.missing_structures") for name in said or () if said != "absent"
+    }
+    listed = structure_names([case.case for case in (*dataset.cases, *dataset.test)])
+    values = {
+        case: set(map(scheme.value_of_structure, own))
+        for case, own in listed.items()
+        if own is not None
+    }
+    drawn = {case.name: set(case.structures(scheme)) for case in dataset.cases}
+    for name in () if said == "absent" else scheme.foreground_names:
+        if name in absent:
+            continue
+        lacking = [case for case, own in values.items() if scheme.values[name][0] not in own]
+        having = sum(name in own for own in drawn.values())
+        if having or len(lacking) < len(values):
+            yield from ((case, _no_structure(name)) for case in lacking)
+        empty = [case for case, own in drawn.items() if name not in own and case not in values]
+        if empty and having > len(drawn) / 2:
+            log.warning(
+                "class %s is drawn in %s, but not in %s, where it trains as background. If it is "
+                "there, draw it or list them in data.exclude; if not, set "
+                "data.missing_structures: {%s: absent}.",
+                name,
+                plural(having, "case"),
+                join_some(empty, 50),
+                name,
+            )
+
+
+def _no_structure(name: str) -> UserError:
+    return UserError(
+        f"has no file or segment for '{name}', which other cases have",
+        remedy="if such a structure is not there, set data.missing_structures: absent, for all or "
+        "by class, as in {tumour: absent}. If it was only not drawn, draw it or list these cases "
+        "in data.exclude.",
+    )
+
+
+def _warn_of_unknown_names(dataset: Dataset, data: Data) -> None:
+    names = [case.name for case in (*dataset.cases, *dataset.test)]
+    listed = () if isinstance(data.allow_unusual, bool) else data.allow_unusual
+    for name in sorted(set(listed) - set(names)):
+        log.warning("data.allow_unusual: there is no case '%s'.%s", name, did_you_mean(name, names))
