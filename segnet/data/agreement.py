@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _IF_MEANT = UserError(
     "These cases contradict the rest, and would mislead the plan and the model.",
-    remedy="or list them in data.exclude; or, if they are meant, in data.allow_unusual.",
+    remedy="otherwise, list them in data.exclude or, if they are meant, in data.allow_unusual.",
 )
 
 
@@ -41,9 +41,10 @@ def _missing_structures(dataset: Dataset, data: Data) -> Iterator[Finding]:
     A label map cannot tell the two apart, so those that lack a usual class are only named.
     """
     scheme, said = dataset.scheme, data.missing_structures
-    absent = {
-        scheme.named(name, "data.missing_structures") for name in said or () if said != "absent"
-    }
+    by_class = said if isinstance(said, dict) else {}
+    absent = {scheme.named(name, "data.missing_structures") for name in by_class}
+    if said == "absent":
+        return
     listed = structure_names([case.case for case in (*dataset.cases, *dataset.test)])
     values = {
         case: set(map(scheme.value_of_structure, own))
@@ -51,9 +52,7 @@ def _missing_structures(dataset: Dataset, data: Data) -> Iterator[Finding]:
         if own is not None
     }
     drawn = {case.name: set(case.structures(scheme)) for case in dataset.cases}
-    for name in () if said == "absent" else scheme.foreground_names:
-        if name in absent:
-            continue
+    for name in (name for name in scheme.foreground_names if name not in absent):
         lacking = [case for case, own in values.items() if scheme.values[name][0] not in own]
         having = sum(name in own for own in drawn.values())
         if having or len(lacking) < len(values):

@@ -23,6 +23,7 @@ Finding = tuple[str, UserError]  # With its case's name.
 # Hounsfield units, of percentiles 0.5 and 99.5. Any CT with fat, air or noise has negative values.
 _AIR, _FAT, _NO_NEGATIVES, _NO_TISSUE, _DENSEST = -800, -50, -20, -300, 8000
 _OFFSET = (800, 1250)  # Scanners store Hounsfield units plus 1000 or 1024.
+_OTHER_UNIT = 100  # Bq/ml are some thousand times SUV, and no uptake varies so much.
 _LEAST_AGREEING = 3
 _GAP = 6  # In median deviations: how far a swapped case lies from the usual.
 _LEAST_RATIO = 2  # Of two classes' sizes, for it to tell them apart.
@@ -33,8 +34,8 @@ def contradictions(dataset: Dataset, data: Data) -> list[Finding]:
     first = 0
     for file, (name, count) in enumerate(dataset.channels.items()):
         said = data.modality.get(name) if isinstance(data.modality, dict) else data.modality
-        if count == 1 and said in (None, "ct"):  # Other kinds are scaled scan by scan, or tagged.
-            found += _unlike_channels(dataset, name, file, first, is_ct=said == "ct")
+        if count == 1 and said not in ("mr", "colour"):  # These need no common unit.
+            found += _unlike_channels(dataset, name, file, first, said)
         first += count
     return [*found, *_swapped_labels(dataset), *_shared_labels(dataset.cases)]
 
@@ -62,33 +63,48 @@ def _far_spacings(cases: Sequence[CheckedCase]) -> Iterator[Finding]:
 
 
 def _unlike_channels(
-    dataset: Dataset, name: str, file: int, channel: int, is_ct: bool
+    dataset: Dataset, name: str, file: int, channel: int, said: str | None
 ) -> Iterator[Finding]:
+    """`said` is the user's data.modality."""
     cases = dataset.cases
     tags = [case.stats.modalities[file] for case in cases]
-    kinds = Counter(tag for tag in tags if tag in ("CT", "MR", "PT", "NM", "US"))
-    kind, count = kinds.most_common(1)[0] if kinds else (None, 0)
-    lows, highs = np.array([case.stats.intensities[channel] for case in cases]).T
-    has_air = np.mean((lows <= _AIR) & (highs <= _DENSEST)) >= 0.5 and _one_scale(lows)
-    is_ct |= kind == "CT"
-    wrong = np.zeros(len(cases), bool)
-    if has_air and (is_ct or kind is None):
-        wrong |= (lows > _NO_NEGATIVES) | (highs < _NO_TISSUE) | (highs > _DENSEST)
-    if is_ct or (kind is None and np.mean(lows <= _FAT) >= 0.5 and (has_air or _one_scale(highs))):
-        wrong |= _with_offset(dataset, channel, highs)
-    usual = np.quantile([lows, highs], 0.5, axis=1, method="lower")
+    kinds: Counter[str | None] = Counter(
+        tag for tag in tags if tag in ("CT", "MR", "PT", "NM", "US")
+    )
+    tagged, count = kinds.most_common(1)[0] if kinds else (None, 0)
+    kind = said or (tagged and tagged.lower())
+    lows, highs = spans = np.array([case.stats.intensities[channel] for case in cases]).T
+    low, high = np.quantile(spans, 0.5, axis=1, method="lower")
+    if kind in (None, "ct"):
+        wrong, unit = _not_hounsfield(dataset, channel, kind == "ct"), "Hounsfield units"
+    else:
+        has_unit = bool(said or tagged == "PT") and high > 0
+        wrong = has_unit & ((highs > high * _OTHER_UNIT) | (highs < high / _OTHER_UNIT))
+        unit = "the others' unit"
+    remedy = "or set data.modality: mr to scale each scan on its own."
     for number, case in enumerate(cases):
         if tags[number] in kinds and kinds[tags[number]] < count:
-            what = f"'{name}' is {tags[number]} by its DICOM tag, where the others are {kind}"
-            yield _finding(case, what, "pick the series, or set data.modality: mr for a mixture.")
+            what = f"'{name}' is {tags[number]} by its DICOM tag, where the others are {tagged}"
+            yield _finding(case, what, f"pick the right series with data.series, {remedy}")
         elif wrong[number]:
             yield _finding(
                 case,
-                f"'{name}' is not in Hounsfield units: it spans {lows[number]:.4g} to "
-                f"{highs[number]:.4g}, the others about {usual[0]:.4g} to {usual[1]:.4g}",
-                "export these scans in Hounsfield units, or set data.modality: mr to scale each "
-                "scan on its own.",
+                f"'{name}' is not in {unit}: it spans {lows[number]:.4g} to {highs[number]:.4g}, "
+                f"the others about {low:.4g} to {high:.4g}",
+                f"export these scans in {unit}, {remedy}",
             )
+
+
+def _not_hounsfield(dataset: Dataset, channel: int, is_ct: bool) -> NDArray[np.bool_]:
+    """None is, unless the channel is known to be CT, or most of its scans look like it."""
+    lows, highs = np.array([case.stats.intensities[channel] for case in dataset.cases]).T
+    has_air = np.mean((lows <= _AIR) & (highs <= _DENSEST)) >= 0.5 and _one_scale(lows)
+    wrong = np.zeros(len(lows), bool)
+    if has_air:
+        wrong |= (lows > _NO_NEGATIVES) | (highs < _NO_TISSUE) | (highs > _DENSEST)
+    if is_ct or has_air or (np.mean(lows <= _FAT) >= 0.5 and _one_scale(highs)):
+        wrong |= _with_offset(dataset, channel, highs)
+    return wrong
 
 
 def _one_scale(values: Floats) -> bool:
@@ -137,11 +153,18 @@ def _swapped_labels(dataset: Dataset) -> Iterator[Finding]:
     cases, names = dataset.cases, dataset.scheme.foreground_names
     drawn = [case.structures(dataset.scheme) for case in cases]
     measures = {name: _Measures.of(cases, [own.get(name) for own in drawn]) for name in names}
+    places = np.array([own.place_mm for own in measures.values()])
+    # How far each lies from the other classes, which holds however a scan is turned.
+    apart = {
+        name: np.nansum(np.linalg.norm(places - own.place_mm, axis=2), axis=0)[:, None]
+        for name, own in measures.items()
+    }
     voxel_mm = float(np.median([min(case.stats.geometry.spacing_mm) for case in cases]))
     remedy = "correct the label maps' values, or the left and right in their headers."
     for (one, a), (other, b) in itertools.combinations(measures.items(), 2):
         differences = [
             (a.place_mm - b.place_mm, 2 * voxel_mm),
+            (apart[one] - apart[other], 2 * voxel_mm),
             (a.log_voxels - b.log_voxels, np.log(_LEAST_RATIO)),
             (a.brightness - b.brightness, 0.1),
         ]

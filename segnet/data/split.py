@@ -138,6 +138,10 @@ def _drawn(
     """Each patient's side depends on their own name alone, so that no newcomer can move them."""
     lots = {key: _lot(key, seed) for key in groups}
     validated, trained = (set(before.validation), set(before.training)) if before else ((), ())
+    if any(
+        not own.isdisjoint(validated) and not own.isdisjoint(trained) for own in groups.values()
+    ):
+        validated = trained = ()  # It parted patients, so it is no split to build on.
     held_out = {
         key
         for key, group in groups.items()

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from segnet import UserError
 from segnet.config.schema import Data
 from segnet.labels.resolve import resolve_for_training
 from segnet.labels.scheme import LabelScheme
 from segnet.runtime.parallel import ErrorCollector
 from segnet.volumes.volume import LabelMap
+from tests.plans import setup_of
 from tests.scans import GRID, edit_voxels, make_case, on_grid, write_cases
 
 
@@ -98,18 +100,17 @@ def test_test_scans_cannot_be_training_scans(refusal):
 
 
 @pytest.mark.parametrize("change", ["other axis order", "lost header", "one empty case"])
-def test_label_maps_that_differ_harmlessly_train(cli, project, change):
+def test_label_maps_that_differ_harmlessly_give_the_same_labels(project, change):
     labels = make_case(2)[1]
     changed = {
         "other axis order": sitk.DICOMOrient(labels, "SAR"),
         "lost header": sitk.GetImageFromArray(sitk.GetArrayFromImage(labels)),
         "one empty case": labels * 0,
     }
-    assert cli("train", "-c", project, "--set", "model_dir=before").exit_code == 0
+    before = setup_of(project, "data.validation=0").loader.cases[2].labels.array.tobytes()
     sitk.WriteImage(changed[change], "scans/Case02_segmentation.mhd")
     trust = f"data.trust_headers={change != 'lost header'}"
-    assert cli("train", "-c", project, "--set", trust).exit_code == 0
-    before, after = (Path(f"{run}/weights.safetensors").read_bytes() for run in ("before", "run"))
+    after = setup_of(project, "data.validation=0", trust).loader.cases[2].labels.array.tobytes()
     assert (before == after) == (change != "one empty case")
 
 
@@ -123,10 +124,10 @@ def test_merged_values_become_one_index_and_are_written_as_the_first():
 
 
 def test_classes_default_to_the_values_found_with_a_warning_for_a_lone_one(caplog):
-    counts = {"a": {0: 9, 255: 5}, "b": {0: 9, 255: 5, 3: 2}, "c": {0: 9}}
+    counts = {"a": {0: 9, 255: 50}, "b": {0: 9, 255: 50, 3: 20}, "c": {0: 9}}
     expected = LabelScheme({"background": (0,), "3": (3,), "255": (255,)})
     assert resolved(counts) == expected
-    assert "3 in b (2 voxels)" in caplog.text
+    assert "3 in b (20 voxels)" in caplog.text
 
 
 def test_classes_that_are_never_drawn_get_a_warning(caplog):
@@ -135,10 +136,14 @@ def test_classes_that_are_never_drawn_get_a_warning(caplog):
     assert "158 of the 160 classes are in no label map" in caplog.text
 
 
-def test_the_traces_of_interpolation_do_not_become_classes_silently(caplog):
-    damaged = {0: 900, 1: 500, -1: 30, 2: 4}
-    resolved(dict.fromkeys("abc", damaged))
-    assert "-1 in a (30 voxels), 2 in a (4 voxels)." in caplog.text
+@pytest.mark.parametrize(
+    ("odd", "said"), [({-1: 30}, "-1 in c (30 voxels)"), ({2: 4}, "2 in c (4")]
+)
+def test_slips_and_the_traces_of_interpolation_do_not_become_classes(odd, said):
+    counts = dict.fromkeys("abc", {0: 900, 1: 500} | odd)
+    with pytest.raises(UserError, match=rf"(?s){re.escape(said)}.*data\.classes"):
+        resolved(counts)
+    assert len(resolved(counts, {"background": [0, *odd], "organ": [1]})) == 2
 
 
 def test_a_class_named_background_is_the_background():

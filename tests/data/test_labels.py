@@ -1,6 +1,5 @@
 """Labels as people store them: any values, a file per structure, Slicer's segments."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from segnet.data.labels import ReadOptions, read_labels
 from segnet.evaluation.metrics import dice_by_class
 from segnet.labels.scheme import LabelScheme
 from segnet.volumes.volume import LabelMap
+from tests.data.projects import data_of
 from tests.exports import save, write_rtstruct, write_segmentation
 from tests.plans import setup_of
 from tests.scans import GRID, dice, edit_voxels, make_case, on_grid, voxels
@@ -130,16 +130,46 @@ def test_empty_unknown_and_nameless_segments():
         read(slicer([BOTH], {"liver": (0, 1)}), **NAMED)
 
 
-def test_names_become_classes_and_a_case_that_lacks_a_usual_one_is_named(cli, project):
+def test_names_become_classes_and_the_user_says_what_a_missing_one_means(project, refusal):
     for number in range(5):
         Path(f"scans/Case0{number}_segmentation.mhd").unlink()
-        segments = {"Läsion": (0, 1), "Liver": (0, 2)} if number else {"liver": (0, 2)}
-        array = np.array([0, 2, 1 if number else 2])[BOTH]
+        segments = {"Läsion": (0, 1), "Liver": (0, 2)} if number < 2 else {"liver": (0, 2)}
+        array = np.array([0, 2, 2 if number else 1])[BOTH]
         slicer([array], segments, np.s_[2:20, 3:14, 2:8], f"scans/Case0{number}.seg.nrrd")
-    result = cli("train", "-c", project, "--set", "data.labels=scans/{case}.seg.nrrd")
-    assert "'Läsion'; in these it is lacking, and counts as absent: Case00" in result.stderr
-    classes = json.loads(Path("run/model.json").read_text())["model"]["classes"]
-    assert classes == {"background": [0], "Liver": [1], "Läsion": [2]}
+    labels, key = "data.labels=scans/{case}.seg.nrrd", "data.missing_structures"
+    for message in (refusal(labels), refusal(labels, key + "={liver: absent}")):
+        assert "3 of 5 cases" in message and key in message  # Case01's segment is empty.
+        assert "Case04  has no file or segment for 'Läsion'" in message
+    assert "not_drawn is not available yet" in refusal(labels, key + "={Läsion: not_drawn}")
+    assert "no class 'Lesion'" in refusal(labels, key + "={Lesion: absent}")
+    for meaning in ("absent", "{läsion: absent}"):
+        scheme = data_of(project, labels, f"{key}={meaning}", "data.validation=0").dataset.scheme
+        assert scheme.values == {"background": (0,), "liver": (1,), "Läsion": (2,)}
+
+
+def test_label_maps_that_lack_a_usual_class_are_named(project, caplog):
+    for number in (0, 2, 3):
+        edit_voxels(f"scans/Case0{number}_segmentation.mhd", np.s_[:2, :4, :4], 2)
+    data_of(project, "data.missing_structures={2: absent}")
+    assert "is drawn in" not in caplog.text
+    data_of(project)
+    assert "class 2 is drawn in 3 cases, but not in Case01, Case04," in caplog.text
+
+
+@pytest.mark.parametrize("classes", ["", "{gland: 255}"])
+def test_masks_of_1_beside_masks_of_255_are_one_class(project, classes):
+    for number in range(3):
+        save(make_case(number, 255)[1], Path(f"scans/Case0{number}_segmentation.mhd"))
+    setup = setup_of(project, f"data.classes={classes}", "data.validation=0")
+    assert list(setup.dataset.scheme.values.values()) == [(0,), (255,)]
+    for number, case in enumerate(setup.loader.cases):
+        assert case.labels.array.sum() == voxels(make_case(number)[1]).sum()
+
+
+def test_1_and_255_stay_two_classes_if_a_case_has_both(project):
+    save(make_case(0, 255)[1], Path("scans/Case00_segmentation.mhd"))
+    edit_voxels("scans/Case01_segmentation.mhd", np.s_[:2, :4, :4], 255)
+    assert data_of(project).dataset.scheme.foreground_names == ["1", "255"]
 
 
 def test_ignored_voxels_have_no_weight_and_every_fourth_slice_is_enough(project):
@@ -174,6 +204,6 @@ def test_dice_leaves_out_ignored_voxels_and_scores_regions():
     assert scores == {"liver": 2 * 450 / (462 + 450), "tumour": 0, "all": 1}
 
 
-def test_a_case_with_no_foreground_trains_and_is_listed(cli, project):
+def test_a_case_with_no_foreground_is_listed(cli, project):
     sitk.WriteImage(make_case(2)[1] * 0, "scans/Case02_segmentation.mhd")
     assert "Nothing is drawn in: Case02" in cli("check", "-c", project).stdout

@@ -1,25 +1,23 @@
-import json
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import segnet
 from segnet import UserError
 from segnet.config.schema import Data
 from segnet.data.case import Case
 from segnet.data.split import split_cases
-from tests.scans import edit_voxels, write_cases
+from segnet.stored.run import Split
+from tests.data.projects import data_of
+from tests.scans import edit_voxels
 from tests.strategies import seeded, seeds
 
 NAMES = st.lists(st.text("abc0123", min_size=1, max_size=6), min_size=2, max_size=40, unique=True)
 
 
 def held_out(names, validation=0.2, seed=0):
-    split = split_cases([Case(name, {}) for name in names], Data(validation=validation), seed)
+    data = Data(validation=validation, group_by=())
+    split = split_cases([Case(name, {}) for name in names], data, seed)
     assert sorted(split.training + split.validation) == sorted(names)
     return set(split.validation)
 
@@ -49,10 +47,17 @@ def test_the_split_follows_the_seed():
 @given(NAMES, seeds)
 def test_even_a_case_that_had_to_fill_an_empty_side_stays_there(names, seed):
     cases = [Case(name, {}) for name in names]
-    before = split_cases(cases[:2], Data(), seed)
-    after = split_cases(cases, Data(), seed, before)
+    before = split_cases(cases[:2], Data(group_by=()), seed)
+    after = split_cases(cases, Data(group_by=()), seed, before)
     assert set(before.validation) <= set(after.validation)
     assert set(before.training) <= set(after.training)
+
+
+def test_an_earlier_split_that_parted_patients_is_drawn_anew():
+    names = tuple(f"p{number}_frame{frame}" for number in range(20) for frame in (1, 2))
+    before = Split(training=names[::2], validation=names[1::2], seed=0, fraction=0.2)
+    cases = [Case(name, {}) for name in names]
+    assert split_cases(cases, Data(), 0, before) == split_cases(cases, Data(), 0)
 
 
 def test_an_impossible_split_is_refused():
@@ -62,24 +67,9 @@ def test_an_impossible_split_is_refused():
         held_out(["only"])
 
 
-def test_a_patient_stays_on_one_side(project, refusal):
-    write_cases(Path("scans"), count=16, first=5)
-    patient = r"data.patient=^Case(\d)"
-    message = refusal(patient, "data.validation=[Case20, Case11]")
-    assert "Case20 validates" not in message
-    assert "Case11 validates, and Case10, Case12" in message
-    assert "Case20  data.patient, e(0|1), finds no patient" in refusal("data.patient=e(0|1)")
-    segnet.train(project, overrides=[patient, "data.validation=0.5"])
-    split = json.loads(Path("run/split.json").read_text())
-    one, other = ({name[:5] for name in split[side]} for side in ("training", "validation"))
-    assert one and other and not one & other
-
-
-def test_twins_across_the_split_and_one_sided_classes_get_a_warning(cli, project):
-    shutil.copy("scans/Case00.raw", "scans/Case04.raw")
+def test_one_sided_classes_get_a_warning(project, caplog):
     edit_voxels("scans/Case01_segmentation.mhd", np.s_[:2, :4, :4], 2)
     edit_voxels("scans/Case04_segmentation.mhd", np.s_[:2, :4, :4], 3)
-    warnings = cli("check", "-c", project, "--set", "data.validation=[Case04]").stderr
-    assert "so scores will flatter: Case04 = Case00" in warnings
-    assert "only validation cases hold class 3" in warnings
-    assert "no validation case holds class 2" in warnings
+    data_of(project, "data.validation=[Case04]")
+    assert "only validation cases hold class 3" in caplog.text
+    assert "no validation case holds class 2" in caplog.text

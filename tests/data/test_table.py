@@ -127,11 +127,30 @@ def test_a_column_of_masks_is_the_label_and_a_long_note_is_no_channel():
     assert (list(case.images), case.label.name) == (["t2"], "m.mha")
 
 
-def test_a_copied_path_is_noticed(caplog):
-    listed_cases("case,image,label\na,a.mha,m.mha\nb,b.mha,m.mha\nc,c.mha,n.mha\n")
-    assert "these cases share a label map: a, b\n" in caplog.text
+def test_a_scan_is_not_its_own_label_map():
     with pytest.raises(UserError, match=r"line 2: a\.mha is both the scan and the label map"):
         listed_cases("case,image,label\na,a.mha,a.mha\n")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "case,image,label,PatientID,Split",
+        "Case ID,Image,Mask,patient_id,partition",
+        "case_id,images,labels,Subject,cohort",
+        "case,image,label,participant-id,Subset",
+    ],
+)
+def test_columns_are_known_under_their_usual_names(header, caplog):
+    assert read(header + "\n" + CLEAN.partition("\n")[2]) == read(CLEAN)
+    assert not caplog.text
+
+
+def test_fold_numbers_are_no_sets_and_a_placeholder_is_no_patient():
+    (case,) = read("case,image,split,PatientID\na,a.mha,3,N/A\n")
+    assert (case.subset, case.patient) == (None, None)
+    with pytest.raises(UserError, match="line 2: set is 'tset'"):
+        read("case,image,split\na,a.mha,tset\n")
 
 
 def test_a_mask_among_the_channels_gets_a_warning():

@@ -9,8 +9,7 @@ import SimpleITK as sitk
 
 import segnet
 from segnet.data.find import find_sets
-from segnet.pipeline.loading import open_project
-from segnet.pipeline.train import load_data
+from tests.data.projects import data_of
 from tests.exports import save, write_rtstruct, write_segmentation, write_series
 from tests.scans import make_case, on_grid, voxels
 
@@ -29,7 +28,7 @@ def make(images, labels, numbers=NUMBERS):
 
 
 def loaded():
-    return load_data(open_project(segnet.load_config("config.yaml", ["threads=1"])), None)
+    return data_of("config.yaml", "threads=1")
 
 
 @pytest.fixture
@@ -229,6 +228,7 @@ def test_pictures_train_and_get_masks_in_their_format(started, colour):
 def test_a_test_folder_never_trains_even_with_the_same_names(started, labelled):
     make("train/a#.mha", "train/a#_gt.mha")
     make("test/a#.mha", "test/a#_gt.mha" if labelled else None, (1, 5))
+    save(make_case(1)[0] + 1, DATA / "test/a1.mha")  # Another patient's scan.
     _, _, sets = started()
     assert files(sets.pool) == expected("train/a#.mha", "train/a#_gt.mha")
     assert files(sets.test) == expected(
@@ -239,6 +239,7 @@ def test_a_test_folder_never_trains_even_with_the_same_names(started, labelled):
 def test_cases_in_several_places_get_a_list(started):
     for folder, numbers in (("Part1", (1, 2)), ("Part2", (3, 4, 5)), ("val", (1, 7))):
         make(f"{folder}/a#.mha", f"{folder}/a#_gt.mha", numbers)
+    save(make_case(1)[0] + 1, DATA / "val/a1.mha")  # Another patient's scan.
     _, data, sets = started()
     assert data.cases.name == "config-cases.csv" and len(files(sets.pool)) == 7
     assert loaded().split.validation == ("a7", "validation2_a1")

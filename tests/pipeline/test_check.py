@@ -18,6 +18,7 @@ def test_check_summarises_prints_the_plan_that_train_takes_and_trains_nothing(cl
     write_cases(Path("scans"), count=3, first=5)
     for path in (Path("scans/Case06.mhd"), Path("scans/Case06_segmentation.mhd")):
         save(on_grid(voxels(path), spacing=(10, 12, 25)), path)
+    project.write_text(project.read_text() + "  allow_unusual: Case06\n")
     result = cli("check", "-c", project)
     assert (result.exit_code, result.stderr) == (0, "")
     assert not Path("run").exists()
