@@ -38,13 +38,14 @@ def random_network(classes=2, seed=0, channels=1):
     return nn.Conv3d(channels, classes, 3, padding=1).requires_grad_(False)
 
 
-def ensemble_of(network, *settings, classes=2, limits=USUAL_LIMITS, **changes):
-    raw = ("inference.largest_component=false", "inference.fill_holes=false")
+def ensemble_of(network, *settings, classes=2, limits=USUAL_LIMITS, allow_unlike=False, **changes):
     if isinstance(classes, int):
         classes = {"background": (0,)} | {str(n): (n,) for n in range(1, classes)}
-    plan = plan_of(*raw, *settings).model.model_copy(update={"classes": classes} | changes)
+    plan = plan_of(*settings, single_pieces=()).model.model_copy(
+        update={"classes": classes} | changes
+    )
     card = ModelCard(model=plan, training_checksums=(), steps=0, record={})
-    return Ensemble([Predictor(card, network, CPU)], limits=limits)
+    return Ensemble([Predictor(card, network, CPU, allow_unlike)], limits=limits)
 
 
 def predicted(ensemble, scan):

@@ -39,6 +39,7 @@ class Histogram(Section):
 class Normalisation(Section):
     # By the channel's number: the range that becomes 0 to 4. The other keys skip these channels.
     fixed: dict[v.Whole, v.Range] | None = None
+    compress_above: bool | None = None
     clip_percentiles: v.Range | None = None
     histogram: Histogram | None = None
     whiten: bool = True

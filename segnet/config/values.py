@@ -24,10 +24,17 @@ from pydantic import (
 )
 
 from segnet.registry import LOSSES, NETWORKS
-from segnet.stored.plan import AXES, Axis
+from segnet.stored.plan import AXES, Axis, Modality
 from segnet.text import did_you_mean, nfc
 
-Modality = Literal["ct", "mr", "colour"]
+_MODALITIES: dict[str, Modality] = {
+    **{name: name for name in get_args(Modality)},
+    "mri": "mr",
+    "color": "colour",
+    "pt": "pet",
+    "suv": "pet",
+    "adc": "quantitative",
+}
 _SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _SPAN = r"(\d+(?:\.\d+)?)\s*(sec|min|s|m|h|d)\s*"
 
@@ -114,15 +121,17 @@ def _modalities(value: object) -> object:
     return _modality(value)
 
 
-def _modality(value: object) -> str:
-    kind = str(value).lower()
-    kind = {"mri": "mr", "color": "colour"}.get(kind, kind)
-    if kind not in get_args(Modality):
-        raise ValueError(
-            "expected ct, mr or colour, or one of them under each channel's name. Scans with no "
-            "fixed scale, such as PET or ultrasound, are treated as mr"
-        )
-    return kind
+def modality_named(name: str) -> Modality | None:
+    return _MODALITIES.get(name.lower())
+
+
+def _modality(value: object) -> Modality:
+    if kind := modality_named(str(value)):
+        return kind
+    raise ValueError(
+        "expected ct, mr, pet, quantitative or colour, or one of them under each channel's name. "
+        "Scans with no fixed scale, such as ultrasound, are treated as mr"
+    )
 
 
 def _channels(value: object) -> object:

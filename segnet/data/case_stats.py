@@ -9,13 +9,15 @@ from pydantic import BaseModel, ConfigDict
 
 from segnet.data.cache import Cache, file_states
 from segnet.data.case import Case
-from segnet.data.class_stats import PERCENTILES, ClassStats, class_stats
+from segnet.data.class_stats import ClassStats, class_stats
 from segnet.data.grids import finer_grid
 from segnet.data.labels import ReadOptions
 from segnet.data.load import looks_like_labels, read_case, read_finer_labels, read_maps
+from segnet.data.modality import PERCENTILES, guess_modality, sampled_values
 from segnet.data.tags import check_same_patient
 from segnet.errors import UserError
 from segnet.labels.scheme import Counts, LabelScheme, count_values
+from segnet.stored.plan import Modality
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.notices import Notice, collect_notices, warn
 from segnet.volumes.volume import Image, LabelMap, content_checksum
@@ -30,6 +32,7 @@ class CaseStats(BaseModel):
     geometry: Geometry  # In the orientation of the config.
     intensities: tuple[tuple[float, float], ...]  # The `PERCENTILES` of each channel.
     zeros: tuple[float, ...]  # The share of each channel that is exactly 0.
+    guesses: tuple[Modality, ...]  # What the values of each channel look like.
     scan_checksum: str
     modalities: tuple[str | None, ...] = ()  # Of each image file, as DICOM spells it.
     patient_hash: str | None = None  # Of the DICOM PatientID, with the cache's salt.
@@ -68,7 +71,7 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
             warn("these scans have so few values that they may be blank, or masks", case.name)
         elif any(looks_like_labels(Image(one[None], scan.geometry)) for one in scan.array):
             warn("a channel has so few values that it may be blank, or a mask", case.name)
-    some = scan.array.reshape(len(scan.array), -1)[:, :: (scan.array[0].size // 20_000) | 1]
+    some = sampled_values(scan)
     counts = count_values(labels) if labels else {}
     # Labels on another grid than the scan's always get a notice, so most need no second look.
     grid = finer_grid(case, scan.geometry, reading) if labels and notices else None
@@ -77,8 +80,9 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
     return CaseStats(
         channels=channels,
         geometry=scan.geometry,
-        intensities=np.percentile(some.astype(float), PERCENTILES, axis=1).T.tolist(),
+        intensities=np.percentile(some, PERCENTILES, axis=1).T.tolist(),
         zeros=(some == 0).mean(axis=1).tolist(),
+        guesses=tuple(map(guess_modality, some)),
         scan_checksum=content_checksum(scan),
         modalities=tags.modalities,
         patient_hash=_salted(tags.patient_id, salt),

@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 from scipy import ndimage
 
+from segnet.data.modality import PERCENTILES, sampled_values
 from segnet.labels.scheme import LabelScheme
 from segnet.volumes.geometry import Triple, apply_map, as_triple
 from segnet.volumes.volume import Image, LabelMap, drawn_part
 
-PERCENTILES = (0.5, 99.5)
 _SAMPLED = 2000
+_TOP_SHARE = 1 - PERCENTILES[1] / 100
 
 
 class ClassStats(BaseModel):
@@ -28,6 +29,8 @@ class ClassStats(BaseModel):
     runs: Triple  # Unbroken rows of its voxels along each axis. Many short ones mean a thin shape.
     encloses: bool  # It has a cavity.
     intensities: tuple[tuple[float, float], ...]  # The `PERCENTILES` of each channel inside it.
+    # For each channel: a tenth of it lies above the scan's high percentile, or half of what does.
+    bright: tuple[bool, ...]
 
 
 def class_stats(scan: Image, labels: LabelMap, classes: LabelScheme) -> Iterator[ClassStats]:
@@ -36,6 +39,8 @@ def class_stats(scan: Image, labels: LabelMap, classes: LabelScheme) -> Iterator
     to_scan = scan.geometry.to_indices @ labels.geometry.affine
     indices = classes.to_indices(part).array
     boxes = ndimage.find_objects(indices, max_label=len(classes))
+    cuts = np.percentile(sampled_values(scan), PERCENTILES[1], axis=1)
+    top_voxels = _TOP_SHARE * scan.array[0].size / abs(np.linalg.det(to_scan))
     for index, values in list(enumerate(classes.values.values()))[1:]:
         if box := boxes[index - 1]:
             inside, first = indices[box] == index, corner + [axis.start for axis in box[::-1]]
@@ -43,6 +48,7 @@ def class_stats(scan: Image, labels: LabelMap, classes: LabelScheme) -> Iterator
             places = apply_map(to_scan, first + _some_voxels(inside))
             x, y, z = np.rint(places).clip(0, np.array(scan.geometry.size) - 1).astype(int).T
             seen = scan.array[:, z, y, x].astype(float)
+            above = (seen > cuts[:, None]).mean(axis=1)
             yield ClassStats(
                 value=values[0],
                 voxels=pieces.sum(),
@@ -52,6 +58,7 @@ def class_stats(scan: Image, labels: LabelMap, classes: LabelScheme) -> Iterator
                 runs=as_triple([_runs(inside, axis) for axis in (2, 1, 0)]),
                 encloses=_encloses(inside, labels.geometry.shape),
                 intensities=np.percentile(seen, PERCENTILES, axis=1).T.tolist(),
+                bright=((above > 0.1) | (above * pieces.sum() > top_voxels / 2)).tolist(),
             )
 
 

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from segnet.errors import UserError, first_line, need_extra
+from segnet.inference.postprocess import Postprocessing
 from segnet.labels.scheme import LabelScheme
 from segnet.model.networks import is_built_in
 from segnet.stored.plan import ModelPlan
 from segnet.version import __version__
 
-FORMAT = 1  # Of the metadata.
+FORMAT = 2  # Of the metadata.
 _OPSET = 18
 _TOLERANCE = 1e-3  # Of the largest logit. Rounding in float32 gives about a thousandth of this.
 _TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
@@ -44,7 +46,9 @@ def need_onnx() -> None:
     need_extra("onnx", "exporting to ONNX", "onnx", "onnxruntime", "onnxscript")
 
 
-def checked_onnx(networks: Sequence[nn.Module], plan: ModelPlan) -> tuple[bytes, float]:
+def checked_onnx(
+    networks: Sequence[nn.Module], plan: ModelPlan, steps: Postprocessing
+) -> tuple[bytes, float]:
     """The file, and how far its logits are from PyTorch's, as a share of the largest."""
     import onnx
 
@@ -58,7 +62,7 @@ def checked_onnx(networks: Sequence[nn.Module], plan: ModelPlan) -> tuple[bytes,
         raise FloatingPointError("the network gives logits that are not finite")
     with _blaming(plan):
         graph = _traced(whole, torch.zeros(_TRACED_BATCH, *shape))
-        onnx.helper.set_model_props(graph, _metadata(plan, expected.shape[:1:-1]))
+        onnx.helper.set_model_props(graph, _metadata(plan, steps, expected.shape[:1:-1]))
         data: bytes = graph.SerializeToString()
         pairs = zip(_run(data, image), _CHECKED_BATCHES, strict=True)
         error = float(np.max([_distance(theirs, expected[:count]) for theirs, count in pairs]))
@@ -101,12 +105,15 @@ def _without_notes(part: Any) -> None:
                 _without_notes(inner)
 
 
-def _metadata(plan: ModelPlan, scored_voxels: Sequence[int]) -> dict[str, str]:
+def _metadata(
+    plan: ModelPlan, steps: Postprocessing, scored_voxels: Sequence[int]
+) -> dict[str, str]:
     """Lists stand for the plan's ordered tables, since not all readers of JSON keep an order."""
     told = plan.model_dump(
         mode="json", include={"preprocessing", "window_voxels", "mirror_axes", "inference"}
     )
     told["format"], told["scored_voxels"] = FORMAT, list(scored_voxels)
+    told["postprocessing"] = asdict(steps)
     told["channels"] = [{"name": name, "count": count} for name, count in plan.channels.items()]
     told["classes"] = [{"name": name, "value": own[0]} for name, own in plan.classes.items()]
     return {key: json.dumps(value) for key, value in told.items()}

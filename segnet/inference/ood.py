@@ -1,72 +1,149 @@
-"""Out-of-distribution warnings: telling when a scan is far from the training scans."""
+"""Out-of-distribution scans: how a scan differs from those that a model trained on."""
 
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from segnet.stored.plan import ModelPlan, TrainingRanges
-from segnet.text import format_shape
-from segnet.volumes.geometry import Geometry
+from segnet.data.modality import PERCENTILES, guess_modality, sampled_values
+from segnet.stored.plan import Modality, ModelPlan, Range, TrainingRanges
+from segnet.text import format_shape, join_some
+from segnet.volumes.geometry import Floats, Geometry
 from segnet.volumes.volume import Image
 
-_FAR = 2  # A factor beyond the training scans' own range.
-_PERCENTILES = (0.5, 99.5)  # As in `TrainingRanges`.
-_SAMPLES = 2**18
+# Factors beyond the training scans' own range.
+_FAR, _TOO_FAR, _OTHER_UNIT = 2, 4, 50
 _AIR_HU = -1024  # What is lower only marks the outside of a CT's circle.
+_FAT_HU, _WATER_IF_SHIFTED = -50, 900
+_DISTINCT = {"CT", "MR", "PT", "NM", "US"}  # Other tags, such as CR and DX, can mean the same.
 
 
-def differences_from_training(reoriented: Image, plan: ModelPlan) -> list[str]:
-    """Each goes on from "the scan is unlike the training scans:"."""
-    if plan.training_ranges is None:
+@dataclass(frozen=True)
+class Difference:
+    text: str  # It goes on from "the scan is unlike the training scans:".
+    is_fatal: bool = False  # The mask can only be wrong.
+
+
+@dataclass(frozen=True)
+class _TrainedChannel:
+    modality: Modality
+    lows: Range
+    highs: Range
+    keeps_scale: bool
+
+
+def differences_from_training(
+    reoriented: Image, plan: ModelPlan, tags: Sequence[str | None] = ()
+) -> list[Difference]:
+    """`tags` has any DICOM Modality of each file, in the order of `plan.channels`."""
+    if (trained := plan.training_ranges) is None:
         return []
-    found = _of_grid(reoriented.geometry, plan, plan.training_ranges)
-    step = math.ceil(math.sqrt(reoriented.array[0].size / _SAMPLES))
+    found = list(_of_grid(reoriented.geometry, plan, trained))
+    tag_of = dict(zip(plan.channels, tags, strict=False))
+    how = plan.preprocessing.normalisation
     names = [name for name, count in plan.channels.items() for _ in range(count)]
-    for number, channel in enumerate(reoriented.array):
-        low, high = np.percentile(channel[:, ::step, ::step].astype(float), _PERCENTILES)
-        lows, highs, how = (
-            plan.training_ranges.lows[number],
-            plan.training_ranges.highs[number],
-            plan.preprocessing,
+    for number, (name, values) in enumerate(zip(names, sampled_values(reoriented), strict=True)):
+        channel = _TrainedChannel(
+            trained.modalities[number],
+            trained.lows[number],
+            trained.highs[number],
+            number in (how.fixed or ()) or not (how.whiten or how.histogram),
         )
-        rescaled = how.normalisation.whiten or how.normalisation.histogram
-        absolute = number in (how.normalisation.fixed or ()) or not rescaled
-        hint = _other_kind(low, high, lows, highs)
-        if hint or (absolute and _other_scale(low, high, lows, highs)):
-            own = f"the values of '{names[number]}'" if len(plan.channels) > 1 else "its values"
-            theirs = f"theirs from {lows[0]:g} to {highs[1]:g}"
-            found.append(f"{own} run from {low:.4g} to {high:.4g}, {theirs}{hint}")
+        tag, known = tag_of.get(name), trained.dicom_modalities.get(name, ())
+        subject = f"'{name}'" if len(plan.channels) > 1 else "it"
+        if own := _of_tag(subject, tag, known, channel) or _of_values(
+            subject, values, tag, channel
+        ):
+            found.append(own)
     return list(dict.fromkeys(found))
 
 
-def _of_grid(grid: Geometry, plan: ModelPlan, trained: TrainingRanges) -> list[str]:
+def spacing_to_assume(reoriented: Geometry, plan: ModelPlan) -> tuple[float, ...] | None:
+    """If only one side has real millimetres, a voxel is taken for one of the training scans'."""
+    trained = plan.training_ranges
+    if trained is None or (trained.spacing_known and reoriented.spacing_known):
+        return None
+    assumed = tuple(
+        own if least <= own <= most else float(f"{math.sqrt(least * most):.3g}")
+        for own, (least, most) in zip(reoriented.spacing_mm, trained.spacing_mm, strict=True)
+    )
+    return None if assumed == reoriented.spacing_mm else assumed
+
+
+def _of_grid(grid: Geometry, plan: ModelPlan, trained: TrainingRanges) -> Iterator[Difference]:
     # A 2D network takes each slice alone, however many there are and however far apart.
     judged = np.array(plan.window_voxels) > 1
-    found = []
-    for what, own, ranges in (
-        ("its voxels measure", np.array(grid.spacing_mm), trained.spacing_mm),
-        ("its field of view is", grid.extent_mm, trained.extent_mm),
-    ):
+    if not judged.any():
+        return
+
+    def beyond(own: Floats, ranges: Sequence[Range]) -> Floats:
+        """By what factor each judged axis exceeds the range; under 1 if it falls short."""
         least, most = np.array(ranges).T
-        if (judged & ((own * _FAR < least) | (own > most * _FAR))).any():
-            theirs = " to ".join(dict.fromkeys([format_shape(least), format_shape(most)]))
-            found.append(f"{what} {format_shape(own)} mm, theirs {theirs} mm")
-    return found
+        factors: Floats = (own / own.clip(least, most))[judged]
+        return factors
+
+    def said(what: str, own: Floats, ranges: Sequence[Range]) -> str:
+        theirs = " to ".join(dict.fromkeys(map(format_shape, np.array(ranges).T)))
+        return f"{what} {format_shape(own)} mm, theirs {theirs} mm"
+
+    spacing_mm = np.array(grid.spacing_mm)
+    spacing, extent = (
+        beyond(spacing_mm, trained.spacing_mm),
+        beyond(grid.extent_mm, trained.extent_mm),
+    )
+    # Thick slices, fine voxels and a wide view are each sound alone. In a wrong header, spacing
+    # and extent are off together. Only a model that resamples acts on either.
+    too_large = (np.minimum(spacing, extent) > _TOO_FAR).any() or (spacing > _TOO_FAR).all()
+    too_small = (np.maximum(spacing, extent) < 1 / _TOO_FAR).any()
+    fatal = bool(too_large or too_small) and plan.preprocessing.spacing_mm is not None
+    varied = any(least < most for least, most in trained.spacing_mm)
+    if varied and not grid.spacing_known and (spacing_mm != 1).any():
+        yield Difference(said("it has no spacing and is taken for", spacing_mm, trained.spacing_mm))
+    if (np.abs(np.log(spacing)) > np.log(_FAR)).any():
+        yield Difference(said("its voxels measure", spacing_mm, trained.spacing_mm), fatal)
+    if (np.abs(np.log(extent)) > np.log(_FAR)).any():
+        yield Difference(said("its field of view is", grid.extent_mm, trained.extent_mm))
 
 
-def _other_kind(low: float, high: float, lows: tuple[float, ...], highs: tuple[float, ...]) -> str:
-    """MR has no scale, so only a sign tells it from CT: much of a CT lies far below 0."""
-    if low < min(-50, -0.15 * (high - low), 4 * lows[0]):
-        return " (is it a CT?)" if lows[0] > _AIR_HU / 4 else ""
-    all_ct = lows[1] < min(_AIR_HU / 2, -0.15 * (highs[1] - lows[1]))
-    return " (is it no CT, or not in Hounsfield units?)" if all_ct and low > -10 else ""
+def _of_tag(
+    subject: str, tag: str | None, known: Sequence[str], trained: _TrainedChannel
+) -> Difference | None:
+    theirs = set(known) or ({"CT"} if trained.modality == "ct" else set())
+    if theirs and tag not in theirs and {tag, *theirs} <= _DISTINCT:
+        text = f"DICOM says that {subject} is {tag}, and they were {join_some(sorted(theirs))}"
+        return Difference(text, is_fatal=True)
+    return None
 
 
-def _other_scale(
-    low: float, high: float, lows: tuple[float, ...], highs: tuple[float, ...]
-) -> bool:
+def _of_values(
+    subject: str, values: Floats, tag: str | None, trained: _TrainedChannel
+) -> Difference | None:
+    low, high = np.percentile(values, PERCENTILES)
+    (least, most), span = trained.lows, high - low
+    text = f"{subject} has values from {low:.4g} to {high:.4g}, theirs from {least:g} to "
+    text += f"{trained.highs[1]:g}"
+    is_ct = guess_modality(values) == "ct" and tag in (None, "CT")
+    if trained.modality == "ct" and most <= _FAT_HU and low > most / 4 and not is_ct:
+        may_be_a_crop = tag == "CT" and high < _WATER_IF_SHIFTED
+        return Difference(f"{text} (is it no CT, or not in Hounsfield units?)", not may_be_a_crop)
+    if trained.modality != "ct" and least > _AIR_HU / 4:
+        if is_ct and low < _AIR_HU / 2:
+            return Difference(f"{text} (it is a CT, and they were not)", is_fatal=True)
+        if tag != "MR" and low < min(_FAT_HU, -0.15 * span, 4 * least):
+            return Difference(f"{text} (is it a CT?)")
+    if not trained.keeps_scale:
+        return None
+    widest, narrowest = trained.highs[1] - least, trained.highs[0] - most
+    in_other_unit = 0 < _OTHER_UNIT * widest < span or 0 < _OTHER_UNIT * span < narrowest
+    if in_other_unit and trained.modality != "ct":
+        return Difference(f"{text} (is it in another unit?)", is_fatal=True)
+    return Difference(text) if _other_scale(low, high, trained) else None
+
+
+def _other_scale(low: float, high: float, trained: _TrainedChannel) -> bool:
     """The bright end varies more: with bone, contrast agent and metal."""
-    low, least, most = (max(value, _AIR_HU) for value in (low, *lows))
-    span = highs[1] - least
+    low, least, most = (max(value, _AIR_HU) for value in (low, *trained.lows))
+    span = trained.highs[1] - least
     near = least - span / 3 <= low <= most + span / 3
-    return not (near and highs[0] - span / 2 <= high <= highs[1] + span)
+    return not (near and trained.highs[0] - span / 2 <= high <= trained.highs[1] + span)

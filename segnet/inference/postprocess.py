@@ -1,76 +1,142 @@
-"""Post-processing a mask of class indices, in place. One class's box is worked on at a time."""
+"""Post-processing a mask of class indices, in place. One class's box is worked on at a time.
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+By default only what the network is unsure of changes. docs/postprocessing.md gives the reasons.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
+from scipy import ndimage, special
 
-from segnet.data.class_stats import connected_components
+from segnet.inference.pieces import Confidence, Flags, Indices, Pieces
 from segnet.labels.scheme import LabelScheme
 from segnet.stored.plan import InferencePlan, ModelPlan
+from segnet.text import plural
 
-Indices = NDArray[np.integer[Any]]
-# For each key of `inference`, the classes that it applies to.
-Postprocessing = Mapping[str, tuple[str, ...]]
+_KEYS = ("largest_component", "fill_holes")
+# A piece stays if its surest voxel has this probability, or this share of its class's best logit.
+# Set by the held-out cases of PROMISE12, the sarcoma and the heart.
+_SURE, _SHARE = 0.9, 0.4
+# A network that learnt from scribbles has seen little background, and is surer of false pieces.
+_SURE_IF_SPARSE, _SHARE_IF_SPARSE = 0.999, 0.7
+_SURE_THROUGHOUT = 0.85  # Its mean probability.
+_NEAR = 0.25  # Of the box round the sure pieces, on each side.
 
 
-def _postprocessing_of(scheme: LabelScheme, options: InferencePlan) -> Postprocessing:
-    return {key: scheme.chosen(getattr(options, key), f"inference.{key}") for key in _STEPS}
+@dataclass(frozen=True)
+class Postprocessing:
+    """The names of the classes that each step applies to."""
+
+    largest_component: tuple[str, ...] = ()
+    fill_holes: tuple[str, ...] = ()
+    unsure_pieces: tuple[str, ...] = ()
+    unsure_holes: tuple[str, ...] = ()
+    sparse_labels: bool = False
+
+    @property
+    def needs_confidence(self) -> bool:
+        return bool(self.unsure_pieces or self.unsure_holes)
 
 
 def check_postprocessing(scheme: LabelScheme, changes: Mapping[str, object]) -> None:
     """Refuse a class that the `inference` keys name and the scheme lacks."""
-    _postprocessing_of(scheme, InferencePlan().updated(changes))
+    options = InferencePlan().updated(changes)
+    for key in _KEYS:
+        scheme.chosen(getattr(options, key), f"inference.{key}")
 
 
 def agreed_postprocessing(plans: Sequence[ModelPlan]) -> Postprocessing:
-    """A class is post-processed only in the ways that every model allows."""
-    first, *others = (_postprocessing_of(LabelScheme(p.classes), p.inference) for p in plans)
-    return {
-        key: tuple(name for name in names if all(name in other[key] for other in others))
-        for key, names in first.items()
-    }
+    """A class is post-processed only as far as every model allows."""
+
+    def agreed(
+        key: str, by_labels: Callable[[ModelPlan], Sequence[str]]
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The classes for which all ask for the step, and the others that all would judge."""
+        names = LabelScheme(plans[0].classes).foreground_names
+        asked, allowed = set(names), set(names)
+        for plan in plans:
+            given = getattr(plan.inference, key)
+            own = LabelScheme(plan.classes).chosen(given, f"inference.{key}")
+            asked &= set(own)
+            allowed &= set(by_labels(plan) if given is None else own)
+        judged = allowed - asked
+        return tuple(n for n in names if n in asked), tuple(n for n in names if n in judged)
+
+    # Scribbles do not show how many pieces a class has.
+    largest, pieces = agreed(
+        "largest_component", lambda p: list(p.classes) if p.sparse_labels else p.single_pieces
+    )
+    filled, holes = agreed("fill_holes", lambda p: p.solid)
+    return Postprocessing(largest, filled, pieces, holes, all(p.sparse_labels for p in plans))
 
 
-def postprocess(indices: Indices, scheme: LabelScheme, steps: Postprocessing) -> None:
-    for key, apply in _STEPS.items():
-        if names := steps[key]:
-            apply(indices, [list(scheme.values).index(name) for name in names])
+def postprocess(
+    indices: Indices, confidence: Confidence, scheme: LabelScheme, steps: Postprocessing
+) -> list[str]:
+    """Returns what changed, in words. The `confidence` is read only if the steps need it."""
+    changes = []
+    for name, index, box in _boxes(indices, scheme, steps.largest_component + steps.unsure_pieces):
+        pieces = Pieces.of_class(indices[box], index)
+        if pieces.count < 2:
+            continue
+        if name in steps.largest_component:
+            gone, kind = np.arange(pieces.count + 1) != pieces.sizes().argmax(), "smaller piece"
+            voxels = pieces.paint(indices[box], gone, 0)
+        else:
+            gone, kind = (
+                _far_and_unsure(pieces, confidence[box], steps.sparse_labels),
+                "unsure piece",
+            )
+            voxels = pieces.paint(indices[box], gone, pieces.surroundings(indices[box], gone))
+        if voxels:
+            changes.append(_in_words("removed", gone, kind, name, voxels))
+    for name, index, box in _boxes(indices, scheme, steps.fill_holes + steps.unsure_holes):
+        holes = Pieces.holes_in(indices[box], index, indices.shape)
+        if not holes.count:
+            continue
+        if name in steps.fill_holes:
+            filled, kind = np.ones(holes.count + 1, bool), "hole"
+        else:
+            whole = Pieces((indices[box] == index).astype(np.int32), 1)
+            bar = _least_logit(whole.peak_logits(confidence[box]).max(), _SURE, _SHARE)
+            filled, kind = holes.peak_logits(confidence[box]) < bar, "unsure hole"
+        if voxels := holes.paint(indices[box], filled, index):
+            changes.append(_in_words("filled", filled, kind, name, voxels))
+    return changes
 
 
-def keep_largest_components(indices: Indices, chosen: Collection[int]) -> None:
-    for index, box in _boxes(indices, chosen):
-        pieces, count = connected_components(box == index)
-        if count > 1:
-            sizes = np.zeros(count + 1, np.int64)
-            for plane in pieces:  # All at once, NumPy would first widen them to 8 bytes a voxel.
-                sizes += np.bincount(plane[plane > 0], minlength=count + 1)
-            largest = sizes.argmax()
-            for plane, labels in zip(pieces, box, strict=True):
-                labels[(plane > 0) & (plane != largest)] = 0
+def _far_and_unsure(pieces: Pieces, confidence: Confidence, sparse_labels: bool) -> Flags:
+    peaks, sizes, boxes = pieces.peak_logits(confidence), pieces.sizes(), pieces.boxes()
+    bars = (_SURE_IF_SPARSE, _SHARE_IF_SPARSE) if sparse_labels else (_SURE, _SHARE)
+    kept = peaks >= _least_logit(peaks.max(), *bars)
+    kept |= pieces.mean_probabilities(confidence) >= _SURE_THROUGHOUT
+    kept[0] = False
+    if not sparse_labels:  # With scribbles, the largest piece is often a false one.
+        kept |= sizes >= sizes[kept].max() / 2
+    # What lies among the sure pieces may be a part that broke off, as of a vessel.
+    start, stop = boxes[kept, 0].min(axis=0), boxes[kept, 1].max(axis=0)
+    margin = _NEAR * (stop - start)
+    kept |= ((boxes[:, 0] >= start - margin) & (boxes[:, 1] <= stop + margin)).all(axis=1)
+    kept[0] = True
+    return ~kept
 
 
-def fill_holes(indices: Indices, chosen: Collection[int]) -> None:
-    """Give a class the background that it alone encloses. In a single slice, holes lie in it."""
-    rim = [(int(side > 1),) * 2 for side in indices.shape]
-    for index, box in _boxes(indices, chosen):
-        gaps, count = ndimage.label(np.pad(box != index, rim, constant_values=True))
-        if count > 1:
-            is_hole = np.ones(count + 1, bool)
-            is_hole[[0, gaps.flat[0], gaps.flat[-1]]] = False
-            gaps = gaps[*(slice(n, n + side) for (n, _), side in zip(rim, box.shape, strict=True))]
-            for plane, labels in zip(gaps, box, strict=True):
-                is_hole[plane[labels > 0]] = False
-            for plane, labels in zip(gaps, box, strict=True):
-                labels[is_hole[plane]] = index
+def _least_logit(best: float, sure: float, share: float) -> float:
+    """A network that has trained little is sure of nothing, so its own best counts too."""
+    return min(float(special.logit(sure)), share * best)
 
 
-def _boxes(indices: Indices, chosen: Collection[int]) -> Iterator[tuple[int, Indices]]:
-    for index, box in enumerate(ndimage.find_objects(indices), start=1):
-        if box is not None and index in chosen:
-            yield index, indices[box]
+def _in_words(verb: str, chosen: Flags, kind: str, name: str, voxels: int) -> str:
+    count = int(chosen[1:].sum())
+    return f"{verb} {plural(count, kind)} of class {name} ({plural(voxels, 'voxel')})"
 
 
-_STEPS = {"largest_component": keep_largest_components, "fill_holes": fill_holes}
+def _boxes(
+    indices: Indices, scheme: LabelScheme, names: Sequence[str]
+) -> Iterator[tuple[str, int, tuple[slice, ...]]]:
+    """With a rim of one voxel, which shows what surrounds the class."""
+    boxes = ndimage.find_objects(indices) if names else []
+    for index, (name, box) in enumerate(zip(scheme.foreground_names, boxes, strict=False), start=1):
+        if box is not None and name in names:
+            yield name, index, tuple(slice(max(s.start - 1, 0), s.stop + 1) for s in box)

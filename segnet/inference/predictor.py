@@ -1,8 +1,10 @@
 """From a scan to a mask on the scan's own grid, by one network or by several."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +14,15 @@ from segnet.data.load import looks_like_labels
 from segnet.errors import UserError
 from segnet.inference.fuse import fuse_batch_norm
 from segnet.inference.limits import USUAL_LIMITS, MemoryLimits
-from segnet.inference.ood import differences_from_training
+from segnet.inference.ood import Difference, differences_from_training, spacing_to_assume
+from segnet.inference.pieces import confidence_of
 from segnet.inference.postprocess import agreed_postprocessing, postprocess
+from segnet.inference.precision import InferenceNetwork
 from segnet.inference.slabs import Probabilities, averaged
 from segnet.inference.sliding_window import Member
 from segnet.inference.window_pass import WindowPass
 from segnet.labels.scheme import LabelScheme
 from segnet.model.networks import fitted_patch, is_built_in, output_margin
-from segnet.model.wrapper import NetworkWrapper
 from segnet.runtime.devices import Device
 from segnet.stored.plan import ModelPlan, Preprocessing
 from segnet.stored.run import ModelCard
@@ -31,6 +34,7 @@ from segnet.volumes.volume import Image, LabelMap, content_checksum, label_type
 
 log = logging.getLogger(__name__)
 
+_MPS = threading.Lock()
 _LAST_AXIS_TURNS = (Turn((0, 1, 2)), Turn((0, 2, 1)), Turn((1, 2, 0)))
 
 
@@ -58,13 +62,16 @@ class Prediction:
 class Predictor:
     """One trained network on its device, with the plan that says how to run it."""
 
-    def __init__(self, card: ModelCard, network: torch.nn.Module, device: Device) -> None:
-        self.card, self.plan = card, card.model
+    def __init__(
+        self, card: ModelCard, network: torch.nn.Module, device: Device, allow_unlike: bool = False
+    ) -> None:
+        self.card, self.plan, self.allow_unlike = card, card.model, allow_unlike
         self.training_checksums = frozenset(card.training_checksums)
         network.eval()
         if is_built_in(self.plan.network.name):
             fuse_batch_norm(network)
-        self.model = NetworkWrapper(network, self.plan, device)
+        with _turn_on(device):
+            self.model = InferenceNetwork(network, self.plan, device, card.precision)
         asked = self.plan.inference.window_voxels or ()
         taken = self.window_for([side or 1 for side in asked]) if asked else ()
         if any(side not in (0, own) for side, own in zip(asked, taken, strict=True)):
@@ -142,7 +149,7 @@ class Ensemble:
         checksums = {view: content_checksum(view) for view in set(views)}
         pairs = list(zip(self.predictors, views, strict=True))
         trained_on = any(checksums[view] in own.training_checksums for own, view in pairs)
-        warnings = _warnings(scan, pairs)
+        warnings = _checked(scan, dict(zip(self.plan.channels, modalities, strict=False)), pairs)
         passes = self._passes(views)
         frames = [turn.of_geometry(views[0].geometry) for turn in _LAST_AXIS_TURNS]
         light = self.limits.light_bytes
@@ -158,23 +165,29 @@ class Ensemble:
         """With a folder `spool_in`, the probabilities are kept too."""
         scheme, frame = self.scheme, scan.frame
         indices, done = np.empty(frame.shape, label_type(0, len(scheme))), 0
+        judges = self.postprocessing.needs_confidence
+        confidence = np.empty(frame.shape if judges else 0, np.uint8)
         kept = None
         if spool_in:
             kept = Probabilities(scheme.num_outputs, frame, spool_in, self.limits.spooled_bytes)
         # Probabilities, not labels, go back to the scan's grid: outlines stay smooth.
         streams = [own.slabs(frame, self.limits) for own in scan.passes]
-        for slab in averaged(streams, [own.share for own in scan.passes]):
-            scheme.decode(slab, indices[done : done + slab.shape[1]])
-            done += slab.shape[1]
-            if kept:
-                kept.add(slab)
-        postprocess(indices, scheme, self.postprocessing)
+        with _turn_on(self.device):
+            for slab in averaged(streams, [own.share for own in scan.passes]):
+                rows, done = slice(done, done + slab.shape[1]), done + slab.shape[1]
+                scheme.decode(slab, indices[rows])
+                if judges:
+                    confidence[rows] = confidence_of(slab)
+                if kept:
+                    kept.add(slab)
+        changes = postprocess(indices, confidence, scheme, self.postprocessing)
+        del confidence
         as_stored = oriented_like(LabelMap(indices, frame), scan.grid).array
         mask = scheme.to_values(LabelMap(as_stored, scan.grid))
-        return Prediction(mask, scheme, kept, scan.warnings)
+        return Prediction(mask, scheme, kept, scan.warnings, changes)
 
     def _views(self, scan: Image) -> list[Image]:
-        """The scan in the orientation of each predictor, and in its order of channels."""
+        """The scan as each predictor takes it. Those that take it alike get the same object."""
         ends = np.cumsum(list(self.plan.channels.values()))
         channels = dict(zip(self.plan.channels, np.split(scan.array, ends[:-1]), strict=True))
 
@@ -187,7 +200,12 @@ class Ensemble:
         plans = (predictor.plan for predictor in self.predictors)
         keys = [(plan.preprocessing.orientation, tuple(plan.channels)) for plan in plans]
         made = {key: view(*key) for key in set(keys)}
-        return [made[key] for key in keys]
+        sized = [
+            (made[key], spacing_to_assume(made[key].geometry, own.plan))
+            for key, own in zip(keys, self.predictors, strict=True)
+        ]
+        views = {(own, mm): _with_spacing(own, mm) if mm else own for own, mm in set(sized)}
+        return [views[key] for key in sized]
 
     def _passes(self, views: Sequence[Image]) -> list[WindowPass]:
         keys: list[_PassKey] = []
@@ -211,14 +229,38 @@ class Ensemble:
         ]
 
 
-def _warnings(scan: Image, views: Sequence[tuple[Predictor, Image]]) -> list[str]:
-    """An ensemble has seen all that its members have."""
+def _turn_on(device: Device) -> AbstractContextManager[object]:
+    """MPS can abort the process if two threads use it at once."""
+    return _MPS if device.where.type == "mps" else nullcontext()
+
+
+def _with_spacing(scan: Image, spacing_mm: tuple[float, ...]) -> Image:
+    return Image(scan.array, replace(scan.geometry, spacing_mm=spacing_mm))
+
+
+def _checked(
+    scan: Image, tags: Mapping[str, str | None], views: Sequence[tuple[Predictor, Image]]
+) -> list[str]:
+    """The warnings, unless the scan is refused. An ensemble has seen all that its members have."""
+    found: list[list[Difference]] = []
+    for predictor, view in views:
+        own = (
+            [tags.get(name) for name in predictor.plan.channels]
+            if len(tags) > 1
+            else [*tags.values()]
+        )
+        found.append(differences_from_training(view, predictor.plan, own))
+    text = "; ".join(difference.text for difference in found[0])
+    is_fatal = all(any(difference.is_fatal for difference in own) for own in found)
+    if is_fatal and not views[0][0].allow_unlike:
+        raise UserError(
+            f"the scan is so unlike the training scans that its mask would be wrong: {text}",
+            remedy="check the scan, its header and the choice of model. To segment it all the "
+            "same, set inference.allow_unlike: true.",
+        )
     if looks_like_labels(scan):
         return ["has so few different values that it may be a label map."]
-    found = [differences_from_training(view, predictor.plan) for predictor, view in views]
-    if not all(found):
-        return []
-    return [f"is unlike the training scans, so check its mask: {'; '.join(found[0])}."]
+    return [f"is unlike the training scans, so check its mask: {text}."] if all(found) else []
 
 
 def _check_alike(name: object, plan: ModelPlan, other_name: object, other: ModelPlan) -> None:

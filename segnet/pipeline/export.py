@@ -8,7 +8,7 @@ from pathlib import Path
 from segnet.config.schema import Settings
 from segnet.errors import UserError, stage
 from segnet.inference.onnx_export import checked_onnx, need_onnx
-from segnet.inference.postprocess import agreed_postprocessing, check_postprocessing
+from segnet.inference.postprocess import Postprocessing, agreed_postprocessing, check_postprocessing
 from segnet.labels.scheme import LabelScheme
 from segnet.model.model_dir import ModelDir, SavedModel, zipped
 from segnet.model.networks import is_built_in
@@ -66,14 +66,17 @@ def _as_onnx(
             remedy=f"export each alone, as with --model {members[0]}, and average their "
             "probabilities on the scan's grid; or export a .zip.",
         )
+    steps = agreed_postprocessing(plans)
     pairs = zip(models, members, strict=True)
     networks = [trained_network(model, member.path, settings) for model, member in pairs]
-    data, error = checked_onnx(networks, _common(plans))
+    data, error = checked_onnx(networks, _common(plans, steps), steps)
     return data, f"ONNX Runtime gives PyTorch's logits, to {error:.0e} of the largest."
 
 
-def _common(plans: Sequence[ModelPlan]) -> ModelPlan:
-    """As in segnet's own ensembles, masks are post-processed only as every fold allows."""
-    first = plans[0].with_inference(agreed_postprocessing(plans))
+def _common(plans: Sequence[ModelPlan], steps: Postprocessing) -> ModelPlan:
+    """As in segnet's own ensembles, only what every fold allows is done."""
+    first = plans[0].with_inference(
+        {"largest_component": steps.largest_component, "fill_holes": steps.fill_holes}
+    )
     axes = tuple(a for a in first.mirror_axes if all(a in plan.mirror_axes for plan in plans))
     return first.model_copy(update={"mirror_axes": axes})

@@ -44,7 +44,12 @@ def open_predictor(run_dir: RunDir, settings: Settings) -> Predictor:
         preflight_inference(plan, device, settings.network.folder)
     except MpsFailed as failure:
         device = fall_back_to_cpu(failure, settings.device, device.threads)
-    return Predictor(model.card.model_copy(update={"model": plan}), network, device)
+    return Predictor(
+        model.card.model_copy(update={"model": plan}),
+        network,
+        device,
+        settings.inference.allow_unlike,
+    )
 
 
 def trained_network(model: SavedModel, source: Path, settings: Settings) -> nn.Module:
@@ -61,9 +66,14 @@ def describe(path: Path) -> str:
     if len(members) > 1:
         log.info("An ensemble of %d folds. This is the first:", len(members))
     card = members[0].load().card
-    trained = (
-        f"Trained: {plural(card.steps, 'step')} on {plural(len(card.training_checksums), 'scan')}"
-    )
+    trained = f"Trained: {plural(card.steps, 'step')} on "
+    own, known = card.training_scans, len(card.training_checksums)
+    if own is None:
+        trained += f"{plural(known, 'scan')}, counting those of any model that it started from"
+    else:
+        trained += plural(own, "scan")
+        if known > own:
+            trained += f", from a model that had trained on {plural(known - own, 'other')}"
     text = "\n".join([*describe_model(card.model), trained])
     log.info("%s", text)
     return text

@@ -20,6 +20,7 @@ from segnet.data.labels import ReadOptions
 from segnet.data.overview import overview
 from segnet.errors import is_out_of_memory, stage
 from segnet.inference.postprocess import check_postprocessing
+from segnet.inference.precision import precision_name
 from segnet.model.model_dir import ModelDir, SavedModel
 from segnet.model.networks import build_network
 from segnet.planning.choices import Request
@@ -333,6 +334,8 @@ def finish(project: Project, setup: RunSetup) -> None:
     card = ModelCard(
         model=run.plan.model.with_inference(project.config.inference.changes),
         training_checksums=run.training_checksums,
+        training_scans=len(run.split.training),
+        precision=precision_name(state.device),
         steps=counters.step,
         world_size=counters.ranks,
         record={

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from segnet.config.schema import Augmentation
-from segnet.config.values import Modality
 from segnet.planning.choices import Choices
 from segnet.planning.fingerprint import Fingerprint
 from segnet.planning.geometry import VERY_THICK, Flags, fine_axes
 from segnet.planning.sizes import ModelSize
-from segnet.stored.plan import AXES, AugmentationPlan, Axis
+from segnet.stored.plan import AXES, AugmentationPlan, Axis, Modality
 from segnet.text import join_some
 
 _MILD, _STRONG = 17.5, 280  # Patches drawn from each case, at a strength of 0 and of 1.
@@ -82,7 +81,7 @@ def augmentation(
         ),
         strength=strength,
         fine_axes=_named(fine),
-        uneven_channels=tuple(number for number, kind in enumerate(kinds) if kind != "ct"),
+        uneven_channels=tuple(n for n, kind in enumerate(kinds) if kind in ("mr", "colour")),
         **given.model_dump(include={"elastic", "bias_field"}),
     )
 

@@ -25,6 +25,7 @@ def plan_as_yaml(plan: Plan) -> str:
     )
     if patches.least_share:
         lines.append("# Some class is in few cases, so these are drawn more often.")
+    lines += [f"# {line}" for line in _postprocessing(plan.model)]
     if plan.model.network.name == "unet":
         levels, schedule = plan.model.network.levels, plan.schedule
         blocks = sum(level.blocks for level in levels)
@@ -49,4 +50,17 @@ def describe_model(model: ModelPlan) -> Iterator[str]:
     yield f"Works at: {spacing}, in {axes}, on patches of {patch} voxels"
     yield f"Normalisation: {as_yaml(how.normalisation.model_dump(mode='json', exclude_none=True))}"
     yield f"Network: {model.network.name}"
-    yield f"Inference: {as_yaml(model.inference.model_dump())}"
+    yield f"Inference: {as_yaml(model.inference.model_dump(exclude_none=True))}"
+    yield from _postprocessing(model)
+
+
+def _postprocessing(model: ModelPlan) -> Iterator[str]:
+    """What is done where no key of `inference` says otherwise."""
+    pieces = "Post-processing removes far pieces that the network is unsure of"
+    if model.inference.largest_component is None and model.sparse_labels:
+        yield f"{pieces}, since the labels are sparse."
+    elif model.inference.largest_component is None and model.single_pieces:
+        yield f"{pieces}, in classes that were always one piece: {join_some(model.single_pieces)}."
+    if model.inference.fill_holes is None and model.solid:
+        holes = "Post-processing fills holes that the network is unsure of"
+        yield f"{holes}, in classes that never had one: {join_some(model.solid)}."

@@ -9,7 +9,7 @@ from segnet.config.schema import Normalisation, Padding, Section
 from segnet.errors import UserError
 from segnet.model.networks import check_trusted
 from segnet.planning.choices import Choices, Request
-from segnet.stored.plan import ModelPlan
+from segnet.stored.plan import ModelPlan, NormalisationPlan
 from segnet.text import format_shape
 
 _Section = TypeVar("_Section", bound=Section)
@@ -42,7 +42,7 @@ def inherited(
             f"the first model works at {format_shape(old.spacing_mm)} mm, and this run at "
             f"{format_shape(new.spacing_mm)} mm, so less of what it has learnt will carry over."
         )
-    # A CT range is made for its classes, and any normalisation for its kind of channels.
+    # A fixed range is made for its classes, and any normalisation for its kind of channels.
     ranges = (old.normalisation.fixed or {}).keys()
     suits = pretrained.channels == fresh.channels and not (
         ranges and pretrained.classes != fresh.classes
@@ -50,7 +50,7 @@ def inherited(
     suits &= ranges == (new.normalisation.fixed or {}).keys()
     name = choices.choose("network.name", _named(request), pretrained.network.name, _SAME)
     args = pretrained.network.args | request.network.args
-    normalisation = Normalisation(**old.normalisation.model_dump()) if suits else None
+    normalisation = _unflattened(old.normalisation, new.normalisation) if suits else None
     return replace(
         request,
         network=request.network.model_copy(update={"name": name, "args": args}),
@@ -63,6 +63,15 @@ def inherited(
         ),
         training=filled(request.training, "training", window_voxels=pretrained.window_voxels),
     )
+
+
+def _unflattened(old: NormalisationPlan, new: NormalisationPlan) -> Normalisation:
+    """The first model's scale, but without a cut that the new labels may lie beyond."""
+    changes = {
+        "compress_above": old.compress_above or new.compress_above or None,
+        "clip_percentiles": old.clip_percentiles if new.clip_percentiles else None,
+    }
+    return Normalisation.model_validate(old.model_dump() | changes)
 
 
 def _check(request: Request, pretrained: ModelPlan) -> None:

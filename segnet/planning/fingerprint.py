@@ -1,6 +1,7 @@
 """The dataset's fingerprint: what the planner knows of the training data. Triples are x, y, z."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from segnet.data.case_stats import CaseStats
 from segnet.data.class_stats import ClassStats
 from segnet.data.dataset import Dataset
 from segnet.planning.laterality import mirrored_pairs, one_sided
-from segnet.stored.plan import TrainingRanges
+from segnet.stored.plan import Modality, TrainingRanges
 from segnet.volumes.geometry import Floats, Geometry, as_floats
 
 _WHOLE = 0.98  # The share of a class in its largest piece, above which the rest is crumbs.
@@ -23,6 +24,12 @@ class Intensities:
     scan: tuple[float, float]  # Percentiles 0.5 and 99.5, in the median scan.
     drawn: tuple[float, float]  # The range that holds those of every class, in most scans.
     zeros: float = 0.0  # The share of voxels that are exactly 0, in the median scan.
+    darkest: float = 0.0  # The lowest percentile 0.5 of any class, in any scan.
+    usual_high: float = 0.0  # Percentile 99.5 of the brightest class, in its median scan.
+    high_ratio: float = 1.0  # Between the scans with the highest and the lowest percentile 99.5.
+    bright_class: bool = False  # In some scan, a class lies in the brightest voxels.
+    guess: Modality = "mr"  # What the values of most scans look like.
+    dicom_modality: str | None = None  # The tag of all DICOM scans, if they agree.
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Fingerprint:
     one_sided: bool  # Some class keeps to the patient's left or right.
     single_pieces: tuple[str, ...]  # The classes that are one connected piece in every case.
     solid: tuple[str, ...] = ()  # Those that have no cavity in any case.
+    ignored_share: float = 0.0  # Of the voxels of the median label map.
     mirrored: tuple[tuple[str, str], ...] = ()  # Classes that are each other's mirror images.
     rarest_share: float = 1.0  # Of the cases: those that hold the rarest class.
     size_spread: float = 0.0  # The deviation of a typical class's log length, among the cases.
@@ -71,33 +79,54 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
         largest_voxels=as_floats(np.max([grid.size for grid in grids], axis=0)),
         foreground_mm=as_floats(np.percentile(boxes, 90, axis=0)),
         thinnest_mm=as_floats(np.min(paths, axis=0)),
-        intensities=_intensities(stats, by_class),
+        intensities=tuple(_intensities(stats, by_class, dataset.channels)),
         left_right_axis=int(np.argmax(sideways)),
         one_sided=one_sided(names, drawn),
         mirrored=tuple(mirrored_pairs(names, drawn)),
         single_pieces=always(lambda one: one.largest_piece >= _WHOLE * one.voxels),
         solid=always(lambda one: not one.encloses),
+        ignored_share=float(np.median([_ignored_share(s, dataset.scheme.ignored) for s in stats])),
         rarest_share=min(map(len, by_class)) / len(cases),
         size_spread=float(np.median([np.std([_log_length(*s) for s in g]) for g in by_class])),
-        ranges=_ranges(stats),
+        ranges=_ranges(stats, dataset.channels),
     )
 
 
-def _intensities(stats: Sequence[CaseStats], by_class: _ByClass) -> tuple[Intensities, ...]:
-    scans = np.median([own.intensities for own in stats], axis=0)
-    zeros = np.median([own.zeros for own in stats], axis=0)
-    # Shaped (classes, 2, channels, 2). Class by class, so that no large one outvotes a small one.
-    usual = np.array(
-        [np.percentile([s.intensities for s, _ in group], (10, 90), axis=0) for group in by_class]
-    )
-    lows, highs = usual[:, 0, :, 0].min(axis=0), usual[:, 1, :, 1].max(axis=0)
-    return tuple(
-        Intensities((float(scan[0]), float(scan[1])), (float(low), float(high)), float(share))
-        for scan, low, high, share in zip(scans, lows, highs, zeros, strict=True)
-    )
+def _intensities(
+    stats: Sequence[CaseStats], by_class: _ByClass, channels: Mapping[str, int]
+) -> Iterator[Intensities]:
+    files = [file for file, count in enumerate(channels.values()) for _ in range(count)]
+    for number, file in enumerate(files):
+        scans = np.array([own.intensities[number] for own in stats])
+        low, high = np.median(scans, axis=0)
+        # Class by class, so that no large one outvotes a small one.
+        drawn = [np.array([own.intensities[number] for own, _ in group]) for group in by_class]
+        highs, tags = scans[scans[:, 1] > 0, 1], _tags(stats, file)
+        yield Intensities(
+            scan=(float(low), float(high)),
+            drawn=(
+                min(float(np.percentile(own[:, 0], 10)) for own in drawn),
+                max(float(np.percentile(own[:, 1], 90)) for own in drawn),
+            ),
+            zeros=float(np.median([own.zeros[number] for own in stats])),
+            darkest=min(float(own[:, 0].min()) for own in drawn),
+            usual_high=max(float(np.median(own[:, 1])) for own in drawn),
+            high_ratio=float(highs.max() / highs.min()) if len(highs) else 1.0,
+            bright_class=any(own.bright[number] for group in by_class for own, _ in group),
+            guess=Counter(own.guesses[number] for own in stats).most_common(1)[0][0],
+            dicom_modality=tags[0] if len(tags) == 1 else None,
+        )
 
 
-def _ranges(stats: Sequence[CaseStats]) -> TrainingRanges:
+def _ignored_share(stats: CaseStats, ignored: int | None) -> float:
+    return 0.0 if ignored is None else stats.counts.get(ignored, 0) / sum(stats.counts.values())
+
+
+def _tags(stats: Sequence[CaseStats], file: int) -> tuple[str, ...]:
+    return tuple(sorted({tag for own in stats if (tag := own.modalities[file])}))
+
+
+def _ranges(stats: Sequence[CaseStats], channels: Mapping[str, int]) -> TrainingRanges:
     def ranges(rows: object) -> list[tuple[float, float]]:
         columns = np.array(rows).T  # Rounded, so that no figure is one patient's own.
         return [(float(f"{own.min():.2g}"), float(f"{own.max():.2g}")) for own in columns]
@@ -108,6 +137,9 @@ def _ranges(stats: Sequence[CaseStats]) -> TrainingRanges:
         extent_mm=tuple(ranges([own.geometry.extent_mm for own in stats])),
         lows=tuple(ranges(intensities[..., 0])),
         highs=tuple(ranges(intensities[..., 1])),
+        modalities=(),  # The planner decides them.
+        dicom_modalities={name: _tags(stats, file) for file, name in enumerate(channels)},
+        spacing_known=any(own.geometry.spacing_known for own in stats),
     )
 
 

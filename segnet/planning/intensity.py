@@ -3,20 +3,23 @@
 from collections.abc import Iterator, Sequence
 
 from segnet.config.schema import Data, Normalisation
-from segnet.config.values import Modality
+from segnet.config.values import modality_named
+from segnet.data.modality import PERCENTILES
 from segnet.errors import UserError
 from segnet.planning.choices import Choices
 from segnet.planning.fingerprint import Fingerprint, Intensities
+from segnet.stored.plan import Modality
 from segnet.text import join_some
 
-_FAT, _DENSEST = -50, 3100  # Hounsfield units. MR has no negative values.
-_MARGIN = 0.25  # Of a CT range, at each end: what surrounds a class should stand out from it.
+_MARGIN = 0.25  # Of a fixed range, at each end: what surrounds a class should stand out from it.
 _LEAST_MARGIN = 50  # Hounsfield units.
 _MOSTLY_EMPTY = 0.25  # The share of zeros from which a background counts as masked out.
-_GUESSES: dict[Modality, str] = {
-    "ct": "the values reach below zero, as Hounsfield units do",
-    "mr": "the values are not Hounsfield units",
-    "colour": "the pictures have three channels",
+_OTHER_UNIT = 100  # Scans whose bright ends differ by this factor have no scale in common.
+_BY_TAG: dict[str, Modality] = {"CT": "ct", "PT": "pet"}
+_BY_VALUES: dict[Modality, str] = {
+    "ct": "the values peak at air or fat, as Hounsfield units do",
+    "pet": "the values lie where SUVs do",
+    "mr": "the values are neither Hounsfield units nor SUVs",
 }
 
 
@@ -30,11 +33,12 @@ def modalities(choices: Choices, data: Fingerprint, given: Data) -> list[Modalit
             remedy=f"use the names {join_some(data.channels)}.",
         )
     flat = any(mm < 1.5 * step for mm, step in zip(data.extent_mm, data.spacing_mm, strict=True))
-    kinds = {name: named.get(name) or _guess(own, flat) for name, own in _by_file(data)}
-    found = list(dict.fromkeys(kinds.values()))
-    value: object = kinds if len(found) > 1 else found[0]
-    reason = "; ".join(_GUESSES[kind] for kind in found)
-    choices.choose("data.modality", given.modality, value, reason)
+    found = {name: _modality(name, own, flat) for name, own in _by_file(data)}
+    kinds = {name: named.get(name, kind) for name, (kind, _) in found.items()}
+    distinct = list(dict.fromkeys(kinds.values()))
+    value: object = kinds if len(distinct) > 1 else distinct[0]
+    reasons = dict.fromkeys(reason for _, reason in found.values())
+    choices.choose("data.modality", given.modality, value, "; ".join(reasons))
     return [kinds[name] for name, count in data.channels.items() for _ in range(count)]
 
 
@@ -42,32 +46,39 @@ def normalisation(
     choices: Choices, data: Fingerprint, given: Data, kinds: Sequence[Modality]
 ) -> Normalisation:
     channels = list(zip(kinds, data.intensities, strict=True))
-    mr = [own for kind, own in channels if kind == "mr"]
-    masked = bool(mr) and all(own.zeros > _MOSTLY_EMPTY for own in mr)
-    brightest = max((own.scan[1] for kind, own in channels if kind == "colour"), default=0)
-    white = next(top for top in (1, 255, 4095, max(65535, brightest)) if brightest <= top)
-    fixed = {
-        number: _ct_range(own) if kind == "ct" else (0.0, float(white))
-        for number, (kind, own) in enumerate(channels)
-        if kind != "mr"
-    }
-    reasons = {
-        "ct": "CT has one scale for all scans, cut to what the classes span",
-        "mr": "MR is scaled scan by scan" + (", without its empty background" if masked else ""),
-        "colour": "colours keep their balance",
-    }
-    planned = Normalisation(
-        fixed=fixed or None,
-        clip_percentiles=(0, 99.5) if mr else None,
-        foreground="nonzero" if masked else None,
-        combine_foregrounds="separate" if masked else "and",
-    )
     for number in (given.normalisation and given.normalisation.fixed) or ():
         if number >= len(channels):
             raise UserError(
                 f"data.normalisation.fixed names channel {number}, and there is none",
                 remedy=f"number the channels from 0 to {len(channels) - 1}.",
             )
+    mr = [own for kind, own in channels if kind == "mr"]
+    masked = bool(mr) and all(own.zeros > _MOSTLY_EMPTY for own in mr)
+    bright = any(own.bright_class for own in mr)
+    colours = [own for kind, own in channels if kind == "colour"]
+    fixed = {
+        number: _colour_range(colours) if kind == "colour" else _fixed_range(kind, own)
+        for number, (kind, own) in enumerate(channels)
+        if kind != "mr"
+    }
+    planned = Normalisation(
+        fixed=fixed or None,
+        compress_above=True if fixed else None,
+        clip_percentiles=(0, PERCENTILES[1]) if mr and not bright else None,
+        foreground="nonzero" if masked else None,
+        combine_foregrounds="separate" if masked else "and",
+    )
+    reasons = {
+        "ct": "CT has one scale for all scans, made for what the classes span",
+        "pet": "PET has one scale for all scans",
+        "quantitative": "a quantitative map has one scale for all scans",
+        "colour": "colours keep their balance",
+        "mr": "MR is scaled scan by scan",
+    }
+    if masked:
+        reasons["mr"] += ", without its empty background"
+    if bright:
+        reasons["mr"] += ", and not clipped, since a class lies in its brightest voxels"
     reason = "; ".join(reasons[kind] for kind in dict.fromkeys(kinds))
     return choices.choose("data.normalisation", given.normalisation, planned, reason)
 
@@ -78,17 +89,47 @@ def _by_file(data: Fingerprint) -> Iterator[tuple[str, list[Intensities]]]:
         yield name, [next(rest) for _ in range(count)]
 
 
-def _guess(channels: Sequence[Intensities], flat: bool) -> Modality:
-    if all(own.scan[0] <= _FAT and own.scan[1] <= _DENSEST for own in channels):
-        return "ct"
-    pictures = flat and len(channels) == 3 and all(own.scan[0] >= 0 for own in channels)
-    return "colour" if pictures else "mr"
+def _modality(name: str, channels: Sequence[Intensities], flat: bool) -> tuple[Modality, str]:
+    """Of one file, with the reason."""
+    kind, reason = _apparent_modality(name, channels, flat)
+    if kind in ("pet", "quantitative") and any(own.high_ratio > _OTHER_UNIT for own in channels):
+        return "mr", f"{reason}, but the scans have no scale in common"
+    return kind, reason
 
 
-def _ct_range(channel: Intensities) -> tuple[float, float]:
-    low, high = channel.drawn
-    if channel.scan[1] - channel.scan[0] < 2 * _LEAST_MARGIN:  # Someone has scaled it already.
-        margin = _MARGIN * (high - low) or 1.0
+def _apparent_modality(
+    name: str, channels: Sequence[Intensities], flat: bool
+) -> tuple[Modality, str]:
+    tag, named = channels[0].dicom_modality, modality_named(name)
+    if tag in _BY_TAG:
+        return _BY_TAG[tag], f"DICOM says {tag}"
+    # DICOM calls an ADC map MR, and no values tell the two apart.
+    if named == "quantitative" or (named and not tag):
+        return named, f"the channel is called {name}"
+    if flat and len(channels) == 3 and tag != "MR" and all(own.scan[0] >= 0 for own in channels):
+        return "colour", "the pictures have three channels"
+    if tag:
+        return "mr", f"DICOM says {tag}"
+    guesses = {own.guess for own in channels}
+    guess = guesses.pop() if len(guesses) == 1 else "mr"
+    return guess, _BY_VALUES[guess]
+
+
+def _colour_range(channels: Sequence[Intensities]) -> tuple[float, float]:
+    brightest = max(max(own.scan[1], own.drawn[1]) for own in channels)
+    return 0.0, float(next(t for t in (1, 255, 4095, max(65535, brightest)) if brightest <= t))
+
+
+def _fixed_range(kind: Modality, channel: Intensities) -> tuple[float, float]:
+    """Below it all is cut, so it starts under the darkest label. Above, all is only compressed."""
+    if kind == "ct":
+        low, high = channel.drawn
+        scaled_already = channel.scan[1] - channel.scan[0] < 2 * _LEAST_MARGIN
+        margin = max(_MARGIN * (high - low), 0 if scaled_already else _LEAST_MARGIN) or 1.0
+        low, high = min(low - margin, channel.darkest - margin / 2), high + margin
     else:
-        margin = max(_MARGIN * (high - low), _LEAST_MARGIN)
-    return float(f"{low - margin:.4g}"), float(f"{high + margin:.4g}")
+        # Lesions differ tenfold in uptake. A range for the hottest would leave the rest faint.
+        low, high = min(channel.scan[0], channel.darkest), max(channel.scan[1], channel.usual_high)
+        margin = _MARGIN * (high - low) or 1.0
+        low, high = 0 if low >= 0 or (kind == "pet" and high > 0) else low - margin, high + margin
+    return float(f"{low:.4g}"), float(f"{high:.4g}")

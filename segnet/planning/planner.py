@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from segnet.config.schema import Inference, Padding
-from segnet.config.values import Modality, SomeClasses
+from segnet.config.schema import Padding
 from segnet.model.losses import check_loss
 from segnet.model.networks import output_margin
 from segnet.planning import intensity
@@ -21,7 +20,7 @@ from segnet.planning.schedule import expected_steps, schedule_for, suitable_seco
 from segnet.planning.sizes import ModelSize, given_spacing, largest_affordable, sizes_for
 from segnet.runtime.devices import Device
 from segnet.stored import plan as p
-from segnet.stored.plan import OptimizerName
+from segnet.stored.plan import Modality, OptimizerName
 from segnet.text import format_duration, format_shape
 from segnet.volumes.geometry import Triple, as_triple
 
@@ -29,6 +28,7 @@ _RATES: dict[OptimizerName, float] = {"muon": 0.02, "adamw": 1e-3, "adam": 1e-3,
 _PLAIN_RATE = 0.01  # For the other optimisers.
 _GENTLE = 0.2  # Of the usual rate, for fine-tuning.
 _RARE = 0.25  # Of the cases.
+_SPARSE = 0.5  # Of the voxels.
 
 
 def make_plan(
@@ -68,8 +68,11 @@ def make_plan(
             network=p.NetworkPlan(name=name, args=request.network.args, levels=size.levels),
             window_voxels=size.patch,
             mirror_axes=varied.flip,
-            inference=_inference(choices, data, request.inference),
-            training_ranges=data.ranges,
+            inference=p.InferencePlan().updated(request.inference.changes),
+            single_pieces=data.single_pieces,
+            solid=data.solid,
+            sparse_labels=data.ignored_share > _SPARSE,
+            training_ranges=_training_ranges(data, kinds),
         ),
         patches=patches,
         augmentation=varied,
@@ -109,7 +112,7 @@ def _preprocessing(
         orientation=request.data.orientation,
         spacing_mm=None if isinstance(spacing_mm, str) else spacing_mm,
         padding=p.PaddingPlan(**padding.model_dump()) if padding else None,
-        normalisation=p.NormalisationPlan(**normalisation.model_dump()),
+        normalisation=p.NormalisationPlan(**normalisation.model_dump(exclude_none=True)),
         size_voxels=size.patch if whole_scan else None,
     )
 
@@ -141,19 +144,11 @@ def _padding(choices: Choices, request: Request, network: str, patch: Triple) ->
     return choices.choose("data.padding", request.data.padding, mirrored, reason)
 
 
-def _inference(choices: Choices, data: Fingerprint, given: Inference) -> p.InferencePlan:
-    def where_safe(key: str, safe: tuple[str, ...], shape: str) -> SomeClasses:
-        every = len(safe) == len(data.classes) - 1
-        which = "each class is" if every else "only these are" if safe else "no class is"
-        planned: SomeClasses = every or safe or False
-        reason = f"{which} {shape} in every training case"
-        return choices.choose(f"inference.{key}", getattr(given, key), planned, reason)
-
-    largest = where_safe("largest_component", data.single_pieces, "one piece")
-    filled = where_safe("fill_holes", data.solid, "free of cavities")
-    return p.InferencePlan().updated(
-        given.changes | {"largest_component": largest, "fill_holes": filled}
-    )
+def _training_ranges(data: Fingerprint, kinds: Sequence[Modality]) -> p.TrainingRanges | None:
+    """A CT stays one, also if it is to be scaled like MR."""
+    pairs = zip(kinds, data.intensities, strict=True)
+    found = tuple("ct" if own.guess == "ct" else kind for kind, own in pairs)
+    return data.ranges.model_copy(update={"modalities": found}) if data.ranges else None
 
 
 def _averaging(choices: Choices, given: float | None, draws: float) -> float:

@@ -1,23 +1,21 @@
 """The format of model.json and of checkpoints, and its migrations.
 
-Field names of `Stored` types are keys in users' files. To change one, or what it means, raise
-`FORMAT`, add a migration, and run `scripts/make-fixtures`.
+Field names of `Stored` types are keys in users' files. To change one, or what it means, add
+a migration, which raises `FORMAT`, and run `scripts/make-fixtures`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from segnet.errors import UserError
+from segnet.stored.migrations import Fields, Kind, from_format_1
 
-Fields = dict[str, Any]
-Kind = Literal["model", "checkpoint"]
 Migration = Callable[[Kind, Fields], Fields]
 
-FORMAT = 1
-MIGRATIONS: dict[int, Migration] = {}  # By the format that each takes to the next one.
+MIGRATIONS: Sequence[Migration] = (from_format_1,)  # The first is from format 1, and so on.
+FORMAT = len(MIGRATIONS) + 1
 
 
 class Stored(BaseModel):
@@ -31,14 +29,18 @@ class Stored(BaseModel):
     )
 
 
-def upgrade(kind: Kind, fields: Fields, path: Path) -> Fields:
+def upgrade(
+    kind: Kind, fields: Fields, path: Path, migrations: Sequence[Migration] = MIGRATIONS
+) -> Fields:
     """The JSON of any released format, in the present one."""
-    found = fields["format"]
-    if found > FORMAT:
+    found, present = fields["format"], len(migrations) + 1
+    if found < 1:
+        raise ValueError(f"there is no format {found}")
+    if found > present:
         raise UserError(
-            f"{path} has format {found}, and this segnet reads formats up to {FORMAT}",
+            f"{path} has format {found}, and this segnet reads formats up to {present}",
             remedy="install a newer segnet.",
         )
-    for older in range(found, FORMAT):
-        fields = MIGRATIONS[older](kind, fields) | {"format": older + 1}
+    for older in range(found, present):
+        fields = migrations[older - 1](kind, fields) | {"format": older + 1}
     return fields

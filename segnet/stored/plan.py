@@ -18,6 +18,7 @@ Range = tuple[float, float]
 Voxels = tuple[PositiveInt, PositiveInt, PositiveInt]
 Sides = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]
 SomeClasses = bool | tuple[str, ...]  # True stands for all but the background.
+Modality = Literal["ct", "mr", "pet", "quantitative", "colour"]
 Foreground = Literal[
     "nonzero", "otsu_plus", "otsu_minus", "threshold_plus", "threshold_minus", "mean_plus"
 ]
@@ -41,6 +42,9 @@ class HistogramPlan(Stored):
 class NormalisationPlan(Stored):
     # By the channel's number: the range that becomes 0 to 4. The other keys skip these channels.
     fixed: dict[NonNegativeInt, Range] | None = None
+    compress_above: bool = (
+        False  # Above a fixed range, values grow as a logarithm, and are not cut.
+    )
     clip_percentiles: Range | None = None
     histogram: HistogramPlan | None = None
     whiten: bool = True
@@ -82,6 +86,7 @@ class NetworkPlan(Stored):
 class InferencePlan(Stored):
     overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.5
     mirror: bool = False  # Test-time augmentation.
+    # With None, each piece and hole is judged by the evidence.
     largest_component: SomeClasses | None = None
     fill_holes: SomeClasses | None = None
     window_voxels: Sides | None = None
@@ -97,6 +102,9 @@ class TrainingRanges(Stored):
     extent_mm: tuple[Range, ...]
     lows: tuple[Range, ...]  # For each channel: percentile 0.5 of the scan as it was read.
     highs: tuple[Range, ...]  # Percentile 99.5.
+    modalities: tuple[Modality, ...]  # For each channel.
+    dicom_modalities: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # By file.
+    spacing_known: bool = True  # False if it was only assumed for them all.
 
 
 class ModelPlan(Stored):
@@ -112,6 +120,9 @@ class ModelPlan(Stored):
     window_voxels: Voxels  # The patch size.
     mirror_axes: tuple[Axis, ...]
     inference: InferencePlan
+    single_pieces: tuple[str, ...] = ()  # The classes that were one piece in every training case.
+    solid: tuple[str, ...] = ()  # Those that had no cavity in any.
+    sparse_labels: bool = False  # Most voxels were ignored, as with scribbles.
     training_ranges: TrainingRanges | None = Field(
         default=None, validation_alias="seen", serialization_alias="seen"
     )
@@ -143,7 +154,7 @@ class AugmentationPlan(Stored):
     intensity_shift: Range
     strength: float = 0  # Of the changes in `transforms/intensity.py`, and of a gentle warp.
     fine_axes: tuple[Axis, ...] = ()  # Those that blur and warp work along.
-    uneven_channels: tuple[int, ...] = ()  # Those whose contrast and gain vary: all but CT.
+    uneven_channels: tuple[int, ...] = ()  # Those whose contrast and gain vary: MR and colour.
 
 
 class PatchPlan(Stored):

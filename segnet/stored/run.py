@@ -1,9 +1,13 @@
 """What a run stores beside its plan: in split.json, in checkpoints, and in model.json."""
 
+from typing import Literal
+
 from pydantic import BaseModel, JsonValue
 
 from segnet.stored.format import FORMAT, Stored
 from segnet.stored.plan import ModelPlan, Plan
+
+Precision = Literal["float32", "bfloat16", "float16"]
 
 
 class Split(Stored):
@@ -44,7 +48,9 @@ class ModelCard(Stored):
 
     format: int = FORMAT
     model: ModelPlan
-    training_checksums: tuple[str, ...]
+    training_checksums: tuple[str, ...]  # With those of the model that it started from.
+    training_scans: int | None = None  # Its own. Format 1 does not always tell.
+    precision: Precision | None = None  # That it trained in, if known.
     steps: int
     world_size: int = 1
     weights_checksum: str = ""

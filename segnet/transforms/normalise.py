@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from segnet.errors import UserError
-from segnet.stored.plan import Foreground, HistogramPlan, NormalisationPlan
+from segnet.stored.plan import Foreground, HistogramPlan, NormalisationPlan, Range
 from segnet.volumes.geometry import Floats, as_floats
 from segnet.volumes.volume import Image
 
@@ -32,8 +32,7 @@ def normalised(image: Image, how: NormalisationPlan) -> Image:
     channels = []
     for number, channel in enumerate(image.array):
         if how.fixed and number in how.fixed:
-            low, high = how.fixed[number]
-            channels.append((channel.clip(low, high) - low) * (FIXED_TOP / (high - low)))
+            channels.append(_on_fixed_scale(channel, how.fixed[number], how.compress_above))
             continue
         if how.foreground and separate:
             inside = foreground_mask(channel, how.foreground) if channel.any() else ...
@@ -50,6 +49,17 @@ def normalised(image: Image, how: NormalisationPlan) -> Image:
             channel = (channel - float(mean)) / (float(deviation) or 1.0)
         channels.append(channel)
     return Image(np.stack(channels, dtype=np.float32), image.geometry)
+
+
+def _on_fixed_scale(channel: Channel, span: Range, compress_above: bool) -> Channel:
+    low, high = span
+    scaled: Channel = (channel.clip(low, None if compress_above else high) - low) * (
+        FIXED_TOP / (high - low)
+    )
+    if compress_above:  # The order stays, and nothing grows so large that it drowns the rest.
+        above = scaled > FIXED_TOP
+        scaled[above] = FIXED_TOP + np.log1p(scaled[above] - FIXED_TOP)
+    return scaled
 
 
 def scaled_landmarks(

@@ -1,8 +1,8 @@
 import json
-import re
 import runpy
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,9 @@ from torch import nn
 
 import segnet
 from segnet import UserError
+from segnet.inference.pieces import confidence_of
+from segnet.inference.postprocess import Postprocessing, postprocess
+from segnet.labels.scheme import LabelScheme
 from segnet.model.model_dir import ModelDir, SavedModel
 from segnet.model.networks import build_network
 from segnet.registry import NETWORKS
@@ -23,8 +26,7 @@ from tests.plans import plan_of
 from tests.scans import assert_same_grid, make_case, on_grid, voxels
 
 ROOT = Path(__file__).parents[2]
-SCRIPT = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"))[1]
-QUICK = ("unet", "niftynet_toynet")
+SCRIPT = ROOT / "apps/onnx/segment.py"
 WINDOW = "training.window_voxels=[12, 10, 6]"
 
 
@@ -60,9 +62,8 @@ def untrained(folder, *settings, seed=0, **data):
 
 
 def by_script(monkeypatch, scans, mask="mask.mha"):
-    Path("segment.py").write_text(SCRIPT)
     monkeypatch.setattr(sys, "argv", ["segment.py", "model.onnx", mask, *scans])
-    runpy.run_path("segment.py")
+    runpy.run_path(SCRIPT, run_name="__main__")
     return sitk.ReadImage(mask)
 
 
@@ -72,9 +73,8 @@ def assert_same_mask(found, expected):
     assert (voxels(found) != voxels(expected)).sum() <= 1  # Rounding may decide a tie.
 
 
-@pytest.mark.parametrize(
-    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in NETWORKS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
 def test_every_network_exports_and_gives_pytorchs_logits(name, capfd):
     narrow = ["network.args.width=0.1"] if name.startswith("niftynet_") else []
     plan, network = untrained("run", f"network.name={name}", *narrow)
@@ -90,7 +90,8 @@ def test_every_network_exports_and_gives_pytorchs_logits(name, capfd):
     np.testing.assert_allclose(scores, expected, atol=1e-3 * np.abs(expected).max())
 
 
-def test_the_documented_script_gets_segnets_mask_with_neither_segnet_nor_torch(trained):
+@pytest.mark.slow
+def test_the_script_gets_segnets_mask_with_neither_segnet_nor_torch(trained):
     run, scan = trained.parent / "run", sitk.DICOMOrient(make_case(9)[0], "SRA")
     scan.SetSpacing((1.7, 1.3, 0.8))
     sitk.WriteImage(scan, "scan.nii.gz")
@@ -101,7 +102,7 @@ def test_the_documented_script_gets_segnets_mask_with_neither_segnet_nor_torch(t
     assert json.loads(told["classes"]) == classes
     assert all(f"`{key}`" in (ROOT / "docs/export.md").read_text("utf-8") for key in told)
     without = "import sys; sys.modules.update(segnet=None, torch=None, scipy=None)\n"
-    Path("segment.py").write_text(without + SCRIPT)
+    Path("segment.py").write_text(without + SCRIPT.read_text("utf-8"))
     call = [sys.executable, "segment.py", "model.onnx", "mask.nii.gz", "scan.nii.gz"]
     subprocess.run(call, check=True)
     assert_same_mask(sitk.ReadImage("mask.nii.gz"), segnet.Model.load(run).predict("scan.nii.gz"))
@@ -112,10 +113,13 @@ def smooth_noise(shape, seed):
     return (100 + 900 * ndimage.gaussian_filter(noise, 1.2)).astype(np.int16)
 
 
-@pytest.mark.parametrize("cleaning", ["true", "[b]"])
-def test_the_script_follows_fixed_and_masked_channels_cleaning_and_folds(cleaning, monkeypatch):
-    scale = "{fixed: {0: [50, 150]}, clip_percentiles: [0, 99.5], foreground: nonzero, "
-    scale = f"data.normalisation={scale}combine_foregrounds: separate}}"
+@pytest.mark.slow
+@pytest.mark.parametrize(("largest", "compress"), [("true", "false"), ("[b]", "true")])
+def test_the_script_follows_normalisation_postprocessing_and_folds(largest, compress, monkeypatch):
+    scale = (
+        f"data.normalisation={{fixed: {{0: [50, 150]}}, compress_above: {compress}, "
+        "clip_percentiles: [0, 99.5], foreground: nonzero, combine_foregrounds: separate}"
+    )
     off = "inference={largest_component: false, fill_holes: false, overlap: 0.3}"
     classes = {"background": (0,), "b": (9,), "a": (4, 5)}
     for fold in (0, 1):
@@ -127,7 +131,7 @@ def test_the_script_follows_fixed_and_masked_channels_cleaning_and_folds(cleanin
         array = smooth_noise((21, 40, 45), number)
         array[:, :9] = 0
         sitk.WriteImage(on_grid(array, spacing=(0.7, 1.5, 0.5)), path)
-    on = [f"inference.largest_component={cleaning}"]
+    on = [f"inference.largest_component={largest}"]
     segnet.export("run", "model.onnx", overrides=on)
     expected = segnet.Model.load("run", on).predict(scans)
     assert (voxels(expected) != voxels(segnet.Model.load("run").predict(scans))).sum() > 1
@@ -136,6 +140,7 @@ def test_the_script_follows_fixed_and_masked_channels_cleaning_and_folds(cleanin
         by_script(monkeypatch, ["ct.mha"])
 
 
+@pytest.mark.slow
 def test_the_script_segments_a_colour_picture(monkeypatch):
     fixed = "data.normalisation.fixed={0: [0, 255], 1: [0, 255], 2: [0, 255]}"
     flat = ("training.window_voxels=[12, 10, 1]", "data.orientation=file", fixed)
@@ -147,12 +152,36 @@ def test_the_script_segments_a_colour_picture(monkeypatch):
     assert_same_mask(by_script(monkeypatch, ["scan.png"], "mask.png"), expected)
 
 
+@pytest.mark.slow
 def test_the_script_refuses_what_it_does_not_implement(monkeypatch):
     odd = ["data.padding.voxels=[2, 2, 2]", "data.normalisation.foreground=otsu_plus"]
     untrained("run", "network.name=niftynet_toynet", WINDOW, *odd, "inference.mirror=true")
     segnet.export("run", "model.onnx")
     with pytest.raises(SystemExit, match="implement the model's padding, mirror, foreground"):
         by_script(monkeypatch, ["scan.mha"])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        Postprocessing(unsure_pieces=("1", "2"), unsure_holes=("1", "2")),
+        Postprocessing(unsure_pieces=("1", "2"), sparse_labels=True),
+        Postprocessing(largest_component=("2",), fill_holes=("1",)),
+    ],
+)
+def test_the_script_postprocesses_as_segnet_does(steps):
+    script, scheme = runpy.run_path(SCRIPT), LabelScheme({str(n): (n,) for n in range(3)})
+    logits = torch.randn(3, 9, 20, 40, generator=torch.Generator().manual_seed(0)) / 3
+    logits[0] += 0.6
+    logits[1, 1:8, 2:12, 2:12] += 1.3
+    logits[1, 1, 2:12, 2:12] = logits[2, 2:5, 14:18, 30:35] = logits[0, 4, 6, 6] = 6
+    probabilities = logits.softmax(dim=0)
+    theirs, confidence = script["on_scan_grid"](probabilities.numpy(), logits.shape[1:])
+    own = probabilities.argmax(dim=0).numpy()
+    model = {"postprocessing": asdict(steps), "classes": [{"name": n} for n in scheme.values]}
+    script["postprocess"](theirs, confidence, model)
+    assert len(postprocess(own, confidence_of(probabilities), scheme, steps)) >= 2
+    np.testing.assert_array_equal(theirs, own)
 
 
 def test_folds_that_are_preprocessed_differently_are_to_be_exported_one_by_one():
@@ -163,6 +192,7 @@ def test_folds_that_are_preprocessed_differently_are_to_be_exported_one_by_one()
         segnet.export("run", "model.onnx")
 
 
+@pytest.mark.slow
 def test_a_graph_that_gives_other_logits_is_never_written():
     untrained("run", named := "network.name=tests.inference.test_onnx.OtherWhenExported", WINDOW)
     with pytest.raises(UserError, match="differ from PyTorch's"):
@@ -170,6 +200,7 @@ def test_a_graph_that_gives_other_logits_is_never_written():
     assert not Path("model.onnx").exists()
 
 
+@pytest.mark.slow
 def test_a_users_class_must_be_named_and_is_blamed_if_it_cannot_be_traced(caplog):
     Path("own.py").write_text("from tests.inference.test_onnx import Branching\n")
     untrained("run", named := "network.name=own.Branching")

@@ -9,6 +9,7 @@ import torch
 
 import segnet
 from segnet import UserError
+from segnet.stored.format import FORMAT
 from tests.hooked import HOOKED
 from tests.scans import assert_same_grid, dice, edit_voxels, make_case, on_grid, voxels, write_cases
 
@@ -73,13 +74,13 @@ def test_two_files_are_a_whole_model_and_name_no_case_or_path(model):
     assert dice(segnet.Model.load("handed_on").predict(scan), labels) > 0.9
     card = Path("handed_on/model.json").read_text()
     assert "Case0" not in card and model.parent.name not in card
-    assert [json.loads(card)[key] for key in ("format", "steps", "world_size")] == [1, 60, 1]
+    assert [json.loads(card)[key] for key in ("format", "steps", "world_size")] == [FORMAT, 60, 1]
 
 
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("model.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "newer segnet"),
+        ("model.json", lambda data: data.replace(b'"format": ', b'"format": 9'), "newer segnet"),
         ("model.json", lambda data: data[:50], "model.json is damaged"),
         ("weights.safetensors", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "is damaged"),
     ],

@@ -4,43 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import SimpleITK as sitk
 
 import segnet
 from segnet.transforms.loader import PatchLoader
-from tests.plans import CPU, setup_of
-from tests.scans import on_grid
-
-SHAPE = (12, 30, 40)
-BOX = np.s_[3:9, 10:20, 15:25]
-
-
-def drawn(*boxes):
-    labels = np.zeros(SHAPE, np.uint8)
-    for value, box in enumerate(boxes, start=1):
-        labels[box] = value
-    return labels
-
-
-def planned(cases, *settings):
-    """The plan and the preprocessed cases, for pairs of arrays."""
-    for number, arrays in enumerate(cases):
-        for array, end in zip(arrays, ("", "_gt"), strict=True):
-            sitk.WriteImage(on_grid(array, direction=np.eye(3).ravel()), f"{number}{end}.mha")
-    data = "{images: '{case}.mha', labels: '{case}_gt.mha', validation: 0}"
-    Path("config.yaml").write_text(f"model_dir: run\ndata: {data}\ntraining: {{time: 10m}}\n")
-    setup = setup_of("config.yaml", *settings)
-    return setup.run.plan, setup.loader.cases
-
-
-def noisy(values, seed=0, deviation=5):
-    return (values + np.random.default_rng(seed).normal(0, deviation, values.shape)).astype("f4")
-
-
-def in_body(labels, values, outside):
-    scan = noisy(np.array(values)[labels])
-    scan[:, :, :8] = scan[:, :, -8:] = outside
-    return scan
+from tests.planning.cases import BOX, drawn, in_body, noisy, planned
+from tests.plans import CPU
 
 
 def test_ct_has_one_scale_that_holds_every_class():
@@ -108,12 +76,12 @@ def test_mirror_images_are_known_by_name_if_no_scan_shows_both(names, flip):
     assert planned(cases, f"data.classes={names}")[0].augmentation.flip == flip
 
 
-@pytest.mark.parametrize(("inner", "filled"), [(0, False), (1, True), (2, ("2",))])
-def test_holes_are_filled_only_in_classes_that_have_no_cavity(inner, filled):
+@pytest.mark.parametrize(("inner", "solid"), [(0, ()), (1, ("1",)), (2, ("2",))])
+def test_the_plan_knows_which_classes_have_no_cavity(inner, solid):
     labels = drawn(BOX)
     labels[5:7, 14:16, 19:21] = inner
     plan, _ = planned([(noisy(100.0 + 50 * labels), labels)])
-    assert plan.model.inference.fill_holes == filled
+    assert plan.model.solid == solid
 
 
 def test_a_thin_wall_keeps_finer_voxels_than_its_volume_would():
@@ -132,7 +100,7 @@ def test_a_thin_wall_keeps_finer_voxels_than_its_volume_would():
     ("setting", "said"),
     [
         ("data.modality={t9: ct}", "use the names image"),
-        ("data.modality=pet", "are treated as mr"),
+        ("data.modality=ultrasound", "are treated as mr"),
         ("data.normalisation.fixed={1: [0, 9]}", "from 0 to 0"),
         ("data.normalisation.fixed={0: [9, 9]}", "two different values"),
     ],

@@ -189,15 +189,15 @@ def test_any_data_gets_a_patch_that_network_and_device_can_take(spacing, size, s
 
 
 @pytest.mark.parametrize(
-    ("boxes", "one_sided", "cleaned"),
+    ("boxes", "one_sided", "whole"),
     [
-        ({(8, 14): 1}, False, True),
-        ({(2, 6): 1, (16, 20): 1}, False, False),
-        ({(2, 6): 1, (16, 20): 2}, True, True),
+        ({(8, 14): 1}, False, ("1",)),
+        ({(2, 6): 1, (16, 20): 1}, False, ()),
+        ({(2, 6): 1, (16, 20): 2}, True, ("1", "2")),
         ({(2, 6): 1, (8, 14): 2, (16, 20): 1}, False, ("2",)),
     ],
 )
-def test_sides_and_pieces_are_read_from_the_labels(boxes, one_sided, cleaned):
+def test_sides_and_pieces_are_read_from_the_labels(boxes, one_sided, whole):
     array = np.zeros((10, 18, 22), np.uint8)
     for (start, stop), value in boxes.items():
         array[3:7, 6:12, start:stop] = value
@@ -211,4 +211,4 @@ def test_sides_and_pieces_are_read_from_the_labels(boxes, one_sided, cleaned):
     assert fingerprint.spacing_mm == pytest.approx((1.2, 1, 2.5))
     plan = plan_of(**vars(fingerprint))
     assert plan.augmentation.flip == (() if one_sided else ("y",))
-    assert plan.model.inference.largest_component == cleaned
+    assert plan.model.single_pieces == whole
