@@ -70,8 +70,8 @@ def check(
 ) -> str:
     """Do all that `train` does before its first step, and return the plan as YAML.
 
-    Only the cache is written, and on request a report: True puts it into the model folder. For a
-    `model`, return what it takes and gives.
+    Only the cache is written, and on request a report, which holds pictures of patients: True puts
+    it into the model folder. For a `model`, return what it takes and gives.
     """
     if config is None and model is not None and not report:
         settings_for_model(overrides)  # A mistake in them is refused, though none matters here.
@@ -173,7 +173,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score the masks of `infer`, or any tool's, and write the tables and report.html.
 
-    The arguments are those of `net_segment evaluate`. Returns what summary.json holds.
+    The arguments are those of `net_segment evaluate`. Returns what summary.json holds. The report
+    holds pictures of patients.
     """
     from segnet.pipeline import evaluate
 

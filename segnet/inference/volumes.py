@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from segnet.inference.identity import has_changed
 from segnet.inference.records import MaskRecords
 from segnet.io.formats import mask_stem
 from segnet.runtime.files import checksum, write_csv
@@ -58,20 +59,20 @@ def _rows(
     weights: Collection[str],
 ) -> Iterator[_Row]:
     intact = records.intact(mask)
-    record, void = intact or newest, None
+    record = intact or newest
+    failed = failure.scan if failure else None
+    has_failed = failed is not None and failed.is_version_of(record.scan)
     if not intact:
-        void = "has a mask that was changed after segnet wrote it."
-    elif failure and _is_later_version(failure, record):
-        void = "has changed since this mask was made."
-    notes = [void] if void else record.notes
+        counts, notes = False, ["has a mask that was changed after segnet wrote it."]
+    elif failed and has_failed and has_changed(failed, record.scan):
+        counts, notes = False, ["has changed since this mask was made."]
+    else:
+        counts, notes = True, list(record.notes)
+        if has_failed:
+            notes.append("has this mask from an earlier call, and failed in a later one.")
     if not set(record.weights) <= set(weights):
-        notes = [*notes, "has a mask from another model than that of the latest call."]
+        notes.append("has a mask from another model than that of the latest call.")
     for name, count in record.voxels.items():
-        voxels = None if void else count
-        volume = None if void or record.voxel_ml is None else count * record.voxel_ml
+        voxels = count if counts else None
+        volume = count * record.voxel_ml if counts and record.voxel_ml else None
         yield [record.case, name, voxels, volume, records.name_of(mask), " ".join(notes)]
-
-
-def _is_later_version(failure: Failure, record: MaskRecord) -> bool:
-    now = failure.scan
-    return now is not None and now.is_version_of(record.scan) and now.content != record.scan.content

@@ -27,8 +27,7 @@ from segnet.niftynet.predictions import NiftyNetMasks, read_prediction
 from segnet.niftynet.subjects import Subjects
 from segnet.niftynet.tables import TABLE_SHAPES, write_niftynet_tables
 from segnet.project import MasksToScore, Project
-from segnet.runtime.files import write_text
-from segnet.runtime.own_files import check_replaceable
+from segnet.runtime.own_files import check_replaceable, write_keeping_others
 from segnet.stored.plan import ModelPlan
 from segnet.text import join_some, plural
 
@@ -210,7 +209,7 @@ class NiftyNetProject(Project):
         self.subjects.save([*given, self.mask_folder() / "inferred.csv", self.subjects.split_file])
         settings = dotted_settings(self.config).items()
         lines = (f"-- {key}: {as_yaml(value)}\n" for key, value in settings if value is not None)
-        write_text(self.config.model_dir / f"settings_{phase}.txt", "".join(lines))
+        write_keeping_others(self.config.model_dir / f"settings_{phase}.txt", "".join(lines))
 
     def in_model_dir(self, written: str) -> Path:
         path = self.config.model_dir / Path(written).expanduser()

@@ -9,7 +9,8 @@ from pathlib import Path
 from segnet.data.case import Found
 from segnet.errors import UserError
 from segnet.niftynet.paths import located
-from segnet.runtime.files import read_text, write_text
+from segnet.runtime.files import read_text
+from segnet.runtime.own_files import write_keeping_others
 from segnet.text import nfc
 
 _PHASES = ("training", "validation", "inference", "all")
@@ -47,7 +48,7 @@ def read_files(path: Path) -> Found:
 def write_list(path: Path, rows: Mapping[str, object]) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows.items())
-    write_text(path, text.getvalue())
+    write_keeping_others(path, text.getvalue())
 
 
 def _rows(path: Path, second: str) -> Iterator[tuple[str, str, str]]:

@@ -135,8 +135,9 @@ def _score(
         log.warning("%s", finding)
     log.info("%s", "\n".join(findings.headline(summaries)))
     log.info("The tables and %s are in %s", REPORT_FILE, folder)
-    if shown:
-        log.info("%s %s", REPORT_FILE, HOLDS_PICTURES)
+    earlier = sorted(path.name for path in folder.glob("report.old*.html"))
+    for name in [REPORT_FILE, *earlier] if shown else earlier:
+        log.info("%s %s", name, HOLDS_PICTURES)
     return results, summary
 
 

@@ -72,11 +72,11 @@ def infer_project(
     outcome = segment(jobs, store)  # Stages 3 to 6.
     if ranks.is_main():
         score(project, outcome, reading)  # 7
-    summarise(outcome, store)  # 8
-    if ranks.is_main():
-        project.record_inference(folder, outcome.masks)
+        if outcome.done:
+            project.record_inference(folder, outcome.masks)
         if folder.is_relative_to(project.run_dir.path):
             drop_hidden_slices(project.run_dir)
+    summarise(outcome, store)  # 8
     return outcome.masks
 
 
@@ -157,9 +157,8 @@ class _CaseStages:
             # 3. Ask the store whether the mask is done.
             identity = identity_of(case, job.folder)
             settings = digest([__version__, ensemble.settings, self.store.kind])
-            check_mask_format(
-                mask_extension(job.mask), ensemble.scheme.values, job.scan, job.series
-            )
+            suffix = mask_extension(job.mask)
+            check_mask_format(suffix, ensemble.scheme.values, job.scan, job.series)
             if record := self.store.done(job.mask, identity, settings):
                 self.outcome.kept += 1
                 self._finish(job, record, "  (done before)")

@@ -9,14 +9,14 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from segnet.errors import UserError
-from segnet.runtime.files import checksum, clear_leftovers, make_folder, staging_folder
+from segnet.runtime.files import checksum, clear_leftovers, make_folder, staging_folder, write_text
 from segnet.text import nfc
 
 log = logging.getLogger(__name__)
@@ -137,25 +137,43 @@ def replacing(folder: Path, shapes: Shapes, overwrite: bool = False) -> Iterator
     """
     make_folder(folder)
     clear_leftovers(folder)
-    journal = Journal(folder / _JOURNAL)
     with staging(folder) as staged:
         yield staged
         if not overwrite:
             check_replaceable(folder, shapes)
-        new = {name: checksum(staged / name) for name in shapes if (staged / name).exists()}
-        old = {name: checksum(folder / name) for name in shapes if (folder / name).exists()}
+        _put_in_place(staged, folder, list(shapes), overwrite)
+
+
+def write_keeping_others(path: Path, text: str) -> None:
+    """For a file whose name is fixed by another program: a user's is renamed, and not refused."""
+    with staging(path.parent) as staged:
+        write_text(staged / path.name, text)
+        _put_in_place(staged, path.parent, [path.name], overwrite=False)
+
+
+def _put_in_place(staged: Path, folder: Path, names: Sequence[str], overwrite: bool) -> None:
+    """The old files go first, so that no kill leaves old ones beside new ones."""
+    journal = Journal(folder / _JOURNAL)
+    new = {name: checksum(staged / name) for name in names if (staged / name).exists()}
+    try:
+        old = {name: checksum(folder / name) for name in names if (folder / name).exists()}
         for name in (name for name in old if old[name] != new.get(name)):
-            if overwrite or journal.versions(name):
-                (folder / name).unlink()
+            if overwrite or old[name] in journal.versions(name):
+                (folder / name).unlink(missing_ok=True)
             else:
                 _keep_aside(folder / name)
-        journal.add((name, version, None) for name, version in new.items())
-        for name in (name for name in new if new[name] != old.get(name)):
-            (staged / name).replace(folder / name)
+    except PermissionError as error:
+        raise UserError(
+            f"{error.filename} cannot be replaced: {error.strerror}",
+            remedy="close the program that has it open, and run the command again.",
+        ) from error
+    journal.add((name, version, None) for name, version in new.items())
+    for name in (name for name in new if new[name] != old.get(name)):
+        (staged / name).replace(folder / name)
 
 
 def _keep_aside(path: Path) -> None:
-    """It looks like segnet's, but with no checksum an edit cannot be ruled out."""
+    """Also for one that looks like segnet's: with no checksum, an edit cannot be ruled out."""
     names = (path.with_suffix(f".old{number}{path.suffix}") for number in chain([""], count(2)))
     aside = path.rename(next(name for name in names if not name.exists()))
     log.info("%s may have been edited, so it is kept as %s", path, aside.name)
