@@ -28,10 +28,15 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}", remedy="check the path.") from error
-    # Left to choose freely, the library takes short Windows-1252 files for other code pages.
-    fits = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"])
-    # It can also rank Windows-1252 above valid UTF-8 that holds a few Chinese words.
-    text = next((fit for fit in fits if fit.encoding == "utf_8"), fits.best())
+    # With no sample to judge, it takes the first that decodes: the encoding of a byte-order mark,
+    # UTF-8, or Windows-1252. Its judgement garbles short files, and UTF-8 with a few Chinese words.
+    text = charset_normalizer.from_bytes(
+        data,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        steps=1,
+        chunk_size=0,
+        preemptive_behaviour=False,
+    ).best()
     if text is None:
         raise UserError(f"{path} is not a text file", remedy="save it as UTF-8 text.")
     return str(text)
