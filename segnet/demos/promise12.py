@@ -4,10 +4,10 @@ import logging
 import sys
 import zipfile
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from segnet.errors import UserError
-from segnet.runtime.files import make_folder
+from segnet.runtime.files import atomic_write, make_folder
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +17,8 @@ ARCHIVES = {  # Name without .zip, and MD5.
     "test_data": "823ef560f4a54083348e58d67403e4bb",
 }
 CITATION = "Litjens et al., Medical Image Analysis 18(2), 2014, doi:10.1016/j.media.2013.12.002"
+RETRIES = 3
+_PATIENCE_S = 120  # For each answer of the server, which is slow at times.
 _LABELS = "Case*_segmentation.mhd"
 _BY_HAND = f"or get the archives from {RECORD}, unpack each into its own folder, and pass --data."
 
@@ -34,16 +36,13 @@ def download(folder: Path) -> None:
 
     make_folder(folder)
     for name, md5 in ARCHIVES.items():
-        url = f"{RECORD}/files/{name}.zip?download=1"
+        url, file = f"{RECORD}/files/{name}.zip?download=1", f"{name}.zip"
+        archives = pooch.Pooch(folder, "", {file: f"md5:{md5}"}, {file: url}, RETRIES)
         log.info("Getting %s.zip into %s", name, folder)
         try:
-            pooch.retrieve(
-                url,
-                f"md5:{md5}",
-                f"{name}.zip",
-                folder,
-                processor=pooch.Unzip(extract_dir=name),
-                progressbar=sys.stderr.isatty(),
+            archives.fetch(
+                file,
+                downloader=pooch.HTTPDownloader(sys.stderr.isatty(), timeout=_PATIENCE_S),
             )
         except requests.RequestException as error:
             cause = error if isinstance(error, requests.HTTPError) else "no connection"
@@ -51,11 +50,23 @@ def download(folder: Path) -> None:
                 f"{url} cannot be downloaded: {cause}",
                 remedy=f"check the network and run this again; {_BY_HAND}",
             ) from error
-        except (ValueError, zipfile.BadZipFile) as error:
+        except ValueError as error:
             raise UserError(
                 f"{name}.zip is not the published archive: its checksum is not {md5}",
                 remedy=f"run this again; {_BY_HAND}",
             ) from error
+        _unpack(folder / file, folder / name)
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    """Each file is renamed into place once it is whole. One of another size was cut before."""
+    with zipfile.ZipFile(archive) as packed:
+        for member in packed.infolist():
+            path = folder / PurePosixPath(member.filename).name  # The archives are flat.
+            if member.is_dir() or (path.is_file() and path.stat().st_size == member.file_size):
+                continue
+            with atomic_write(path) as staged:
+                staged.write_bytes(packed.read(member))
 
 
 def find_folders(root: Path) -> Folders:

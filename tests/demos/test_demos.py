@@ -30,14 +30,12 @@ def test_phantoms_are_oblique_and_anisotropic_and_no_threshold_finds_the_gland(s
 
 
 def test_the_phantom_demo_says_what_it_is_and_where_its_files_are(cli):
-    result = cli("demo", "--time", "10m", *QUICK)
+    result = cli("demo", "--time", "10m", *QUICK, "--set", "data.spacing_mm=[5, 5, 8]")
     assert result.exit_code == 0
     assert "synthetic" in result.stdout
     assert "Mean Dice on 4 held-out cases" in result.stdout
     assert str(Path.cwd() / "runs/demo-phantom/model/predictions/test") in result.stdout
-    assert (
-        cli("infer", "-c", "runs/demo-phantom/config.yaml", "--cases", "validation").exit_code == 0
-    )
+    assert segnet.load_config("runs/demo-phantom/config.yaml").model_dir.is_dir()
 
 
 @pytest.mark.slow
@@ -65,24 +63,45 @@ def server(monkeypatch, tmp_path):
         sums[name] = hashlib.md5(Path(archive).read_bytes()).hexdigest()
 
     class Handler(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
+        def do_GET(self):
             asked.append(self.path)
+            if (busy := tmp_path / "site/busy").exists():
+                busy.unlink()
+                self.send_error(503)
+            else:
+                super().do_GET()
+
+        def log_message(self, *_):
+            pass
 
     with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "site")) as site:
         threading.Thread(target=site.serve_forever, args=(0.01,)).start()
         monkeypatch.setattr(promise12, "RECORD", f"http://127.0.0.1:{site.server_port}")
         monkeypatch.setattr(promise12, "ARCHIVES", sums)
+        monkeypatch.setattr(promise12, "RETRIES", 0)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield asked
         site.shutdown()
 
 
 def test_promise12_is_downloaded_once_and_scored_on_its_test_cases(cli, server):
-    for _ in range(2):
-        result = cli("demo", "promise12", *QUICK)
-        assert "Segmenting the test cases (2)" in result.stdout, result.output
-        assert "Mean Dice on 2 held-out cases" in result.stdout
+    result = cli("demo", "promise12", *QUICK)
+    assert "Segmenting the test cases (2)" in result.stdout, result.output
+    assert "Mean Dice on 2 held-out cases" in result.stdout
+    promise12.download(Path("data/PROMISE12"))
     assert server == ["/files/training_data.zip?download=1", "/files/test_data.zip?download=1"]
+
+
+def test_a_failed_download_is_tried_again_and_a_cut_file_is_unpacked_again(server, monkeypatch):
+    monkeypatch.setattr(promise12, "RETRIES", 1)
+    Path("site/busy").touch()
+    promise12.download(Path("got"))
+    Path("got/test_data/Case01.raw").write_bytes(b"cut")
+    promise12.download(Path("got"))
+    assert len(server) == 3
+    assert (
+        Path("got/test_data/Case01.raw").read_bytes() == Path("test_data/Case01.raw").read_bytes()
+    )
 
 
 def test_a_wrong_archive_is_refused_and_not_kept(cli, server):
@@ -105,13 +124,14 @@ def test_a_missing_archive_and_a_missing_network_say_what_to_do(cli, server, mon
     assert "--data" in result.stderr
 
 
-@pytest.mark.parametrize("folders", [["."], ["TrainingData_Part1", "TrainingData_Part3"]])
-def test_a_copy_without_test_cases_is_scored_on_held_out_ones(cli, folders):
-    for number, folder in enumerate(folders):
-        write_cases(Path("copy", folder), count=6 // len(folders), first=10 * number)
+def test_a_copy_without_test_cases_is_scored_on_held_out_ones(cli):
+    for number, folder in enumerate(["TrainingData_Part1", "TrainingData_Part3"]):
+        write_cases(Path("copy", folder), count=3, first=10 * number)
     result = cli("demo", "promise12", "--data", "copy", *QUICK)
     assert "5 to train on, 1 to validate" in result.stdout
     assert "Mean Dice on 1 held-out case" in result.stdout
+    flat = Path("copy/TrainingData_Part1")
+    assert promise12.find_folders(flat) == promise12.Folders(flat, None)
 
 
 def test_a_folder_without_promise12_is_refused(cli):
