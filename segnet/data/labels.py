@@ -1,17 +1,18 @@
 """Joining the label files of a case into one label map on its scan's grid."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from segnet.config.schema import Data
 from segnet.data.case import Case
+from segnet.data.palettes import Palette, read_by_colour, read_structure, resolve_palettes
 from segnet.errors import UserError
 from segnet.io.formats import is_picture
 from segnet.io.raw import COPY_AGAIN, RawVolume
-from segnet.io.reading import read_label_map, read_segment_names, read_segmentation
+from segnet.io.reading import read_segment_names, read_segmentation
 from segnet.io.segments import as_values
 from segnet.io.values import as_label_map, check_drawn
 from segnet.labels.merge import NamedMask, merge_masks
@@ -32,6 +33,7 @@ class ReadOptions:
     scheme: LabelScheme
     trust_headers: bool = True
     orientation: str = "LPS"
+    palette: Palette = field(default_factory=dict)  # That on which the label maps agree.
     cropped: bool = False  # A label map may cover any part of the grid, as segments always may.
 
     @classmethod
@@ -42,10 +44,14 @@ class ReadOptions:
         return replace(self, scheme=self.scheme.with_classes(classes))
 
     def with_structures_of(self, cases: Sequence[Case]) -> "ReadOptions":
-        """Unless the classes are known, the names of these cases' structures become them."""
-        if not self.scheme.is_open:
-            return self
-        return replace(self, scheme=with_named_classes(self.scheme, structure_names(cases)))
+        """Unless the classes are known, these cases' structures or colours become them."""
+        pictures = {
+            case.name: case.label for case in cases if case.label and is_picture(case.label)
+        }
+        scheme, palette = resolve_palettes(self.scheme, pictures)
+        if scheme.is_open:
+            scheme = with_named_classes(scheme, structure_names(cases))
+        return replace(self, scheme=scheme, palette=palette)
 
 
 def read_labels(case: Case, scan: Geometry | None, reading: ReadOptions) -> LabelMap:
@@ -57,7 +63,7 @@ def read_labels(case: Case, scan: Geometry | None, reading: ReadOptions) -> Labe
         if scheme.is_open and (values := as_values(names)):
             scheme = scheme.with_classes({name: (value,) for name, value in values.items()})
         return merge_masks(_segments(case.label, scan, reading), scheme)
-    labels = read_label_map(case.label, reading.trust_headers)
+    labels = read_by_colour(case.label, scheme, reading.palette, reading.trust_headers)
     counts = count_values(labels)
     if scheme.spells_the_only_class(counts):
         labels, doubtful = _as_the_only_class(labels, case.label, scheme), False
@@ -114,7 +120,7 @@ def _masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[
             yield (mask := _only_segment(name, path, scan, reading))
             scan = mask.geometry
             continue
-        labels = read_label_map(path, reading.trust_headers)
+        labels = read_structure(path, reading.trust_headers)
         values = set(count_values(labels)) - {0}
         # A mask of 0 and 255 is a structure, even if 255 is the ignore value.
         ignored = reading.scheme.ignored if len(values) > 1 else None

@@ -30,14 +30,20 @@ def opened(path: Path) -> PIL.Image.Image | None:
         return None
 
 
-def palette_of(path: Path) -> bytes | None:
-    """From the header alone: red, green and blue of each index of the first page."""
+def read_palette(path: Path) -> dict[int, str]:
     if (picture := opened(path)) is None:
-        return None
+        return {}
     with picture:
-        if picture.mode not in PALETTE_MODES:
-            return None
-        return bytes(picture.palette.palette) if picture.palette else b""
+        if picture.mode not in PALETTE_MODES or picture.palette is None:
+            return {}
+        layout, data = picture.palette.getdata()
+    entries = np.frombuffer(data, np.uint8)
+    colours = entries.reshape(3, -1).T if layout == "RGB;L" else entries.reshape(-1, 3)
+    return {index: _spelt(colour) for index, colour in enumerate(colours)}
+
+
+def _spelt(colour: NDArray[np.uint8]) -> str:
+    return f"#{colour.tobytes().hex()}"
 
 
 def by_pillow(pages: Iterable[PIL.Image.Image], source: Source) -> RawVolume:
@@ -78,7 +84,7 @@ def _through_palette(
     by_grey = grey and len(set(palette[used, 0])) == len(used)
     values = palette[:, 0] if by_grey else np.arange(256, dtype=np.uint8)
     for index in used:
-        colour = f"#{palette[index].tobytes().hex()}"
+        colour = _spelt(palette[index])
         if colours.setdefault(int(values[index]), colour) != colour:
             raise UserError(
                 f"the pages of {source.path} give one index different colours",

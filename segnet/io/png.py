@@ -40,4 +40,4 @@ def _by_pillow(source: Source) -> RawVolume | None:
     return stored
 
 
-CODEC = Codec(read, write)
+CODEC = Codec(read, write, read_palette=pictures.read_palette)

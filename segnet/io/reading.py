@@ -58,6 +58,12 @@ def read_tags(path: Path, series: str | None = None, as_labels: bool = False) ->
         return codec.read_tags(source) if codec and codec.read_tags else ScanTags()
 
 
+def read_palette(path: Path) -> dict[int, str]:
+    """From the header alone: the colour of each index, as #rrggbb. Empty if it has no palette."""
+    with _reading(Source(path, as_labels=True)) as codec:
+        return codec.read_palette(path) if codec and codec.read_palette else {}
+
+
 def files_of_scan(path: Path) -> list[Path]:
     """All the files that reading it would open."""
     with _reading(Source(path)) as codec:

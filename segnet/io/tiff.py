@@ -78,8 +78,8 @@ def _by_pillow(source: Source, tags: Tags) -> RawVolume | None:
     with picture:
         if plain and picture.mode not in pictures.PILLOW_MODES:
             return None
-        if samples > 1 and (bits > 8 or len(picture.getbands()) < samples):
-            raise _unreadable_layout(source.path)  # Pillow would drop bits or channels.
+        if _pillow_garbles(picture, tags, bits, samples):
+            raise _unreadable_layout(source.path)
         check_size(source.path, (*picture.size, getattr(picture, "n_frames", 1)), samples)
         stored = pictures.by_pillow(_whole_pages(picture), source)
     array, kind = stored.array, tags.get(Tag.SampleFormat, (_UNSIGNED,))[0]
@@ -88,6 +88,14 @@ def _by_pillow(source: Source, tags: Tags) -> RawVolume | None:
     if (bits, kind) in ((8, _SIGNED), (32, _UNSIGNED)):  # Pillow has only the other sign.
         array = array.view(np.int8 if bits == 8 else np.uint32)
     return replace(stored, array=array)
+
+
+def _pillow_garbles(picture: PIL.Image.Image, tags: Tags, bits: int, samples: int) -> bool:
+    """It drops bits of colour and further channels, and swaps some compressed bytes twice."""
+    if samples > 1:
+        return bits > 8 or len(picture.getbands()) < samples
+    big_endian = picture.getexif().endian == ">"
+    return big_endian and tags.get(Tag.Compression, 1) != 1 and picture.mode in ("I", "F")
 
 
 def _whole_pages(picture: PIL.Image.Image) -> Iterator[PIL.Image.Image]:
@@ -131,4 +139,4 @@ def _first_page(path: Path) -> Tags:
             raise UserError(f"{path} is cut short, or is no TIFF", remedy=COPY_AGAIN) from error
 
 
-CODEC = Codec(read, write)
+CODEC = Codec(read, write, read_palette=pictures.read_palette)

@@ -10,6 +10,7 @@ from segnet import UserError
 from segnet.io import itk
 from segnet.io.raw import ScanTags
 from segnet.io.reading import read_image, read_label_map, read_tags
+from segnet.io.writing import check_mask_format
 from tests.exports import (
     PATIENT,
     slice_of,
@@ -162,3 +163,65 @@ def test_tags_come_from_the_series_that_is_meant_or_its_seg():
     assert read_tags(FOLDER, "t2").modality == "MR"
     sitk.WriteImage(SCAN, "a.mha")
     assert read_tags(Path("a.mha")) == ScanTags()
+
+
+@pytest.mark.parametrize("modality", ["CT", "CR"])
+def test_monochrome1_inverts_an_x_ray_and_leaves_hounsfield_units_alone(modality):
+    def edit(tags, _):
+        tags.SOPClassUID, tags.Modality = pydicom.uid.CTImageStorage, modality
+        tags.PhotometricInterpretation = "MONOCHROME1"
+        tags.RescaleSlope, tags.RescaleIntercept = 1, -1024
+
+    write_series(FOLDER, SCAN, edit=edit)
+    found = read_image(FOLDER).array[0]
+    if modality == "CT":
+        np.testing.assert_array_equal(found, voxels(SCAN) - 1024)
+    else:
+        assert found.argmin() == voxels(SCAN).argmax()
+
+
+def test_two_echoes_with_one_uid_are_not_taken_for_copies():
+    same = {"SOPInstanceUID": "1.2.3", "SeriesInstanceUID": "1.2.4"}
+    write_series(FOLDER, SCAN, edit=lambda tags, _: tags.update(same))
+    assert_is_the_scan(read_image(FOLDER))
+    write_series(FOLDER, SCAN * 2, name="B{}", edit=lambda tags, _: tags.update(same))
+    assert "lie at one place" in refusal()
+
+
+def test_a_mosaic_is_not_taken_for_a_slice():
+    kind = {"ImageType": ["ORIGINAL", "PRIMARY", "M", "MOSAIC"]}
+    write_series(FOLDER, SCAN[:, :, :1], edit=lambda tags, _: tags.update(kind))
+    assert "mosaic" in refusal()
+
+
+def write_ultrasound(*regions):
+    """Each region has the code of its unit along x, and its steps along x and y."""
+
+    def edit(tags, _):
+        del tags.PixelSpacing, tags.SliceThickness
+        del tags.ImagePositionPatient, tags.ImageOrientationPatient
+        tags.SOPClassUID, tags.Modality = pydicom.uid.UltrasoundImageStorage, "US"
+        tags.SequenceOfUltrasoundRegions = [pydicom.Dataset() for _ in regions]
+        for own, (unit, x, y) in zip(tags.SequenceOfUltrasoundRegions, regions, strict=True):
+            own.PhysicalUnitsXDirection, own.PhysicalUnitsYDirection = unit, 3
+            own.PhysicalDeltaX, own.PhysicalDeltaY = x, y
+
+    write_series(FOLDER, SCAN[:, :, :1], edit=edit)
+    return read_image(FOLDER).geometry
+
+
+def test_an_ultrasounds_regions_give_its_spacing_if_they_agree():
+    grid = write_ultrasound((3, 0.02, 0.03), (4, 0.004, 0.1))  # The second is a trace over time.
+    assert grid.spacing_mm[:2] == (0.2, 0.3) and grid.spacing_known and grid.planar
+    assert not write_ultrasound((3, 0.02, 0.02), (3, 0.01, 0.01)).spacing_known
+
+
+def test_a_picture_with_no_place_gets_no_seg_and_that_is_known_beforehand():
+    write_ultrasound((3, 0.02, 0.02))
+    with pytest.raises(UserError, match="does not say where in the patient"):
+        check_mask_format(".dcm", {"background": (0,), "a": (1,)}, FOLDER)
+
+
+def test_one_slice_with_no_thickness_has_no_volume():
+    write_series(FOLDER, SCAN[:, :, :1], edit=lambda tags, _: delattr(tags, "SliceThickness"))
+    assert not read_image(FOLDER).geometry.spacing_known

@@ -7,7 +7,8 @@ import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segnet.io import itk
+from segnet import UserError
+from segnet.io import itk, nifti
 from segnet.io.reading import read_image, read_label_map
 from segnet.io.writing import write_mask
 from segnet.volumes.geometry import affine_map
@@ -93,3 +94,68 @@ def test_itk_reads_a_mask_on_the_grid_that_was_written(grid):
     write_mask(labels, Path("mask.nii.gz"))
     assert itk.to_image(sitk.ReadImage("mask.nii.gz"), "").geometry.matches(grid, 0.01)
     np.testing.assert_array_equal(voxels("mask.nii.gz"), labels.array)
+
+
+HALF = np.diag([0.5, 0.5, 3, 1])
+
+
+@pytest.mark.parametrize("code", [1, 2, 4])
+@pytest.mark.parametrize("turn", [np.diag([-1, 1, 1, 1]), np.eye(4)[[1, 0, 2, 3]]])
+def test_forms_that_leave_left_and_right_in_doubt_are_refused(code, turn):
+    path = saved(turn @ GRID.affine, code, GRID.affine, 1)
+    with pytest.raises(UserError, match="left and right are in doubt"):
+        read_image(path)
+    with pytest.raises(UserError, match=r"data\.trust_headers"):
+        read_label_map(path)
+    np.testing.assert_array_equal(read_label_map(path, trust_header=False).array, ARRAY.T)
+
+
+@pytest.mark.parametrize(("sform_code", "qform_code"), [(1, 0), (2, 0), (1, 1), (2, 1), (4, 1)])
+def test_a_pixdim_that_the_sform_contradicts_is_refused(sform_code, qform_code):
+    with pytest.raises(UserError, match=r"1 x 1 x 1, and its sform one of 0\.5 x 0\.5 x 3"):
+        read_image(saved(HALF, sform_code, np.eye(4), qform_code))
+
+
+def test_an_sform_into_a_template_may_stretch_the_scan():
+    grid = read_image(saved(np.diag([1.1, 1.2, 0.9, 1]) @ HALF, 4, HALF, 1)).geometry
+    assert grid.spacing_mm == (0.5, 0.5, 3)
+
+
+def edited(path, **fields):
+    header = nibabel.load(path).header
+    for key, value in fields.items():
+        header[key] = value
+    header["vox_offset"] = 352
+    path.write_bytes(header.binaryblock + path.read_bytes()[348:])
+    return read_image(path).geometry
+
+
+def test_a_spacing_is_known_only_if_the_header_gives_one():
+    zeros = [1, 0, 0, 0, 0, 0, 0, 0]
+    grid = edited(saved(HALF, 1, HALF, 0), pixdim=zeros)
+    assert grid.spacing_mm == (0.5, 0.5, 3) and grid.spacing_known
+    assert not edited(saved(HALF, 0, HALF, 1), pixdim=zeros).spacing_known
+    assert not read_image(saved(HALF, 0, np.eye(4), 0, units="unknown")).geometry.spacing_known
+    assert read_image(saved(HALF, 0, HALF, 0, units="unknown")).geometry.spacing_known
+
+
+@pytest.mark.parametrize("half", [0.707107, 0.7072, 0.71])
+@pytest.mark.parametrize("sform_code", [0, 1])
+def test_a_rounded_quaternion_is_a_rotation(half, sform_code):
+    turned = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1.0]])
+    grid = edited(saved(turned, sform_code, turned, 1), quatern_b=0, quatern_c=half, quatern_d=half)
+    np.testing.assert_allclose(grid.affine, turned, atol=1e-3)
+
+
+@pytest.mark.parametrize("source", ["a.nii", "a.mha"])
+def test_probabilities_overlay_wherever_the_mask_does(source):
+    saved(GRID.affine @ affine_map(np.eye(3), (0, 0, 12)), 2, GRID.affine, 1)
+    sitk.WriteImage(sitk.ReadImage("a.nii"), "a.mha")
+    labels = read_label_map(scan := Path(source))
+    write_mask(labels, Path("mask.nii.gz"), scan=scan)
+    slices = np.ones((6, 4, 5), np.float32)
+    nifti.write_stack(Path("p.nii.gz"), slices, labels.geometry, [2], scan)
+    mask, probabilities = nibabel.load("mask.nii.gz"), nibabel.load("p.nii.gz")
+    for form in ("get_qform", "get_sform"):
+        np.testing.assert_equal(getattr(probabilities, form)(True), getattr(mask, form)(True))
+    np.testing.assert_array_equal(probabilities.dataobj, np.ones((5, 4, 3, 2)))
