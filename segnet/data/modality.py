@@ -12,7 +12,8 @@ _SAMPLES = 20_000
 _AIR, _UNDER_AIR, _OVER_AIR = (-1100, -700), (-1500, -1100), (-700, -250)
 _FAT, _OVER_FAT, _SOFT = (-250, -70), (-70, -10), (-250, 250)
 _LEAST_SHARE, _PEAK = 0.005, 1.5  # A peak holds this share, at this many times the density.
-_SUV_HIGH = (1.1, 50)  # Scans that someone scaled end at 1, and those of 8 bits far above 50.
+_SUV_HIGH = (1.1, 50)  # Scans that someone has scaled end at 1, or far above 50.
+_SUV_BACKGROUND = 2
 
 
 def sampled_values(scan: Image) -> Floats:
@@ -26,7 +27,8 @@ def guess_modality(values: Floats) -> Modality:
     if _is_hounsfield(values):
         return "ct"
     low, high = np.percentile(values, PERCENTILES)
-    return "pet" if _SUV_HIGH[0] < high < _SUV_HIGH[1] and abs(low) < 0.1 * high else "mr"
+    in_range = _SUV_HIGH[0] < high < _SUV_HIGH[1] and -0.1 * high < low < _SUV_BACKGROUND
+    return "pet" if in_range and (values % 1).any() else "mr"  # SUVs are no whole numbers.
 
 
 def _is_hounsfield(values: Floats) -> bool:

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+import segnet
 from segnet import UserError
 from segnet.inference.pieces import confidence_of
 from segnet.inference.postprocess import Postprocessing, agreed_postprocessing, postprocess
@@ -12,7 +13,7 @@ from segnet.labels.scheme import LabelScheme
 from segnet.volumes.volume import Image
 from tests.models import AS_IT_IS, Counting, ensemble_of
 from tests.plans import plan_of
-from tests.scans import GRID
+from tests.scans import GRID, make_case, on_grid, voxels
 from tests.strategies import seeded, triples
 
 ORGANS = LabelScheme({"background": (0,), "liver": (1,), "tumour": (7,)})
@@ -138,7 +139,7 @@ def test_only_a_models_own_classes_can_be_postprocessed(name, message):
 
 
 @pytest.mark.parametrize(
-    ("settings", "voxels"),
+    ("settings", "count"),
     [
         ([], 125 - 1 + 1),
         (["inference.largest_component=false", "inference.fill_holes=false"], 125 - 2 + 2),
@@ -147,7 +148,7 @@ def test_only_a_models_own_classes_can_be_postprocessed(name, message):
         (["inference.largest_component=[1]", "inference.fill_holes=[]"], 125 - 2),
     ],
 )
-def test_a_prediction_says_what_changed(settings, voxels):
+def test_a_prediction_says_what_changed(settings, count):
     logits = np.full((1, *GRID.shape), -4, np.float32)
     logits[0, 2:7, 2:7, 2:7] = logits[0, 2, 9, 9] = 4
     logits[0, 9, 15, 19], logits[0, 3, 3, 3], logits[0, 5, 5, 5] = 0.2, -0.2, -4
@@ -155,5 +156,14 @@ def test_a_prediction_says_what_changed(settings, voxels):
     keys = (AS_IT_IS, "data.spacing_mm=file", "data.orientation=SAR", *settings)
     model = ensemble_of(sign, *keys, single_pieces=("1",), solid=("1",))
     prediction = model.predict(Image(logits, GRID))
-    assert prediction.mask.array.sum() == voxels
+    assert prediction.mask.array.sum() == count
     assert (prediction.mask.array == (logits[0] > 0)).all() == (not prediction.postprocessed)
+
+
+def test_a_second_lesion_survives_though_each_training_scan_had_one(trained):
+    one, other = (voxels(make_case(seed)[0]) for seed in (7, 8))
+    other[:4] = other[0]  # It is the smaller.
+    scan, run = on_grid(np.concatenate([one, other], axis=2)), trained.parent / "run"
+    for settings, pieces in (([], 2), (["inference.largest_component=true"], 1)):
+        mask = voxels(segnet.Model.load(run, settings).predict(scan))
+        assert ndimage.label(mask)[1] == pieces

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import segnet
 from segnet import UserError
-from tests.scans import make_case, voxels, write_project
+from segnet.model.model_dir import ModelDir, SavedModel
+from tests.scans import make_case, voxels, write_cases
 
 SCAN = make_case(9)[0]
 
@@ -47,9 +49,13 @@ def test_a_zip_holds_the_model_alone_and_serves_as_its_folder(run, cli):
     assert [path.name for path in Path("out").iterdir()] == ["model.zip"]  # Nothing is unpacked.
 
 
-def test_all_folds_go_along_and_unpack_to_a_model_folder():
-    folds = ["data.validation={folds: 2}"]
-    segnet.train(write_project(Path(), steps=12), overrides=folds)
+def test_all_folds_go_along_and_unpack_to_a_model_folder(run):
+    first, folder = ModelDir(run).load(), ModelDir(Path("run"))
+    keener = dict(first.weights) | {"head.bias": torch.tensor([-99.0, 99.0])}
+    for number, model in enumerate([first, SavedModel.of(first.card, keener)]):
+        folder.fold(number).path.mkdir(parents=True)
+        folder.fold(number).save(model)
+    folder.save_fold_count(2)
     names = [f"fold_{n}/{name}" for n in (0, 1) for name in ("model.json", "weights.safetensors")]
     assert set(members(segnet.export("run", "model.zip"))) == {"folds.json", *names}
     shutil.unpack_archive("model.zip", "unpacked")
@@ -57,11 +63,21 @@ def test_all_folds_go_along_and_unpack_to_a_model_folder():
     for model in ("model.zip", "unpacked", by_hand):
         np.testing.assert_array_equal(mask_of(model), mask_of("run"))
     np.testing.assert_array_equal(mask_of("model.zip/fold_1"), mask_of("run/fold_1"))
-    assert not np.array_equal(mask_of("run/fold_1"), mask_of("run"))
+    assert not np.array_equal(mask_of("run/fold_0"), mask_of("run"))
     assert segnet.export(by_hand, "again.zip").read_bytes() == Path("model.zip").read_bytes()
     Path("run/fold_1/model.json").unlink()
     with pytest.raises(UserError, match="lacks fold_1"):
         segnet.export("run", "part.zip")
+
+
+def test_a_model_tells_its_own_scans_from_those_of_the_model_that_it_started_from(run):
+    assert segnet.check(model=run).endswith(" steps on 4 scans")
+    write_cases(Path("scans"), count=2, first=30, value=850)
+    data = "{images: 'scans/{case}.mhd', labels: 'scans/{case}_segmentation.mhd', validation: 0}"
+    Path("tune.yaml").write_text(f"model_dir: tuned\ndata: {data}\ntraining: {{steps: 1}}\n")
+    segnet.train("tune.yaml", overrides=[f"training.init_from={run}"])
+    said = "on 2 scans, from a model that had trained on 4 others"
+    assert said in segnet.check(model=segnet.export("tuned", "model.zip"))
 
 
 def test_settings_of_inference_become_the_defaults(run):

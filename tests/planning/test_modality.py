@@ -38,6 +38,8 @@ def mixture(*parts):
         (np.linspace(-3141, 3141, 9000), "mr"),  # Phase.
         (mixture((9000, 0, 1)), "mr"),
         (np.linspace(0, 1, 9000), "mr"),
+        (np.arange(9000.0) % 40, "mr"),  # A dark picture.
+        (mixture((9000, 1, 0.1), (200, 2.2, 0.2)), "pet"),  # A crop with no air.
         (abs(mixture((6000, 0, 0.01), (3000, 0.7, 0.3), (200, 2.2, 0.2))), "pet"),
     ],
 )
