@@ -3,7 +3,7 @@
 `segnet.niftynet.project` has the one subclass, for configs that follow NiftyNet's conventions.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,9 +15,10 @@ from segnet.config.schema import Config, Data
 from segnet.config.validation import dotted_settings
 from segnet.config.values import Folds
 from segnet.data.cache import default_folder
-from segnet.data.case import Case
-from segnet.data.find import CaseSets, find_sets
+from segnet.data.case import TEST_PREFIX, Case, with_channel_order
+from segnet.data.find import CaseSets, find_sets, with_patients_and_series
 from segnet.data.labels import ReadOptions
+from segnet.data.patients import patients_of
 from segnet.data.split import fold_count
 from segnet.errors import UserError
 from segnet.evaluation.cases import cases_with_masks
@@ -177,6 +178,38 @@ class Project:
             )
         return "validation", [case for case in sets.pool if case.name in held_out]
 
+    def of_training_patients(self, subset: str, cases: Sequence[Case]) -> set[str]:
+        """Those that are not held out, since a scan of their patient trained their model.
+
+        A new run's split has none, but an older one may, and so may test cases added since.
+        """
+        splits = [run.run_dir.load_split() for run in self.runs]
+        trained = [split.training if split else () for split in splits]
+        pool = self._cases_named({name for names in trained for name in names})
+        prefix = TEST_PREFIX if subset == "test" else ""
+        everyone = pool | {prefix + c.name: replace(c, name=prefix + c.name) for c in cases}
+        patient = patients_of([*everyone.values()], self.config.data)
+        by_run = [{patient[name] for name in names} for names in trained]
+        own_run = {} if subset == "test" else self.held_out()
+        return {
+            name
+            for name in (case.name for case in cases)
+            for seen in ([by_run[own_run[name]]] if name in own_run else by_run)
+            if patient[prefix + name] in seen
+        }
+
+    def _cases_named(self, names: Collection[str]) -> dict[str, Case]:
+        """Of those whose files are gone, the name still tells something."""
+        try:
+            found = {case.name: case for case in self.cases_to_infer("all")[1]}
+        except UserError:
+            found = {}
+        gone = [Case(name, {}) for name in names if name not in found]
+        data = self.config.data.model_copy(update={"series": None})
+        return found | {
+            c.name: c for c in with_patients_and_series(gone, data, patient_needed=False)
+        }
+
     def mask_folder(self, subset: str) -> Path:
         return self.run_dir.predictions / subset
 
@@ -203,9 +236,11 @@ class Project:
         """Those that `infer` wrote."""
         subset, cases = self.cases_to_infer(subset)
         self.check_trained()
-        classes = self.runs[0].run_dir.card().model.classes
+        model = self.runs[0].run_dir.card().model
+        cases = with_channel_order(cases, list(model.channels))  # Masks lie on its first's grid.
         paired = cases_with_masks(cases, self.mask_folder(subset), self.mask_stem)
-        return MasksToScore(subset, paired, ReadOptions.of(self.config.data).with_classes(classes))
+        reading = ReadOptions.of(self.config.data).with_classes(model.classes)
+        return MasksToScore(subset, paired, reading)
 
     def check_evaluation(self, folder: Path | None) -> None:
         """Refuse, before any work is done, to replace a user's file in `record_evaluation`."""

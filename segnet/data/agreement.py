@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from segnet.config.schema import Data
-from segnet.data.contradictions import Finding, contradictions
+from segnet.data.contradictions import contradictions
 from segnet.data.dataset import Dataset
 from segnet.data.labels import structure_names
+from segnet.data.swaps import Finding
 from segnet.errors import UserError
 from segnet.runtime.parallel import ErrorCollector
 from segnet.text import did_you_mean, join_some, plural
@@ -15,7 +16,7 @@ from segnet.text import did_you_mean, join_some, plural
 log = logging.getLogger(__name__)
 
 _IF_MEANT = UserError(
-    "These cases contradict the rest, and would mislead the plan and the model.",
+    "Cases that contradict the rest, or themselves, would mislead the plan and the model.",
     remedy="otherwise, list them in data.exclude or, if they are meant, in data.allow_unusual.",
 )
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from segnet.data.cache import Cache, file_states
 from segnet.data.case import Case
 from segnet.data.class_stats import ClassStats, class_stats
+from segnet.data.edges import edge_strengths
 from segnet.data.grids import finer_grid
 from segnet.data.labels import ReadOptions
 from segnet.data.load import looks_like_labels, read_case, read_finer_labels, read_maps
@@ -42,6 +43,7 @@ class CaseStats(BaseModel):
     map_checksums: tuple[str, ...] = ()
     counts: dict[int, int] = {}
     structures: tuple[ClassStats, ...] = ()
+    edge_strengths: tuple[float, ...] = ()  # Only where headers are not trusted.
     notices: tuple[Notice, ...] = ()
 
 
@@ -92,6 +94,7 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
         map_checksums=tuple(map(content_checksum, maps.values())),
         counts=counts,
         structures=tuple(_class_stats(scan, labels, counts, reading.scheme)) if labels else (),
+        edge_strengths=edge_strengths(scan, labels) if labels and not reading.trust_headers else (),
         notices=tuple(notices),
     )
 

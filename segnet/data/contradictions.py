@@ -3,30 +3,23 @@
 Each rule asks for a clear majority and a wide gap, since anatomy and scanners vary a lot.
 """
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from segnet.config.schema import Data
-from segnet.data.class_stats import ClassStats
 from segnet.data.dataset import CheckedCase, Dataset
+from segnet.data.swaps import Finding, mirrored_labels, swapped_labels
 from segnet.errors import UserError
 from segnet.text import format_shape, join_some
 from segnet.volumes.geometry import Floats
-
-Finding = tuple[str, UserError]  # With its case's name.
 
 # Hounsfield units, of percentiles 0.5 and 99.5. Any CT with fat, air or noise has negative values.
 _AIR, _FAT, _NO_NEGATIVES, _NO_TISSUE, _DENSEST = -800, -50, -20, -300, 8000
 _OFFSET = (800, 1250)  # Scanners store Hounsfield units plus 1000 or 1024.
 _OTHER_UNIT = 100  # Bq/ml are some thousand times SUV, and no uptake varies so much.
-_LEAST_AGREEING = 3
-_GAP = 6  # In median deviations: how far a swapped case lies from the usual.
-_LEAST_RATIO = 2  # Of two classes' sizes, for it to tell them apart.
 
 
 def contradictions(dataset: Dataset, data: Data) -> list[Finding]:
@@ -37,7 +30,8 @@ def contradictions(dataset: Dataset, data: Data) -> list[Finding]:
         if count == 1 and said not in ("mr", "colour"):  # These need no common unit.
             found += _unlike_channels(dataset, name, file, first, said)
         first += count
-    return [*found, *_swapped_labels(dataset), *_shared_labels(dataset.cases)]
+    found += [*swapped_labels(dataset), *mirrored_labels(dataset.cases)]
+    return [*found, *_shared_labels(dataset.cases)]
 
 
 def _far_spacings(cases: Sequence[CheckedCase]) -> Iterator[Finding]:
@@ -126,81 +120,6 @@ def _with_offset(dataset: Dataset, channel: int, highs: Floats) -> NDArray[np.bo
             least, most = np.fmin(least, shifts), np.fmax(most, shifts)
     brighter = highs - np.quantile(highs, 0.5, method="lower") > _OFFSET[0] / 2
     return np.asarray((least > _OFFSET[0]) & (most < _OFFSET[1]) & brighter)
-
-
-@dataclass(frozen=True)
-class _Measures:
-    """Of one class, with a row for each case; NaN where the case lacks it."""
-
-    place_mm: Floats
-    log_voxels: Floats
-    brightness: Floats  # For each channel, as a share of the scan's range.
-
-    @classmethod
-    def of(cls, cases: Sequence[CheckedCase], found: Sequence[ClassStats | None]) -> "_Measures":
-        rows = np.full((len(cases), 4 + len(cases[0].stats.intensities)), np.nan)
-        for row, case, own in zip(rows, cases, found, strict=True):
-            if own:
-                row[:3] = case.stats.geometry.affine[:3, :3] @ np.add(own.first, own.last) / 2
-                row[3] = np.log(own.voxels)
-                ranges = np.maximum(np.ptp(case.stats.intensities, axis=1), 1e-9)
-                row[4:] = np.mean(own.intensities, axis=1) / ranges
-        return cls(rows[:, :3], rows[:, 3:4], rows[:, 4:])
-
-
-def _swapped_labels(dataset: Dataset) -> Iterator[Finding]:
-    """Swapping two classes reverses how they differ: in place, in size and in brightness."""
-    cases, names = dataset.cases, dataset.scheme.foreground_names
-    drawn = [case.structures(dataset.scheme) for case in cases]
-    measures = {name: _Measures.of(cases, [own.get(name) for own in drawn]) for name in names}
-    places = np.array([own.place_mm for own in measures.values()])
-    # How far each lies from the other classes, which holds however a scan is turned.
-    apart = {
-        name: np.nansum(np.linalg.norm(places - own.place_mm, axis=2), axis=0)[:, None]
-        for name, own in measures.items()
-    }
-    voxel_mm = float(np.median([min(case.stats.geometry.spacing_mm) for case in cases]))
-    remedy = "correct the label maps' values, or the left and right in their headers."
-    for (one, a), (other, b) in itertools.combinations(measures.items(), 2):
-        differences = [
-            (a.place_mm - b.place_mm, 2 * voxel_mm),
-            (apart[one] - apart[other], 2 * voxel_mm),
-            (a.log_voxels - b.log_voxels, np.log(_LEAST_RATIO)),
-            (a.brightness - b.brightness, 0.1),
-        ]
-        for number in _reversed_cases(differences):
-            what = f"the classes {one} and {other} are swapped, compared with the other cases"
-            yield _finding(cases[number], what, remedy)
-    if dataset.scheme.ignored is None:  # Or the background need not be drawn whole.
-        values = dataset.scheme.values[dataset.scheme.background_name]
-        rest = np.log([[1 + sum(case.stats.counts.get(v, 0) for v in values)] for case in cases])
-        for name, own in measures.items():
-            for number in _reversed_cases([(own.log_voxels - rest, np.log(_LEAST_RATIO))]):
-                what = f"class {name} and the background are swapped, compared with the other cases"
-                yield _finding(cases[number], what, remedy)
-
-
-def _reversed_cases(differences: Sequence[tuple[Floats, float]]) -> list[int]:
-    """Those in which some difference is the reverse of the usual one, and none is as usual.
-
-    Each difference has a row for each case, and comes with the least size at which it counts.
-    """
-    present = np.flatnonzero(~np.isnan(differences[0][0][:, 0]))
-    if len(present) <= _LEAST_AGREEING:
-        return []
-    reverse, as_usual = np.zeros((2, len(present)), bool)
-    for all_rows, least in differences:
-        rows = all_rows[present]
-        usual = np.median(rows, axis=0)
-        if (size := np.linalg.norm(usual)) < least:
-            continue
-        off, off_if_swapped = np.linalg.norm([rows - usual, rows + usual], axis=2)
-        agrees, opposes = off < size / 2, off_if_swapped < size / 2
-        if agrees.sum() >= max(_LEAST_AGREEING, 0.6 * len(rows)):
-            as_usual |= rows @ usual > size**2 / 2
-            if np.mean(agrees | opposes) >= 0.9:
-                reverse |= opposes & (off > _GAP * np.median(off))
-    return [int(number) for number in present[reverse & ~as_usual]]
 
 
 def _shared_labels(cases: Sequence[CheckedCase]) -> Iterator[Finding]:

@@ -72,7 +72,7 @@ def with_patients_and_series(
     listed = set() if isinstance(allowed, bool) else {n.removeprefix(TEST_PREFIX) for n in allowed}
     cases = [
         replace(case, allow_unusual=allowed is True or case.name in listed)
-        for case in with_series(cases, data.series)
+        for case in _with_series(cases, data.series)
     ]
     if data.patient is None:
         return cases
@@ -89,7 +89,7 @@ def with_patients_and_series(
     return told
 
 
-def with_series(cases: Sequence[Case], series: str | Mapping[str, str] | None) -> list[Case]:
+def _with_series(cases: Sequence[Case], series: str | Mapping[str, str] | None) -> list[Case]:
     channels = {channel for case in cases for channel in case.images}
     wanted = dict.fromkeys(channels, series) if isinstance(series, str) else dict(series or {})
     if cases and (unknown := sorted(set(wanted) - channels)):

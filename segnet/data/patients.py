@@ -3,14 +3,22 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from segnet.config.schema import Data, GroupBy
+from segnet.data.cache import Cache, file_states
 from segnet.data.case import TEST_PREFIX, Case
 from segnet.data.names import name_stems
 from segnet.data.tags import case_tags
+from segnet.io.reading import read_image
+from segnet.runtime.files import digest
+from segnet.runtime.parallel import ErrorCollector
 from segnet.text import join_some, plural
+from segnet.volumes.notices import collect_notices
+from segnet.volumes.orientation import oriented
+from segnet.volumes.volume import content_checksum
 
 OVERRULE = (
     "If these are different patients, say who is who with data.patient or a list's column "
@@ -45,11 +53,30 @@ class Patients:
         return said
 
 
-def patients_of(cases: Sequence[Case], data: Data) -> dict[str, str]:
-    """Each case's patient, from names and headers alone. No key holds a DICOM tag."""
+def patients_of(
+    cases: Sequence[Case], data: Data, checksums: Mapping[str, str] = {}
+) -> dict[str, str]:
+    """Each case's patient, from names, headers and any scans' `checksums`. No key is a tag."""
     unknown = [case for case in cases if "patient_id" in data.group_by and not case.patient]
     ids = {case.name: case_tags(case).patient_id for case in unknown}
-    return dict(group_patients(cases, data.group_by, ids).key_of)
+    return dict(group_patients(cases, data.group_by, ids, checksums).key_of)
+
+
+def read_patients(cases: Sequence[Case], data: Data, cache: Cache, threads: int) -> list[list[str]]:
+    """The names of each patient's cases, for a split that is drawn before they are checked."""
+
+    def measure(case: Case) -> bytes:
+        with collect_notices():
+            scans = [read_image(path, case.series.get(n)) for n, path in case.images.items()]
+        return digest([content_checksum(oriented(one, data.orientation)) for one in scans]).encode()
+
+    def checksum(case: Case) -> tuple[str, str]:
+        key = ["checksum", [*map(file_states, case.images.values())], case.series, data.orientation]
+        return case.name, cache.get(".json", key, lambda: measure(case), Path.read_text)
+
+    # Unreadable files are left for the dataset's check to list.
+    checksums = dict(ErrorCollector(len(cases)).attempt(cases, checksum, threads))
+    return _sharing(patients_of(cases, data, checksums))
 
 
 def group_patients(
@@ -63,10 +90,10 @@ def group_patients(
     """
     unknown = [case.name for case in cases if not case.patient]
     ids = {name: patient_ids.get(name) for name in unknown if "patient_id" in group_by}
-    one_id = len(cases) > 1 and len(ids) == len(cases) and len(set(ids.values())) == 1
+    constant = _constant_id(ids)
     evidence: dict[str, Mapping[str, str | None]] = {
         "the patient that you gave": {c.name: c.patient and c.patient.casefold() for c in cases},
-        "DICOM PatientID": {} if one_id else ids,
+        "DICOM PatientID": {name: own for name, own in ids.items() if own != constant},
         "the stem of their names": _stems(unknown) if "names" in group_by else {},
         "equal voxels": checksums if "voxels" in group_by else {},
     }
@@ -81,7 +108,14 @@ def group_patients(
     for case in sorted(cases, key=lambda c: (c.name.startswith(TEST_PREFIX), c.patient or c.name)):
         keys.setdefault(sets[case.name], case.patient or case.name)
     key_of = {case.name: keys[sets[case.name]] for case in cases}
-    return Patients(key_of, joined, one_id and any(ids.values()))
+    return Patients(key_of, joined, constant is not None)
+
+
+def _constant_id(ids: Mapping[str, str | None]) -> str | None:
+    """An anonymiser's: the only one outside the test set, and in most of those cases."""
+    pool = [own for name, own in ids.items() if not name.startswith(TEST_PREFIX)]
+    known = [own for own in pool if own]
+    return known[0] if len(set(known)) == 1 and len(known) > max(len(pool) / 2, 1) else None
 
 
 def _stems(names: Sequence[str]) -> dict[str, str]:

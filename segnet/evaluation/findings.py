@@ -77,8 +77,8 @@ def lesions(summary: ClassSummary, kind: str) -> int:
 def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[str]:
     if trained := list(dict.fromkeys(row.case for row in results.rows if row.subset == "training")):
         yield (
-            f"the model trained on {plural(len(trained), 'case')} here, whose scores flatter it "
-            f"and are kept apart: {join_some(trained)}"
+            f"the model trained on {plural(len(trained), 'case')} here, or on their patients, so "
+            f"their scores flatter it and are kept apart: {join_some(trained)}"
         )
     sizeless = [row.case for row in results.rows if "hd_voxels" in row.scores.values]
     if sizeless and any("hd_mm" in row.scores.values for row in results.rows):

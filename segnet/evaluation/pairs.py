@@ -10,6 +10,7 @@ import numpy as np
 
 from segnet.data.case import Case
 from segnet.data.labels import ReadOptions, read_labels
+from segnet.data.tags import check_same_patient
 from segnet.errors import UserError
 from segnet.io.formats import is_picture, is_scan
 from segnet.io.raw import check_size
@@ -44,6 +45,7 @@ def read_pair(case: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[L
     source = replace(case.source, images={"prediction": prediction})
     if any(file.resolve() == prediction.resolve() for file in source.label_files):
         raise scored_against_itself(prediction)
+    check_same_patient(case.source, [prediction])
     boxed = _is_boxed(source.label_files[0])
     unplaced = not reading.trust_headers or any(map(is_picture, [prediction, *source.label_files]))
     if case.read and prediction == case.prediction:

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from segnet.config.schema import Evaluation
@@ -12,7 +13,7 @@ from segnet.errors import UserError
 from segnet.evaluation import promise12
 from segnet.evaluation.metrics import IN_VOXELS, LESIONS, METRICS, Scores, masks_by_class, scores_of
 from segnet.evaluation.pairs import EvalCase, Subset, read_pair
-from segnet.labels.resolve import resolve_for_scoring
+from segnet.labels.resolve import as_one_structure, resolve_for_scoring
 from segnet.labels.scheme import LabelScheme, count_values
 from segnet.runtime.parallel import for_each
 from segnet.text import join_some
@@ -58,7 +59,7 @@ class Results:
 class _Scored:
     case: EvalCase
     by_prediction: list[dict[str, Scores]]
-    values: set[int]
+    values: list[set[int]]  # Of each file.
     notices: list[Notice]
 
 
@@ -72,15 +73,14 @@ def score_cases(
     def work(case: EvalCase) -> _Scored:
         if case.source.problem:
             raise case.source.problem
-        scores, values = [], set[int]()
+        scores, values = [], []
         with collect_notices() as notices:
             for prediction in filter(None, [case.prediction, case.compared]):
                 mask, labels = read_pair(case, prediction, reading)
-                values |= _values(mask, prediction, reading.scheme)
-                values |= _values(labels, case.source.label_files[0], reading.scheme)
-                scores.append(
-                    score_pair(mask, labels, resolve_for_scoring(reading.scheme, values), options)
-                )
+                values.append(_values(mask, prediction, reading.scheme))
+                values.append(_values(labels, case.source.label_files[0], reading.scheme))
+                scheme = resolve_for_scoring(reading.scheme, chain(*values))
+                scores.append(score_pair(mask, labels, scheme, options))
             return _Scored(case, scores, values, notices)
 
     # Resolved first, since a mistake in the settings is no case's problem.
@@ -88,8 +88,11 @@ def score_cases(
     if any(case.source.structures and not case.own for case in cases):
         log.info("The predictions' values are read as: %s. data.classes sets them.", declared)
     scored = for_each(cases, work, threads)
+    files = [values for one in scored for values in one.values]
+    if binary := as_one_structure(reading.scheme, files):
+        return score_cases(cases, replace(reading, scheme=binary), options, threads, seed)
     log_notices(notice for one in scored for notice in one.notices)
-    scheme = resolve_for_scoring(reading.scheme, {value for one in scored for value in one.values})
+    scheme = resolve_for_scoring(reading.scheme, chain(*files))
     rows = []
     for one in scored:
         for name in scheme.scored:

@@ -12,8 +12,10 @@ from typing import Self
 from segnet.config.schema import Config, Data, NiftyNet, Search
 from segnet.config.validation import dotted_settings
 from segnet.config.values import as_yaml
+from segnet.data.cache import Cache
 from segnet.data.case import SAMPLING, WEIGHT, Case, Found
 from segnet.data.find import CaseSets, with_patients_and_series
+from segnet.data.patients import read_patients
 from segnet.errors import UserError
 from segnet.evaluation.pairs import EvalCase
 from segnet.inference.store import PredictionStore
@@ -83,7 +85,7 @@ class NiftyNetProject(Project):
                 remedy=f"use their ids, {join_some(everyone)}; or remove the file.",
             )
         subjects = lists.complete(found, needed or everyone)
-        subjects, changes = self._split(subjects, everyone)
+        subjects, changes = self._split(self.cases(subjects, images, labels, {}), everyone)
         cases = self.cases(subjects, images, labels, {WEIGHT: weights, SAMPLING: samplers})
         changes |= settings_from_files(self.config.data, settings, self.histogram_file, cases[0])
         data = self.config.data.model_copy(update=changes)
@@ -252,17 +254,19 @@ class NiftyNetProject(Project):
             )
 
     def _split(
-        self, whole: list[str], everyone: Sequence[str]
+        self, cases: Sequence[Case], everyone: Sequence[str]
     ) -> tuple[list[str], dict[str, object]]:
         """The subjects that train or validate, and the setting that says which do which."""
         lists, validation = self.subjects, self.config.data.validation
+        whole = [case.name for case in cases]
         if lists.phases:
             left_out = plural(sum(s not in whole for s in everyone), "subject")
             log.info("Following %s, which leaves out %s", lists.split_file, left_out)
         elif isinstance(validation, float) and (validation or self.section.inference_share):
             others = [s for s in everyone if s not in whole and s not in self.config.data.exclude]
             shares = validation, self.section.inference_share
-            lists.draw_phases(whole, others, shares, self.config.seed)
+            patients = read_patients(cases, self.config.data, Cache(self.cache_dir), self.threads)
+            lists.draw_phases(patients, others, shares, self.config.seed)
         else:
             return whole, {}
         used = [s for s in whole if lists.phases[s] in ("training", "validation")]

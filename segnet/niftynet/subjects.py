@@ -3,7 +3,9 @@
 import logging
 import math
 import random
+from collections import deque
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from segnet.config.schema import Search
@@ -54,20 +56,34 @@ class Subjects:
         return whole
 
     def draw_phases(
-        self, whole: Sequence[str], others: Sequence[str], shares: tuple[float, float], seed: int
+        self,
+        patients: Sequence[Sequence[str]],
+        others: Sequence[str],
+        shares: tuple[float, float],
+        seed: int,
     ) -> None:
-        """`shares` are for validation and inference. Subjects that cannot train go to the last."""
-        order = [*random.Random(seed).sample(whole, len(whole)), *others]
-        validated, inferred = (math.ceil(len(order) * share) for share in shares)
-        if validated >= min(len(whole), len(order) - inferred):
+        """Each patient's subjects share a phase. `shares` are for validation and inference; the
+        `others` cannot train, and go to the last.
+        """
+        order = deque(random.Random(seed).sample(patients, len(patients)))
+        total = sum(map(len, order)) + len(others)
+        validated, inferred = (math.ceil(total * share) for share in shares)
+        validation: list[str] = []
+        while order and len(validation) < validated:
+            validation += order.popleft()
+        inference = list(others)
+        while order and len(inference) < inferred:
+            inference += order.pop()
+        if not order:
             raise UserError(
                 f"holding out {validated} for validation and {inferred} for inference leaves none "
-                f"of {plural(len(order), 'subject')} to train on",
+                f"of {plural(total, 'subject')} to train on",
                 remedy="lower exclude_fraction_for_validation or exclude_fraction_for_inference.",
             )
-        phases = ["validation"] * validated + ["training"] * (len(order) - validated - inferred)
-        self.phases = dict(sorted(zip(order, phases + ["inference"] * inferred, strict=True)))
-        self._drawn = True
+        spare = others[: max(len(others) - inferred, 0)]  # Once they have all files, they train.
+        phases = dict.fromkeys(validation, "validation") | dict.fromkeys(inference, "inference")
+        phases |= dict.fromkeys(chain(spare, *order), "training")
+        self.phases, self._drawn = dict(sorted(phases.items())), True
 
     def save(self, spared: Sequence[Path]) -> None:
         """The lists that a user gave, `spared`, are never replaced."""

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -68,7 +68,8 @@ def evaluate_project(
     page = _Page(title, _summaries(project), pictures)
     own_folder = folder or project.run_dir.evaluation / masks.subset
     is_of_model = _test_of_model(project) if all(case.own for case in cases) else None
-    evaluated = _score(cases, masks.reading, project.config, own_folder, page, is_of_model)
+    seen = project.of_training_patients(masks.subset, [case.source for case in cases])
+    evaluated = _score(cases, masks.reading, project.config, own_folder, page, is_of_model, seen)
     project.record_evaluation(masks, folder)
     if own_folder.is_relative_to(project.run_dir.path):
         drop_hidden_slices(project.run_dir)
@@ -80,11 +81,15 @@ def evaluate_against_project(
     project: Project, subset: str | None, predictions: Path, compare: Path | None, folder: Path
 ) -> Evaluated:
     """Any tool's masks, against the label maps of a config."""
-    _, labelled = project.cases_to_infer(subset)
+    subset, labelled = project.cases_to_infer(subset)
     cases = cases_with_masks(labelled, predictions)
     cases = with_compared(cases, compare) if compare else cases
     reading = ReadOptions.of(project.config.data).with_structures_of(labelled)
-    return _score(cases, reading, project.config, folder, _Page(f"Scores of '{predictions.name}'"))
+    page, seen = (
+        _Page(f"Scores of '{predictions.name}'"),
+        project.of_training_patients(subset, labelled),
+    )
+    return _score(cases, reading, project.config, folder, page, None, seen)
 
 
 @stage("scoring")
@@ -114,6 +119,7 @@ def _score(
     folder: Path,
     page: _Page,
     is_of_model: IsOfModel | None = None,
+    of_training_patients: Collection[str] = (),
 ) -> Evaluated:
     if not cases:
         raise UserError("no case is left to score", remedy="take cases out of data.exclude.")
@@ -124,6 +130,12 @@ def _score(
     model = ModelDir(settings.model_dir) if settings.model_dir else None
     card = model.card() if model and model.is_finished else None
     cases = with_provenance(with_patients(cases, settings.data), card, is_of_model, threads)
+    cases = [
+        replace(case, subset="training")
+        if case.name in of_training_patients and (case.own or case.subset == "held_out")
+        else case
+        for case in cases
+    ]
     results = score_cases(cases, reading, settings.evaluation, threads, settings.seed)
     summaries = summarise(results)
     shown = shown_cases(cases, results, reading) if page.pictures else []

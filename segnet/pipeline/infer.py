@@ -8,9 +8,11 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from segnet.config.schema import Settings
-from segnet.data.find import cases_of_call, with_series
+from segnet.data.case import Case
+from segnet.data.find import cases_of_call, with_patients_and_series
 from segnet.data.labels import ReadOptions
 from segnet.data.load import read_scan, stack_channels
+from segnet.data.tags import check_same_patient
 from segnet.errors import UserError, stage
 from segnet.evaluation.metrics import Dice, dice_by_class, mean_by_class
 from segnet.evaluation.pairs import read_pair
@@ -71,7 +73,7 @@ def infer_project(
     store = project.open_store(folder, suffix, overwrite)
     outcome = segment(jobs, store)  # Stages 3 to 6.
     if ranks.is_main():
-        score(project, outcome, reading)  # 7
+        score(project, subset, outcome, reading)  # 7
         if outcome.done:
             project.record_inference(folder, outcome.masks)
         if folder.is_relative_to(project.run_dir.path):
@@ -93,7 +95,7 @@ def infer_scans(
     """Any scans: the same stages, with no labels to score against."""
     ensemble = open_ensemble(models, settings)  # 1
     cases = cases_of_call(inputs, patterns, ensemble.plan.channels)  # 2
-    cases = with_series(cases, settings.data.series)
+    cases = with_patients_and_series(cases, settings.data)
     log.info("Segmenting %s", plural(len(cases), "scan"))
     jobs = [CaseJob(case, ensemble, folder, case.name, suffix) for case in cases]
     store = PredictionStore(folder, overwrite, settings.inference.probabilities)
@@ -106,6 +108,7 @@ def predict(
     ensemble: Ensemble, images: Mapping[str, Path | sitk.Image], name: object
 ) -> sitk.Image:
     """Stages 4 and 5 alone, for `Model.predict`."""
+    check_same_patient(Case("", {n: own for n, own in images.items() if isinstance(own, Path)}))
     with header_notes() as notes:
         parts = {
             channel: read_image(own) if isinstance(own, Path) else itk.to_image(own, "the image")
@@ -205,8 +208,8 @@ class _CaseStages:
             log.info("    Post-processing %s", change)
 
 
-def score(project: Project, outcome: Outcome, reading: ReadOptions) -> None:
-    """Stage 7: the Dice of the written masks, for labelled cases that did not train."""
+def score(project: Project, subset: str, outcome: Outcome, reading: ReadOptions) -> None:
+    """Stage 7: the Dice of the written masks, for labelled cases of patients who did not train."""
 
     def dice_of(job: CaseJob) -> Dice:
         try:
@@ -218,6 +221,9 @@ def score(project: Project, outcome: Outcome, reading: ReadOptions) -> None:
             return {}
 
     jobs = [job for job, record in outcome.done if job.case.label_files and not record.trained_on]
+    if jobs and (seen := project.of_training_patients(subset, [job.case for job in jobs])):
+        log.info("No Dice for %s, whose patients trained the model", join_some(sorted(seen)))
+        jobs = [job for job in jobs if job.name not in seen]
     pairs = zip(jobs, for_each(jobs, dice_of, project.threads), strict=True)
     if scores := {job.name: dice for job, dice in pairs if dice}:
         for name, dice in scores.items():

@@ -37,12 +37,15 @@ def settings_for_model(overrides: Sequence[str]) -> Settings:
     """Of a call that has a model and no config file."""
     draft = _of_call("--model", overrides)
     allowed: tuple[str, ...] = ("device", "threads", "inference", "network")
-    if isinstance(data := draft.tree.get("data"), dict) and set(data) == {"series"}:
+    if isinstance(data := draft.tree.get("data"), dict) and set(data) <= {
+        "series",
+        "allow_unusual",
+    }:
         allowed += ("data",)
     if others := [key for key in draft.tree if key not in allowed]:
         raise UserError(
             f"--set {others[0]}: with --model, the settings are device, threads, inference, "
-            "network and data.series",
+            "network, data.series and data.allow_unusual",
             remedy="leave it out; preprocessing and classes always come from the model.",
         )
     return validated(draft, Settings)

@@ -54,7 +54,7 @@ def shown_cases(
 ) -> list[ShownCase]:
     ranked, by_name = ranked_cases(results), {case.name: case for case in cases}
     places = {(len(ranked) - 1) // 2: "Median", len(ranked) - 1: "Best", 0: "Worst"}
-    shown = []
+    reading, shown = reading.with_classes(results.scheme.values), []
     for place, rank in sorted(places.items()) if ranked else ():
         name, dice = ranked[place]
         with collect_notices():  # Scoring has said it all.

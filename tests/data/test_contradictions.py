@@ -109,3 +109,11 @@ def test_only_one_patients_rows_may_share_a_label_map(config):
     assert "c2  has the label map of c1" in refusal_of("l.yaml")
     Path("l.csv").write_text(rows.format("a", "b", "b"))
     assert not data_of("l.yaml").dataset.unusual
+
+
+def test_label_maps_that_are_paired_by_voxel_and_run_the_other_way_are_refused(config):
+    assert not data_of(config, "data.trust_headers=false").dataset.unusual
+    for number in range(8):
+        write(number, lambda a: a[:, 2:-2, 2:-2], lambda a: a[:, 2:-2, 2:-2][:, ::-1])
+    message = refusal_of(config, "data.trust_headers=false")
+    assert "8 of 8 cases" in message and "better when mirrored along y" in message

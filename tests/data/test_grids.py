@@ -36,6 +36,7 @@ def test_the_channel_that_the_labels_lie_on_comes_first_and_gives_the_masks_grid
     assert not resumed.is_new and list(resumed.run.plan.model.channels) == ["t1", "flair"]
     (mask,) = segnet.infer(config).values()
     assert_same_grid(sitk.ReadImage(mask), make_case(0)[0])
+    segnet.evaluate(config)
 
 
 def test_channels_that_the_user_has_numbered_are_not_reordered_unasked(config):

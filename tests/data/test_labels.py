@@ -1,5 +1,6 @@
 """Labels as people store them: any values, a file per structure, Slicer's segments."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
@@ -164,6 +165,15 @@ def test_masks_of_1_beside_masks_of_255_are_one_class(project, classes):
     assert list(setup.dataset.scheme.values.values()) == [(0,), (255,)]
     for number, case in enumerate(setup.loader.cases):
         assert case.labels.array.sum() == voxels(make_case(number)[1]).sum()
+
+
+def test_predictions_of_1_are_scored_against_masks_of_255():
+    for number in range(3):
+        save(make_case(number, 255 if number else 1)[1], Path(f"labels/c{number}.mha"))
+        save(make_case(number)[1], Path(f"masks/c{number}.mha"))
+    segnet.evaluate(predictions="masks", labels="labels", output="out")
+    rows = csv.DictReader(Path("out/cases.csv").read_text().splitlines())
+    assert [(row["class"], float(row["dice"])) for row in rows] == [("1", 1)] * 3
 
 
 def test_1_and_255_stay_two_classes_if_a_case_has_both(project):

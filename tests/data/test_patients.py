@@ -1,5 +1,6 @@
 """No patient lies on both sides of a split, whatever shows who they are."""
 
+import csv
 import logging
 import shutil
 from pathlib import Path
@@ -8,16 +9,17 @@ import pytest
 
 import segnet
 from segnet.config.schema import Data
-from segnet.data.cache import default_folder
+from segnet.data.cache import Cache, default_folder
 from segnet.data.case import Case
 from segnet.data.load import read_scan
-from segnet.data.patients import patients_of
+from segnet.data.patients import patients_of, read_patients
 from segnet.data.split import fold_of
+from segnet.niftynet.subjects import Subjects
 from segnet.pipeline.loading import open_project
 from segnet.stored.run import Split
 from tests.data.projects import data_of, refusal_of
-from tests.exports import save, write_series
-from tests.scans import make_case, write_cases
+from tests.exports import save, write_dicom_seg, write_series
+from tests.scans import make_case, voxels, write_cases
 
 FRAMES = [f"patient{number // 2:03}_frame{number % 2 * 11 + 1:02}" for number in range(8)]
 PLAIN = [f"c{number}" for number in range(8)]
@@ -147,3 +149,44 @@ def test_a_channel_of_another_patient_or_frame_is_refused(tag, what):
     assert len(data_of(config, channels, "data.allow_unusual=c1").dataset.cases) == 3
     with pytest.raises(segnet.UserError, match=f"another {what}"):
         read_scan(Case("c1", {"t2": Path("images/c1"), "adc": Path("adc/c1")}), {"t2": 1, "adc": 1})
+
+
+def test_a_seg_of_another_study_is_refused_in_training_and_in_scoring(cli):
+    for number in range(2):
+        scan, labels = make_case(number)
+        frame = {"FrameOfReferenceUID": f"1.2.{number}"}
+        files = write_series(
+            Path(f"images/c{number}"), scan, edit=lambda t, _, own=frame: t.update(own)
+        )
+        write_dicom_seg(
+            Path(f"labels/c{number}.dcm"), files, voxels(labels).astype("u1"), ["gland"]
+        )
+        save(labels, Path(f"masks/c{number}.mha"))
+    config = write_config("images: images/{case}", "labels: labels/{case}.dcm")
+    assert len(data_of(config).dataset.cases) == 2
+    shutil.copy("labels/c0.dcm", "labels/c1.dcm")
+    assert "labels/c1.dcm is of another frame of reference" in refusal_of(config)
+    result = cli("evaluate", "-c", config, "--predictions", "masks", "--cases", "all", "-o", "out")
+    assert result.exit_code == 2 and "c1.dcm is of another frame of reference" in result.stderr
+
+
+def test_a_started_run_keeps_its_split_and_a_parted_patient_is_not_scored_as_held_out(cli):
+    config, held_out = write_files(FRAMES), (FRAMES[1], *FRAMES[6:])
+    parting = ["data.group_by=[]", f"data.validation=[{', '.join(held_out)}]"]
+    segnet.train(config, overrides=["training.steps=1", *parting])
+    segnet.train(config, overrides=["training.steps=2"])
+    assert Split.model_validate_json(Path("run/split.json").read_text()).validation == held_out
+    assert "Mean Dice on 2 held-out cases" in cli("infer", "-c", config).stdout
+    segnet.evaluate(config)
+    rows = csv.DictReader(Path("run/evaluation/validation/cases.csv").read_text().splitlines())
+    assert [row["set"] for row in rows] == ["training", "held_out", "held_out"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_niftynets_phases_are_drawn_by_patient(seed):
+    write_files(PLAIN, [number // 2 for number in range(8)])
+    cases = [Case(name, {"image": Path(f"images/{name}.mha")}) for name in PLAIN]
+    subjects = Subjects(Path("dataset_split.csv"), ())
+    subjects.draw_phases(read_patients(cases, Data(), Cache(Path("own")), 1), [], (0.1, 0.1), seed)
+    phases = [subjects.phases[name] for name in PLAIN]
+    assert phases[::2] == phases[1::2] and len(set(phases)) == 3
