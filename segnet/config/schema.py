@@ -113,7 +113,7 @@ class Data(Section):
         names = value if isinstance(value, list | tuple) else [value]
         if not all(isinstance(name, str) for name in names):
             raise ValueError("expected a list of cases, or true for all")
-        return tuple(map(nfc, names))
+        return tuple(nfc(str(name)) for name in names)
 
     @field_validator("missing_structures", mode="before")
     @classmethod

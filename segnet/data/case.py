@@ -1,11 +1,13 @@
 """A case is a name with its files. Pairing makes cases from files that were found by name."""
 
 import logging
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from segnet.errors import UserError
+from segnet.io.formats import stem
 from segnet.text import did_you_mean, join_some
 
 log = logging.getLogger(__name__)
@@ -75,6 +77,18 @@ def with_channel_order(cases: Iterable[Case], order: Sequence[str]) -> list[Case
     ]
 
 
-def check_exclude(exclude: Iterable[str], names: Sequence[str]) -> None:
-    for name in sorted(set(exclude) - set(names)):
+def check_exclude(exclude: Collection[str], names: Sequence[str]) -> None:
+    """A name that finds nothing may be of a case that was deleted, unless it is only misspelt."""
+    unknown = sorted(set(exclude) - set(names))
+    spelt = {_loosely(name): name for name in names if name not in exclude} if unknown else {}
+    for name in unknown:
+        if meant := spelt.get(_loosely(name)) or spelt.get(_loosely(stem(Path(name)))):
+            raise UserError(
+                f"data.exclude: there is no case '{name}', and '{meant}' would not be left out",
+                remedy=f"write '{meant}', or take '{name}' out of the list.",
+            )
         log.warning("data.exclude: there is no case '%s'.%s", name, did_you_mean(name, names))
+
+
+def _loosely(name: str) -> tuple[str, ...]:
+    return tuple(part.lstrip("0") for part in re.findall(r"\d+|[^\W\d_]+", name.casefold()))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from segnet.data.cache import Cache, file_states
@@ -44,6 +45,8 @@ class CaseStats(BaseModel):
     counts: dict[int, int] = {}
     structures: tuple[ClassStats, ...] = ()
     edge_strengths: tuple[float, ...] = ()  # Only where headers are not trusted.
+    looks_like_labels: bool = False
+    repeats_labels: bool = False  # Beside real scans, a channel is the label map itself.
     notices: tuple[Notice, ...] = ()
 
 
@@ -55,10 +58,10 @@ def case_stats(case: Case, reading: ReadOptions, cache: Cache) -> CaseStats:
     except UserError:  # Reading says the same, and what is wrong with the case's other files.
         return _measure(case, reading, cache.salt)
     names = [list(case.images), list(case.structures), case.series, *case.maps]
-    names += [case.allow_unusual, cache.salt.hex()]
+    options = replace(reading, scheme=replace(reading.scheme, regions={}))
     return cache.get(
         ".json",
-        [sources, names, replace(reading, scheme=replace(reading.scheme, regions={}))],
+        [sources, names, options, case.allow_unusual, cache.salt.hex()],
         lambda: _measure(case, reading, cache.salt).model_dump_json().encode(),
         lambda path: CaseStats.model_validate_json(path.read_bytes()),
     )
@@ -69,9 +72,10 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
         tags = check_same_patient(case)
         scan, labels, channels = read_case(case, reading)
         maps = read_maps(case, scan.geometry, reading)
-        if looks_like_labels(scan):
+        masks = [one for one in scan.array if looks_like_labels(Image(one[None], scan.geometry))]
+        if is_mask := looks_like_labels(scan):
             warn("these scans have so few values that they may be blank, or masks", case.name)
-        elif any(looks_like_labels(Image(one[None], scan.geometry)) for one in scan.array):
+        elif masks:
             warn("a channel has so few values that it may be blank, or a mask", case.name)
     some = sampled_values(scan)
     counts = count_values(labels) if labels else {}
@@ -95,8 +99,14 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
         counts=counts,
         structures=tuple(_class_stats(scan, labels, counts, reading.scheme)) if labels else (),
         edge_strengths=edge_strengths(scan, labels) if labels and not reading.trust_headers else (),
+        looks_like_labels=is_mask,
+        repeats_labels=not is_mask and any(_same_region(one, labels) for one in masks),
         notices=tuple(notices),
     )
+
+
+def _same_region(channel: NDArray[np.float32], labels: LabelMap | None) -> bool:
+    return bool(labels and channel.any() and np.array_equal(channel != 0, labels.array != 0))
 
 
 def _salted(patient_id: str | None, salt: bytes) -> str | None:

@@ -17,7 +17,7 @@ from segnet.text import format_shape, join_some
 from segnet.volumes.geometry import Floats
 
 # Hounsfield units, of percentiles 0.5 and 99.5. Any CT with fat, air or noise has negative values.
-_AIR, _FAT, _NO_NEGATIVES, _NO_TISSUE, _DENSEST = -800, -50, -20, -300, 8000
+_AIR, _NO_NEGATIVES, _NO_TISSUE, _DENSEST = -800, -20, -300, 8000
 _OFFSET = (800, 1250)  # Scanners store Hounsfield units plus 1000 or 1024.
 _OTHER_UNIT = 100  # Bq/ml are some thousand times SUV, and no uptake varies so much.
 
@@ -31,7 +31,7 @@ def contradictions(dataset: Dataset, data: Data) -> list[Finding]:
             found += _unlike_channels(dataset, name, file, first, said)
         first += count
     found += [*swapped_labels(dataset), *mirrored_labels(dataset.cases)]
-    return [*found, *_shared_labels(dataset.cases)]
+    return [*found, *_no_scans(dataset.cases), *_shared_labels(dataset.cases)]
 
 
 def _far_spacings(cases: Sequence[CheckedCase]) -> Iterator[Finding]:
@@ -47,7 +47,10 @@ def _far_spacings(cases: Sequence[CheckedCase]) -> Iterator[Finding]:
     far = (np.sort(both)[:, 1:] >= np.log([4, 6])) | (
         np.sort(abs(alone))[:, 1:] >= np.log([10, 20])
     )
-    for number in np.flatnonzero(far.any(axis=1)):
+    # Among measured spacings, one that was only assumed is wrong unless it happens to fit.
+    assumed = np.array([not grid.spacing_known for grid in grids])
+    assumed &= (assumed.mean() < 0.5) & (abs(alone).max(axis=1) > np.log(1.5))
+    for number in np.flatnonzero(far.any(axis=1) | assumed).tolist():
         own, others = format_shape(spacings[number]), format_shape(usual)
         yield _finding(
             cases[number],
@@ -90,36 +93,40 @@ def _unlike_channels(
 
 
 def _not_hounsfield(dataset: Dataset, channel: int, is_ct: bool) -> NDArray[np.bool_]:
-    """None is, unless the channel is known to be CT, or most of its scans look like it."""
+    """None is, unless the channel is known to be CT, or half of its scans look like it."""
     lows, highs = np.array([case.stats.intensities[channel] for case in dataset.cases]).T
-    has_air = np.mean((lows <= _AIR) & (highs <= _DENSEST)) >= 0.5 and _one_scale(lows)
-    wrong = np.zeros(len(lows), bool)
-    if has_air:
-        wrong |= (lows > _NO_NEGATIVES) | (highs < _NO_TISSUE) | (highs > _DENSEST)
-    if is_ct or has_air or (np.mean(lows <= _FAT) >= 0.5 and _one_scale(highs)):
-        wrong |= _with_offset(dataset, channel, highs)
-    return wrong
-
-
-def _one_scale(values: Floats) -> bool:
-    """Half of the scans agree closely, as MR's arbitrary units do not."""
-    middle = np.quantile(values, 0.5, method="lower")
-    near_air = (values <= _AIR) & (values >= -1100)  # Some scanners pad with -2048 or -3024.
-    alike = np.abs(values - middle) <= 0.1 * abs(middle)
-    return bool(np.mean(alike | near_air | np.isin(values, (-2048, -3024))) >= 0.5)
+    guesses = np.array([case.stats.guesses[channel] for case in dataset.cases])
+    if not is_ct and np.mean(guesses == "ct") < 0.5:
+        return np.zeros(len(lows), bool)
+    has_air = np.mean(lows <= _AIR) >= 0.5
+    beyond = (lows > _NO_NEGATIVES) | (highs < _NO_TISSUE) | (highs > _DENSEST)
+    return np.asarray(
+        (has_air & beyond & (guesses != "ct")) | _with_offset(dataset, channel, highs)
+    )
 
 
 def _with_offset(dataset: Dataset, channel: int, highs: Floats) -> NDArray[np.bool_]:
-    """All that is drawn, and the brightest voxels too, lie about 1000 above the usual."""
+    """All that is drawn, and the brightest voxels too, lie about 1000 from the usual."""
     least, most = np.full(len(highs), np.nan), np.full(len(highs), np.nan)
     drawn = [case.structures(dataset.scheme) for case in dataset.cases]
     for name in dataset.scheme.foreground_names:
         values = np.array([d[name].intensities[channel][0] if name in d else np.nan for d in drawn])
         if not np.isnan(values).all():
-            shifts = values - np.nanquantile(values, 0.5, method="lower")
+            shifts = np.abs(values - np.nanquantile(values, 0.5, method="lower"))
             least, most = np.fmin(least, shifts), np.fmax(most, shifts)
-    brighter = highs - np.quantile(highs, 0.5, method="lower") > _OFFSET[0] / 2
-    return np.asarray((least > _OFFSET[0]) & (most < _OFFSET[1]) & brighter)
+    moved = np.abs(highs - np.quantile(highs, 0.5, method="lower")) > _OFFSET[0] / 2
+    return np.asarray((least > _OFFSET[0]) & (most < _OFFSET[1]) & moved)
+
+
+def _no_scans(cases: Sequence[CheckedCase]) -> Iterator[Finding]:
+    are_few = sum(case.stats.looks_like_labels for case in cases) < len(cases) / 2
+    for case in cases:
+        if case.stats.repeats_labels:
+            what = "one of its channels is its label map, which would give the answer away"
+            yield _finding(case, what, "take that channel out of data.images or of the list.")
+        elif case.stats.looks_like_labels and are_few:
+            what = f"its scan is blank, or a mask  {join_some(case.case.images.values(), 1)}"
+            yield _finding(case, what, "put the scan in its place.")
 
 
 def _shared_labels(cases: Sequence[CheckedCase]) -> Iterator[Finding]:

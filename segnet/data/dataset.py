@@ -78,7 +78,7 @@ def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int
     counts = [case.stats.counts for case in (*checked, *tested)]
     if binary := as_one_structure(reading.scheme, counts):
         return check_cases(sets, replace(reading, scheme=binary), cache, threads)
-    log_notices(one for case in (*checked, *tested) for one in case.stats.notices)
+    log_notices(notice for case in (*checked, *tested) for notice in case.stats.notices)
     if not checked:
         problems.refuse()
     usual = Counter(case.stats.channels for case in checked).most_common(1)[0][0]

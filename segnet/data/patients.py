@@ -97,7 +97,8 @@ def group_patients(
         "the stem of their names": _stems(unknown) if "names" in group_by else {},
         "equal voxels": checksums if "voxels" in group_by else {},
     }
-    sets, joined = DisjointSet(case.name for case in cases), {}
+    sets = DisjointSet(case.name for case in cases)
+    joined: dict[str, list[str]] = {}
     for how, values in evidence.items():
         for first, *rest in _sharing(values):
             for name in rest:

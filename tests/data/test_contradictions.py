@@ -1,6 +1,7 @@
 """A few cases that contradict the rest are refused by name; cases that merely vary are not."""
 
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,7 @@ def values(*new):
         ({"change_scan": lambda a: (a + 1024) // 8}, "not in Hounsfield units"),
         ({"change_scan": lambda a: a / a.std()}, "not in Hounsfield units"),
         ({"change_scan": lambda a: np.where(a < -900, -2000, a + 1024)}, "not in Hounsfield units"),
+        ({"change_scan": np.zeros_like}, "its scan is blank"),
         ({"spacing": (50, 50, 50)}, "voxels of 50 x 50 x 50 mm"),
         ({"spacing": (0.1, 0.12, 0.25)}, "where the others have about 1 x 1.2 x 2.5"),
         ({"spacing": (1, 1.2, 25)}, "voxels of 1 x 1.2 x 25 mm"),
@@ -117,3 +119,15 @@ def test_label_maps_that_are_paired_by_voxel_and_run_the_other_way_are_refused(c
         write(number, lambda a: a[:, 2:-2, 2:-2], lambda a: a[:, 2:-2, 2:-2][:, ::-1])
     message = refusal_of(config, "data.trust_headers=false")
     assert "8 of 8 cases" in message and "better when mirrored along y" in message
+
+
+def test_the_label_map_is_no_channel(config):
+    shutil.copytree("labels", "prior")
+    channels = "data.images={ct: 'images/{case}.mha', prior: 'prior/{case}.mha'}"
+    assert "c0  one of its channels is its label map" in refusal_of(config, channels)
+
+
+def test_a_pet_in_another_unit_is_named(config):
+    for number in range(8):
+        write(number, lambda a, factor=1 if number == 2 else 0.005: (a + 1100) * factor)
+    assert "c2  'image' is not in the others' unit" in refusal_of(config, "data.modality=pet")

@@ -61,6 +61,8 @@ def test_no_case_is_dropped_silently(cli, project, refusal):
     Path("scans/Case02_segmentation.mhd").unlink()
     assert "Case01  has no file for 'image'" in refusal("data.unlabelled=skip")
     assert "Case02  has no label map" in refusal("data.exclude=Case01")
+    for misspelt in ("case_1", "Case01.mhd"):
+        assert "write 'Case01'" in refusal(f"data.exclude={misspelt}")
     settings = ("--set=data.exclude=[Case01, Case9]", "--set=data.unlabelled=skip")
     result = cli("check", "-c", project, *settings)
     assert "there is no case 'Case9'" in result.stderr

@@ -10,6 +10,8 @@ import yaml
 
 import segnet
 from segnet.data.cache import default_folder
+from segnet.data.overview import overview
+from tests.data.projects import data_of
 from tests.exports import PATIENT, save, slice_of, write_series
 from tests.scans import assert_same_grid, dice, make_case, on_grid, voxels, write_cases
 
@@ -41,7 +43,9 @@ def test_check_and_train_refuse_in_the_same_words(cli, project, refusal):
     assert (result.exit_code, result.stderr) == (2, refusal())
 
 
-def test_an_unknown_class_to_clean_is_refused_before_training_and_on_loading(refusal, trained):
+def test_an_unknown_class_to_postprocess_is_refused_before_training_and_on_loading(
+    refusal, trained
+):
     setting, message = "inference.fill_holes=[liver]", "fill_holes: there is no class 'liver'"
     assert message in refusal(setting)
     with pytest.raises(segnet.UserError, match=message):
@@ -49,7 +53,7 @@ def test_an_unknown_class_to_clean_is_refused_before_training_and_on_loading(ref
 
 
 @pytest.mark.parametrize("value", ["liver", "[[a]]", "{a: b}", "2"])
-def test_cleaning_is_a_switch_or_a_list(refusal, value):
+def test_postprocessing_is_a_switch_or_a_list(refusal, value):
     assert "true, false, or a list of classes" in refusal(f"inference.largest_component={value}")
 
 
@@ -94,3 +98,10 @@ def test_two_series_are_two_channels_and_no_tag_reaches_the_runs_files(cli):
     files = [f for top in ("run", default_folder()) for f in Path(top).rglob("*") if f.is_file()]
     assert Path("run/train.log") in files
     assert [f for f in files if any(tag.encode() in f.read_bytes() for tag in tags)] == []
+
+
+def test_sizes_that_were_only_assumed_are_given_in_voxels(project):
+    for header in Path("scans").glob("*.mhd"):
+        header.write_text(re.sub("ElementSpacing.*\n", "", header.read_text()))
+    said = re.sub("  +", " ", str(overview(data_of(project).dataset)))
+    assert "Spacing not in the files" in said and "Class 1, voxels" in said and "mm" not in said
