@@ -19,7 +19,10 @@ _ROWS_FIRST = "PLS"  # NiftyNet indexes a picture by row and column, and segnet 
 
 
 class NiftyNetMasks(PredictionStore):
-    """Labels are int32 (X, Y, Z). Probabilities, float32 (X, Y, Z, 1, C), take their place."""
+    """Labels are int32 (X, Y, Z). Probabilities, float32 (X, Y, Z, 1, C), take their place.
+
+    As in NiftyNet, the grid is an sform of code 2, and no field of the scan's header is copied.
+    """
 
     @property
     def kind(self) -> str:
@@ -38,13 +41,11 @@ class NiftyNetMasks(PredictionStore):
         if is_picture(scan) and mask.geometry.planar:
             mask = oriented(mask, _ROWS_FIRST)
         if found:
-            nifti.write_stack(
-                path, found.slices(mask.geometry), mask.geometry, [1, found.classes], scan
-            )
+            nifti.write_stack(path, found.slices(mask.geometry), mask.geometry, [1, found.classes])
         else:
             array = mask.array.T.astype(np.int32)
             flat = array.shape[2] == 1
-            write_bytes(path, nifti.gzipped(array[:, :, 0] if flat else array, mask.geometry, scan))
+            write_bytes(path, nifti.gzipped(array[:, :, 0] if flat else array, mask.geometry))
 
 
 def read_prediction(scheme: LabelScheme, label_file: Path, path: Path) -> LabelMap:

@@ -236,6 +236,25 @@ def test_an_assumed_size_gives_voxels_and_no_millilitres(infer):
     assert [row["volume_ml"] for row in rows] == ["", ""] and int(rows[0]["voxels"]) > 100
 
 
+def test_a_scan_whose_mask_can_only_be_wrong_fails_alone_unless_it_is_allowed(cli, trained):
+    exports.save(make_case(1)[0] * 5 - 1500, Path("in/ct.mha"))
+    save("in/mr.mha", 92)
+    call = ("infer", "--model", trained.parent / "run", "in", "-o", "out")
+    assert cli(*call).exit_code == 2
+    assert [path.name for path in Path("out").glob("*.mha")] == ["mr.mha"]
+    (_, refused), sound = notes()
+    assert refused.startswith("failed") and "CT" in refused and sound == ("mr", "")
+    assert cli(*call, "--set", "inference.allow_unlike=true").exit_code == 0
+    assert [note[:9] for _, note in notes()] == ["is unlike", ""]
+
+
+def test_what_post_processing_changed_is_said_also_of_a_kept_mask(infer):
+    edit_voxels(save("a.mha", 1), np.s_[0, 0, :2], 300)
+    for _ in ("made", "kept"):
+        said = infer("a.mha", "--set", "inference.largest_component=true").stdout
+        assert "Post-processing removed 1 smaller piece of class 1 (2 voxels)" in said
+
+
 def test_a_model_refuses_probabilities_since_it_cannot_give_them():
     with pytest.raises(segnet.UserError, match=r"segnet\.infer writes"):
         segnet.Model.load(write_model("m"), [HOOKED, "inference.probabilities=true"])
