@@ -1,1 +1,1 @@
-"""The schema, the plan's types, YAML and overrides."""
+"""The schema of settings, YAML and overrides."""

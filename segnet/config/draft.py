@@ -42,12 +42,6 @@ class Draft:
         """Apply one `section.key=value`. A value in brackets, braces or quotes is YAML."""
         name, equals, text = (part.strip() for part in assignment.partition("="))
         origin = f"--set {assignment}"
-        if name.startswith("--"):
-            raise UserError(
-                f"unknown option {name}",
-                remedy="see --help. Set a key with --set section.key=value; NiftyNet's "
-                "--key value goes with INI files only.",
-            )
         if not equals or not name:
             raise UserError(
                 f"{origin}: expected section.key=value", remedy="write --set training.steps=500."

@@ -1,1 +1,1 @@
-"""The verbs, each as a sequence of stages. Only this layer and `project` see a whole config."""
+"""The verbs, each as a sequence of stages."""

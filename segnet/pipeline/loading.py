@@ -53,20 +53,30 @@ def settings_for_model(overrides: Sequence[str]) -> Settings:
 
 def _of_call(source: str, overrides: Sequence[str]) -> Draft:
     draft = Draft(source, Path.cwd())
-    for override in overrides:
-        draft.override(override)
+    _apply(overrides, draft)
     return draft
 
 
+def _apply(overrides: Sequence[str], draft: Draft) -> None:
+    for override in overrides:
+        if override.startswith("--"):
+            raise UserError(
+                f"unknown option {override.partition('=')[0].strip()}",
+                remedy="see --help. Set a key with --set section.key=value; NiftyNet's "
+                "--key value goes with INI files only.",
+            )
+        draft.override(override)
+
+
 def _draft(file: Path, overrides: Sequence[str]) -> Draft:
-    options = [override for override in overrides if override.startswith("--")]
     if not file.is_file() and is_ini(elsewhere := located_config(file)):
         file = elsewhere
-    ini = is_ini(file)
-    draft = read_ini(file, options) if ini else read_yaml(file)
-    for override in overrides:
-        if override not in options or not ini:
-            draft.override(override)
+    if is_ini(file):
+        draft = read_ini(file, [own for own in overrides if own.startswith("--")])
+        _apply([own for own in overrides if not own.startswith("--")], draft)
+    else:
+        draft = read_yaml(file)
+        _apply(overrides, draft)
     network = draft.tree.get("network")
     if isinstance(network, dict) and "." in str(network.get("name")) and not network.get("folder"):
         network["folder"] = file.absolute().parent

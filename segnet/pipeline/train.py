@@ -351,9 +351,8 @@ def finish(project: Project, setup: RunSetup) -> None:
     if not setup.is_finished or not run_dir.report.exists():
         summary = with_training(_summary(setup), run_dir.metrics, counters, state.device.name)
         summary.save(run_dir.summary)
-        page = own_or_free(
-            run_dir.report, REPORT_SHAPE
-        )  # Nobody asked for it, so it has no slices.
+        # Nobody asked for it, so it has no slices.
+        page = own_or_free(run_dir.report, REPORT_SHAPE)
         write_report(page, f"Training of '{run_dir.path.name}'", summary)
 
 

@@ -1,1 +1,1 @@
-"""From a summary of the data to a plan."""
+"""From the dataset's fingerprint to a plan."""

@@ -1,1 +1,1 @@
-"""The driver loop, the step, optimisers and checkpoints."""
+"""The loop, the step, the objective, optimisers and checkpoints."""

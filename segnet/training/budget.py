@@ -34,7 +34,8 @@ class Budget:
         preparing = self.charge_preparation(counters)
         if self.seconds and preparing > self.seconds / 2:
             log.warning(
-                "starting and preprocessing the cases took %s, over half of the budget of %s. Raise "
+                "starting and preprocessing the cases took %s, over half of the budget of %s. "
+                "Raise "
                 "training.time for a better model.",
                 format_duration(preparing),
                 format_duration(self.seconds),

@@ -25,11 +25,11 @@ from segnet.training.state import TrainingState
 from segnet.training.step import ObjectiveFunction, TrainStep
 from segnet.transforms.loader import Batch
 
+log = logging.getLogger(__name__)
+
 REHEARSALS = 2  # Libraries pick their kernels, and optimisers make their state, in ordinary calls.
 _NEVER_REPLAYED = ("adagrad", "rmsprop")  # torch keeps their count of steps on the host.
 _Result = TypeVar("_Result")
-log = logging.getLogger(__name__)
-
 # Where compiling wins back its time on an H200; see docs/benchmarks.md.
 _LEAST_BATCH_VOXELS, _LEAST_SECONDS, _LEAST_VOXELS = 2**20, 240, 2**35
 

@@ -1,1 +1,1 @@
-"""Preparation, augmentation and the drawing of training patches."""
+"""Preprocessing, patch sampling and augmentation."""
