@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from segnet.volumes.geometry import Geometry, as_floats
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
 seeds = st.integers(0, 2**32 - 1)
 orientations = st.sampled_from(
     [

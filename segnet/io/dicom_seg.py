@@ -165,7 +165,7 @@ def _placed(
     origin = places[np.argmin(places @ axes[2])]
     offsets_mm = (places - origin) @ axes.T
     step = _step_mm(path, offsets_mm[:, 2], _said_steps(levels[0], axes[2], scan))
-    spacing = np.array([between_columns, between_rows, step])
+    spacing = np.array([between_columns, between_rows, step or 1])
     corners = np.rint(offsets_mm / spacing).astype(np.int64)
     # Frames may be cut to their segments. A series' slices may also be out by half a pixel.
     if corners.any(axis=0)[:2].any() and np.abs(offsets_mm / spacing - corners).max() > _OFF_SLICE:
@@ -174,7 +174,7 @@ def _placed(
     size = as_triple(corners.max(axis=0) - first + (tags.Columns, tags.Rows, 1))
     check_size(path, size)
     grid = as_floats(spacing), as_floats(origin + (first * spacing) @ axes), as_floats(axes.T)
-    return Geometry(size, *grid), corners - first
+    return Geometry(size, *grid, spacing_known=bool(step)), corners - first
 
 
 def _said_steps(level: Any, normal: Floats, scan: Geometry | None) -> tuple[list[float], float]:
@@ -189,16 +189,19 @@ def _said_steps(level: Any, normal: Floats, scan: Geometry | None) -> tuple[list
     # Such frames are the scan's own slices, whatever wrong tag was copied from these.
     sources = tags_at(level, "SourceImageSequence")[0] or ()
     preserved = any(item.get("SpatialLocationsPreserved") == "YES" for item in sources)
-    return scans + own if preserved else own + scans, float(thickness or 1)
+    return scans + own if preserved else own + scans, float(thickness or 0)
 
 
 def _step_mm(path: Path, heights_mm: Floats, said: tuple[list[float], float]) -> float:
-    """The first distance between slices of which all gaps between frames are multiples."""
+    """The first distance between slices of which all gaps between frames are multiples.
+
+    0 if nothing tells.
+    """
     steps, thickness = said
     gaps = np.diff(np.sort(heights_mm))
     if not (gaps := gaps[gaps > _SAME_PLACE_MM]).size:
         return [*steps, thickness][0]
-    for step in (*steps, gaps.min(), thickness):
+    for step in (*steps, gaps.min(), thickness or 1):
         slices = np.rint(gaps / step)
         if slices.min() >= 1 and np.abs(gaps / step - slices).max() <= _OFF_SLICE:
             exact = float(gaps.sum() / slices.sum())  # Tags are rounded, and the error adds up.

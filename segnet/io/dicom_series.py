@@ -86,7 +86,7 @@ def series_in(folder: Path) -> list[Series]:
 
 
 def _same_pixels(one: Path, other: Path) -> bool:
-    return np.array_equal(*(itk.read(file, "GDCMImageIO").array for file in (one, other)))
+    return np.array_equal(itk.read(one, "GDCMImageIO").array, itk.read(other, "GDCMImageIO").array)
 
 
 def _joined(folder: Path, found: Sequence[Series]) -> list[Series] | None:

@@ -18,6 +18,7 @@ from segnet.io.raw import (
     COPY_AGAIN,
     RawVolume,
     channels_first,
+    check_own_data_file,
     check_spare,
     cut_short,
     data_file_names,
@@ -38,6 +39,7 @@ def read(source: Source) -> RawVolume:
             f"{path} lists {plural(len(files), 'data file')} for {sizes[-1]} slices",
             remedy="correct the header's ElementDataFile.",
         )
+    check_own_data_file(path, files)
     count = math.prod(sizes) * header.components // len(files)
     parts = [_values(header, _checked_place(header, file), count) for file in files]
     values = np.concatenate(parts) if len(parts) > 1 else parts[0]
@@ -101,8 +103,6 @@ def _checked_place(header: Header, file: Path) -> Path:
         os.path.normpath(path.absolute().parent)
     ):
         warn("the header takes its voxels from outside its folder", f"{path} ({file})")
-    elif own != path and own.is_file() and not own.samefile(file):
-        warn("the header does not use the data file of its own name", f"{path} ({file.name})")
     return file
 
 

@@ -111,6 +111,14 @@ def _contradiction(
                 "keep the form that is true, as with fslorient -copysform2qform or "
                 "-copyqform2sform.",
             )
+    if qform is not None and header["sform_code"] == _SCANNER and _is_skewed(sform):
+        # The qform is used, and cannot lean. So it must at least give a voxel's true volume.
+        if np.isclose(abs(np.linalg.det(sform)), spacing.prod(), rtol=_ROUNDING, atol=0):
+            return None
+        return Contradiction(
+            "its sform is skewed, and gives a voxel another volume than its qform",
+            "if the sform is true, as after a gantry tilt, set its qform_code to 0.",
+        )
     registered = qform is not None and (header["sform_code"] > _ALIGNED or _is_skewed(sform))
     count = min(header["dim"][0], 3)
     tolerance = _REGISTRATION_SCALE if registered else _ROUNDING

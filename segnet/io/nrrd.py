@@ -20,6 +20,7 @@ from segnet.io.formats import format_of
 from segnet.io.raw import (
     COPY_AGAIN,
     RawVolume,
+    check_own_data_file,
     check_spare,
     data_file_names,
     data_file_of,
@@ -45,6 +46,7 @@ def read(source: Source) -> RawVolume:
             f"{path} is compressed with bzip2, which ITK cannot read", remedy="save it with gzip."
         )
     files = _data_files(path)
+    check_own_data_file(path, files)
     found = sum(_data_bytes(path, file, end if file == path else 0, fields) for file in files)
     named = [path.parent / name for name in _data_names(lines)]
     if len(named) == 1 and named != files:  # ITK looks only for the name as it is written.

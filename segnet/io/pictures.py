@@ -54,7 +54,8 @@ def by_pillow(pages: Iterable[PIL.Image.Image], source: Source) -> RawVolume:
         if page.mode in PALETTE_MODES:
             planes.append(_through_palette(page, source, colours))
         else:
-            planes.append(np.atleast_3d(page.convert(_PLAIN.get(page.mode, page.mode))))
+            plain = page.convert(_PLAIN.get(page.mode, page.mode))
+            planes.append(np.atleast_3d(np.asarray(plain)))
     if len({plane.shape for plane in planes}) > 1:
         raise UserError(
             f"the pages of {source.path} differ in size or kind, and so are no slices of one scan",
@@ -70,7 +71,7 @@ def _through_palette(
     page: PIL.Image.Image, source: Source, colours: dict[int, str]
 ) -> NDArray[np.uint8]:
     """(y, x, channels). It adds the colour of each label value to `colours`."""
-    indices = np.atleast_3d(page)[..., 0]
+    indices: NDArray[np.uint8] = np.atleast_3d(np.asarray(page))[..., 0]
     palette = np.zeros((256, 3), np.uint8)
     given = np.reshape(page.getpalette() or [], (-1, 3))
     palette[: len(given)] = given

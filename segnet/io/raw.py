@@ -1,5 +1,6 @@
 """What every format's reader gives, and the refusals that they share."""
 
+import filecmp
 import gzip
 import math
 import os
@@ -136,6 +137,19 @@ def data_file_names(value: str, following: Sequence[str], slices: int) -> list[s
     return [
         numbered[1] % n for n in range(first, last + (1 if step > 0 else -1), step)[:_MOST_FILES]
     ]
+
+
+def check_own_data_file(header: Path, named: Sequence[Path]) -> None:
+    """When pairs of files are renumbered, each header still names what is now another's voxels."""
+    if len(named) != 1 or not os.path.isfile(file := named[0]):  # noqa: PTH113
+        return
+    own = header.with_suffix(file.suffix)
+    if own != header and own.is_file() and not filecmp.cmp(own, file, shallow=False):
+        raise UserError(
+            f"{header} takes its voxels from {file.name}, though {own.name} lies beside it",
+            remedy=f"if the two were renamed, write {own.name} into the header; if not, move "
+            f"{own.name} away.",
+        )
 
 
 def data_file_of(header: Path) -> Path:

@@ -266,3 +266,14 @@ def test_two_greys_round_a_white_mask_are_interpolation():
     array[:, 2:12, 2:12], array[:, 3:11, 3:11], array[:, 4:10, 4:10] = 64, 191, 255
     with pytest.raises(UserError, match="fill no regions"):
         check_drawn(LabelMap(array, GRID.resized((14, 14, 3))), "a")
+
+
+@pytest.mark.parametrize("suffix", [".mhd", ".nhdr"])
+def test_a_renamed_header_does_not_give_another_scans_voxels(suffix):
+    for seed, name in enumerate("ab"):
+        sitk.WriteImage(make_case(seed)[0], name + suffix)
+    Path("b" + suffix).write_bytes(Path("a" + suffix).read_bytes())
+    with pytest.raises(UserError, match=r"from a\.raw, though b\.raw lies beside it"):
+        read_image(Path("b" + suffix))
+    Path("b.raw").write_bytes(Path("a.raw").read_bytes())
+    np.testing.assert_array_equal(read_image(Path("b" + suffix)).array[0], voxels(make_case(0)[0]))

@@ -134,10 +134,6 @@ def test_damage_is_refused_with_its_cause(cause):
     ("finding", "how"),
     [
         ("a.raw (12 bytes)", {"files": {"a.raw": DATA + bytes(12)}}),
-        (
-            "its own name",
-            {"rest": "ElementDataFile = b.raw", "files": {"a.raw": b"", "b.raw": DATA}},
-        ),
         ("outside its folder", {"rest": "ElementDataFile = ../b.raw", "files": {"../b.raw": DATA}}),
     ],
 )

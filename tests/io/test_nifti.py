@@ -159,3 +159,11 @@ def test_probabilities_overlay_wherever_the_mask_does(source):
     for form in ("get_qform", "get_sform"):
         np.testing.assert_equal(getattr(probabilities, form)(True), getattr(mask, form)(True))
     np.testing.assert_array_equal(probabilities.dataobj, np.ones((5, 4, 3, 2)))
+
+
+def test_a_leaning_sform_must_give_the_qforms_volume():
+    leaning = HALF.copy()
+    leaning[1, 2] = 1.5
+    assert read_image(saved(leaning, 1, HALF, 1)).geometry.voxel_mm3 == 0.75
+    with pytest.raises(UserError, match="another volume"):
+        read_image(saved(leaning, 1, np.diag([0.5, 0.5, np.hypot(3, 1.5), 1]), 1))
