@@ -109,7 +109,8 @@ def _of_grid(grid: Geometry, plan: ModelPlan, trained: TrainingRanges) -> Iterat
 def _of_tag(
     subject: str, tag: str | None, known: Sequence[str], trained: _TrainedChannel
 ) -> Difference | None:
-    theirs = set(known) or ({"CT"} if trained.modality == "ct" else set())
+    held_air = trained.modality == "ct" and trained.lows[1] < _AIR_HU / 2
+    theirs = set(known) or ({"CT"} if held_air else set())
     if theirs and tag not in theirs and {tag, *theirs} <= _DISTINCT:
         text = f"DICOM says that {subject} is {tag}, and they were {join_some(sorted(theirs))}"
         return Difference(text, is_fatal=True)

@@ -140,7 +140,7 @@ def _padding(choices: Choices, request: Request, network: str, patch: Triple) ->
     mirrored = Padding(
         voxels=as_triple([margin if side > 1 else 0 for side in patch]), mode="symmetric"
     )
-    reason = "the network scores only the middle of a patch"
+    reason = "the network gives logits only for the middle of a patch"
     return choices.choose("data.padding", request.data.padding, mirrored, reason)
 
 

@@ -37,11 +37,8 @@ def _model_plan_from_1(model: Fields, decisions: list[Fields] | None) -> None:
             model[shape] = names if value is True else value or []
             inference[key] = None
     if seen := model.get("seen"):
-        fixed = model["preparation"]["normalisation"].get("fixed") or {}
-        seen["modalities"] = [
-            "ct" if most <= (-50 if str(number) in fixed else -500) else "mr"
-            for number, (_, most) in enumerate(seen["lows"])
-        ]
+        # Its planner took any negative values for CT, so only air tells.
+        seen["modalities"] = ["ct" if most <= -500 else "mr" for _, most in seen["lows"]]
         # Pictures were read at 1 mm, or at the size of their print.
         one_slice = seen["extent_mm"][2] == seen["spacing_mm"][2] == [1, 1]
         seen["spacing_known"] = not (one_slice and seen["spacing_mm"][:2] == [[1, 1], [1, 1]])

@@ -62,7 +62,7 @@ def _any_point(by_class: list[Floats], random: np.random.Generator) -> Floats:
 
 
 def sampled_centres(sampling_map: Image, how: Preprocessing, patches: PatchPlan) -> Floats:
-    """x, y, z indices of the prepared image, among those at which a patch fits."""
+    """x, y, z indices of the preprocessed image, among those at which a patch fits."""
     balanced = patches.sampling == "balanced"
     values = padded((_ranks if balanced else on_grid)(sampling_map, how), how.padding).array[0]
     size, patch = np.array(values.shape), np.array(patches.voxels[::-1])

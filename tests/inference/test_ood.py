@@ -55,6 +55,7 @@ def ct(shift=0, outside=-1000, bone=700):
         (CT, ct(outside=-3024), "CT"),
         (CT, ct(bone=2500), None),
         (PET, scan(0, 35), "PT"),
+        (trained_on(ranges("ct", (0, 0), (2, 20)), FIXED), scan(0, 9), "MR"),  # As ct, by the key.
     ],
 )
 def test_another_scanners_scale_is_no_alarm(plan, sound, tag):

@@ -77,7 +77,7 @@ def test_an_old_fine_tuned_model_does_not_claim_all_scans_as_its_own():
     assert (opened(old_card()).training_scans, opened(fields).training_scans) == (2, None)
 
 
-@pytest.mark.parametrize(("lows", "modality"), [([47, 49], "mr"), ([-1000, -980], "ct")])
+@pytest.mark.parametrize(("lows", "modality"), [([-90, -60], "mr"), ([-1000, -980], "ct")])
 def test_an_old_model_knows_its_kind_of_scan(lows, modality):
     fields = old_card()
     fields["model"]["seen"]["lows"] = [lows]
