@@ -67,9 +67,9 @@ def write(mask: Mask, path: Path) -> None:
     path.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix.lower() == ".gz" else data)
 
 
-def gzipped(array: NDArray[Any], geometry: Geometry, scan: Path) -> bytes:
-    """A .nii.gz file of an array that is shaped (x, y, ...)."""
-    return gzip.compress(_placed(array, geometry, Source(scan)).to_bytes(), 3, mtime=0)
+def gzipped(array: NDArray[Any], geometry: Geometry) -> bytes:
+    """A .nii.gz file of an array that is shaped (x, y, ...), with an sform alone."""
+    return gzip.compress(_with_sform_alone(array, geometry).to_bytes(), 3, mtime=0)
 
 
 def write_stack(
@@ -77,16 +77,28 @@ def write_stack(
     slices: Iterable[NDArray[np.float32]],
     geometry: Geometry,
     more: Sequence[int],
-    scan: Path,
+    scan: Path | None = None,
 ) -> None:
-    """As `gzipped`, for (y, x) slices that are too many to hold. `more` are the axes after z."""
+    """As `gzipped`, for (y, x) slices that are too many to hold. `more` are the axes after z.
+
+    With a `scan`, it is placed as that scan's mask is.
+    """
     nothing = np.broadcast_to(np.float32(0), (*geometry.size, *more))
-    header = _placed(nothing, geometry, Source(scan)).header
+    image = (
+        _placed(nothing, geometry, Source(scan)) if scan else _with_sform_alone(nothing, geometry)
+    )
+    header = image.header
     header.set_slope_inter(1, 0)
     with atomic_write(path) as staged, gzip.GzipFile(staged, "wb", 1, mtime=0) as stream:
         header.write_to(stream)
         for plane in slices:
             stream.write(plane.data)
+
+
+def _with_sform_alone(array: NDArray[Any], geometry: Geometry) -> Any:
+    image = _placed(array, geometry, None)
+    image.header["sform_code"], image.header["qform_code"] = 2, 0
+    return image
 
 
 def _placed(array: NDArray[Any], geometry: Geometry, scan: Source | None) -> Any:
