@@ -70,8 +70,9 @@ def no_format(path: Path) -> UserError:
 
 
 def extensions() -> tuple[str, ...]:
-    """Of the files that can hold a scan."""
-    return tuple(own for row in FORMATS if not row.segments for own in row.extensions)
+    """Those that tell a format. One such as .seg.nrrd is covered by its last part."""
+    named = [own for row in FORMATS if not row.by_content for own in row.extensions]
+    return tuple(own for own in named if not own[1:].endswith(tuple(named)))
 
 
 def is_scan(path: Path) -> bool:

@@ -108,7 +108,7 @@ def _regridded(volume: Volume, grid: Geometry) -> Volume:
     width, height, depth = grid.size
     array = np.empty((*volume.array.shape[:-3], *grid.shape), volume.array.dtype)
     # Where a voxel's centre lies between two labels, a hair's shift makes the choice regular.
-    hair = 0.001 * isinstance(volume, LabelMap)
+    hair = 0.001 if isinstance(volume, LabelMap) else 0.0
     slices = max(_SLAB_VOXELS // (width * height), 1)
     for z in range(0, depth, slices):
         slab = (width, height, min(slices, depth - z))

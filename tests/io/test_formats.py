@@ -1,5 +1,6 @@
 """Every row of the table of formats, and a new one."""
 
+import csv
 import subprocess
 import sys
 from dataclasses import replace
@@ -21,6 +22,7 @@ from segnet.io.reading import (
     read_segment_names,
     read_segmentation,
 )
+from segnet.io.segments import Segment
 from segnet.io.writing import files_of_mask, write_mask
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import LabelMap
@@ -119,6 +121,21 @@ def test_one_module_and_one_row_add_a_format_to_every_command(toy):
     (mask,) = segnet.infer(config).values()
     assert mask.suffix == ".toy"
     assert read_label_map(mask).geometry == read_image(Path("data/c0.toy")).geometry
+
+
+def test_a_new_format_with_named_segments_is_found_and_scored(toy, monkeypatch):
+    def segments(path, _):
+        return toy.codec.read(Source(path)), [Segment("gland", 0, 1)]
+
+    named = replace(toy.codec, read_names=lambda _: ["gland"], read_segments=segments)
+    monkeypatch.setattr("toy_format.CODEC", named)
+    monkeypatch.setattr(formats, "FORMATS", [*FORMATS, replace(toy, segments=True)])
+    write_mask(read_label_map(Path("data/c0_seg.toy")), Path("masks/c0.toy"), CLASSES)
+    Path("drawn").mkdir()
+    Path("data/c0_seg.toy").rename("drawn/c0.toy")
+    segnet.evaluate(predictions="masks", labels="drawn/{case}.*", output="scores")
+    with Path("scores/cases.csv").open(encoding="utf-8-sig") as table:
+        assert [(row["class"], row["dice"]) for row in csv.DictReader(table)] == [("gland", "1")]
 
 
 def test_a_format_with_no_writer_gets_nifti_masks(toy, monkeypatch):
