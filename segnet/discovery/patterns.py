@@ -1,7 +1,9 @@
 """From paired templates to the patterns of a config, or to why there is no one answer."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations, takewhile
 from pathlib import Path
 
@@ -9,19 +11,24 @@ import numpy as np
 
 from segnet.discovery.layout import Patterns
 from segnet.discovery.pairing import FilesByCase, Pairing
-from segnet.discovery.scans import ending
+from segnet.discovery.scans import ending, words
 from segnet.errors import UserError
 from segnet.io.reading import read_label_map, read_segment_names
 from segnet.labels.scheme import count_values
-from segnet.text import plural
+from segnet.text import join_some, plural
 from segnet.volumes.notices import collect_notices
+
+log = logging.getLogger(__name__)
 
 _SEPARATORS = r"([/_\-. ])"
 _MOST_COMPARED = 12
+# What label maps are called that lie beside the finished ones: MONAI Label's `original`, for one.
+_DRAFT = r"scribbles?|weak|sparse|pseudo|pred(iction)?s?|auto(matic)?|original|drafts?|backup"
 
 
 def patterns_of(pairing: Pairing, root: Path) -> Patterns:
     """An image that most labelled cases lack is no channel."""
+    pairing = _without_drafts(pairing)
     drawn = {name for by_case in pairing.labels.values() for name in by_case}
     images = [t for t, own in pairing.images.items() if len(drawn & set(own)) > pairing.paired / 2]
     if not images:
@@ -37,6 +44,18 @@ def patterns_of(pairing: Pairing, root: Path) -> Patterns:
     else:
         labels = _structure_template(pairing, root)
     return Patterns(channels, _with_extension(list(pairing.labels), pairing.labels, labels))
+
+
+def _without_drafts(pairing: Pairing) -> Pairing:
+    if len(pairing.labels) < 2:
+        return pairing
+    names = _distinct_parts(sorted(pairing.labels))
+    drafts = [t for t, name in names.items() if any(re.fullmatch(_DRAFT, w) for w in words(name))]
+    if not drafts or len(drafts) != len(names) - 1:
+        return pairing
+    log.info("Not taken for the label maps, by their names: %s", join_some(drafts))
+    labels = {t: own for t, own in pairing.labels.items() if t not in drafts}
+    return replace(pairing, labels=labels)
 
 
 def ambiguous(root: Path, reason: str, pairing: Pairing) -> UserError:

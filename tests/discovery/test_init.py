@@ -359,3 +359,12 @@ def test_one_odd_file_does_not_hide_the_layout(name, factor):
     make("seg_study/a#.mha", "seg_study/a#_seg.mha", (1, 2, 3))
     save(make_case(2)[0] * factor, DATA / "seg_study" / name)
     assert [case.label.name for case in found()[1].pool] == [f"a{n}_seg.mha" for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(("taken", "draft"), [("labels", "scribbles"), ("l/final", "l/original")])
+def test_finished_label_maps_win_over_drafts(started, taken, draft):
+    make("images/a#.mha", f"{taken}/a#.mha")
+    make([], f"{draft}/a#.mha")
+    said, _, sets = started()
+    assert files(sets.pool) == expected("images/a#.mha", f"{taken}/a#.mha")
+    assert f"by their names: {draft}/" in said
