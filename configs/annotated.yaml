@@ -4,12 +4,12 @@ seed: 0
 device: auto # CUDA, else Apple's MPS, else the CPU.
 
 data:
-  images: # One pattern, or one for each channel. The channels share a grid.
+  images: # One pattern, or one for each channel. Masks lie on the first one's grid.
     t2: ../data/scans/{case}/t2.nii.gz
     adc: ../data/scans/{case}/adc.nii.gz
   labels: ../data/scans/{case}/zones.nii.gz
   classes: { inner: 1, outer: [2, 3] } # 2 and 3 are merged, and written as 2.
-  validation: 0.2 # Or a list of cases, or 0.
+  validation: 0.2 # Of the patients. Or a list of cases, { folds: 5 }, or 0.
   spacing_mm: [1.6, 1.6, 3.6] # x, y, z: left-right, front-back, foot-head.
 
 augmentation:
@@ -23,7 +23,7 @@ network:
 
 training:
   time: 30m # Or steps: 2000. With both, whichever ends first.
-  window_voxels: [64, 64, 16]
+  window_voxels: [64, 64, 16] # The patch size.
   batch_size: 2
   optimizer: { name: adamw, learning_rate: 1e-3 }
   loss: dice_ce
@@ -31,4 +31,4 @@ training:
 
 inference:
   overlap: 0.5
-  mirror: true
+  mirror: true # Test-time augmentation.

@@ -23,7 +23,7 @@ _HEADER = """\
 # Written by net_segment init. Paths start at this file's folder; docs/config.md lists all keys.
 """
 _FOOTER = """\
-  # validation: 0.2  # The share of the cases that is held out, or a list of them.
+  # validation: 0.2  # The share of the patients that is held out, or a list of cases.
 # training:
 #   time: 10m  # segnet plans the best model that it can train in this time.
 """

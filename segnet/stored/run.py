@@ -36,7 +36,7 @@ class Counters(BaseModel):
     step: int = 0  # Steps done.
     skipped: int = 0  # Those of them that changed nothing, since they were not finite.
     skipped_in_a_row: int = 0
-    seconds: float = 0.0  # Of all commands of this run, preparation included.
+    seconds: float = 0.0  # Of all commands of this run, preprocessing included.
     training_seconds: float = 0.0
     recent_losses: list[float] = []  # For the mean that is shown.
     ranks: int = 1  # That took the latest step.
