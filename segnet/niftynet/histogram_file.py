@@ -93,10 +93,11 @@ class HistogramFile:
         return self.model_dir / ".segnet-reference.json"
 
     def _computed(self) -> dict[str, object]:
+        file = self._computed_file
         try:
-            return dict(json.loads(self._computed_file.read_bytes())) if self._computed_file.exists() else {}
+            return dict(json.loads(file.read_bytes())) if file.exists() else {}
         except (ValueError, TypeError) as error:
-            raise UserError(f"{self._computed_file} is damaged", remedy="remove it.") from error
+            raise UserError(f"{file} is damaged", remedy="remove it.") from error
 
 
 def named_classes(groups: Iterable[Iterable[int]]) -> ClassValues:
