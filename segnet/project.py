@@ -72,6 +72,10 @@ class Project:
         """Those that each train one model."""
         return self.folds or [self]
 
+    def on_its_own(self) -> Self:
+        """A fold that need not fit the folds beside it."""
+        return type(self)(self.config)
+
     @property
     def threads(self) -> int:
         return self.config.threads or usable_threads()
@@ -189,14 +193,16 @@ class Project:
         prefix = TEST_PREFIX if subset == "test" else ""
         everyone = pool | {prefix + c.name: replace(c, name=prefix + c.name) for c in cases}
         patient = patients_of([*everyone.values()], self.config.data)
-        by_run = [{patient[name] for name in names} for names in trained]
-        own_run = {} if subset == "test" else self.held_out()
-        return {
-            name
-            for name in (case.name for case in cases)
-            for seen in ([by_run[own_run[name]]] if name in own_run else by_run)
-            if patient[prefix + name] in seen
-        }
+        seen_by_run = [{patient[name] for name in names} for names in trained]
+        seen_by_any = set().union(*seen_by_run)
+        run_of_case = {} if subset == "test" else self.held_out()
+        leaked = set()
+        for case in cases:
+            # A validation case is segmented by its own fold, and any other by all.
+            run = run_of_case.get(case.name)
+            if patient[prefix + case.name] in (seen_by_any if run is None else seen_by_run[run]):
+                leaked.add(case.name)
+        return leaked
 
     def _cases_named(self, names: Collection[str]) -> dict[str, Case]:
         """Of those whose files are gone, the name still tells something."""

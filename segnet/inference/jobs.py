@@ -91,7 +91,7 @@ class Outcome:
         return {own for ensemble in ensembles for own in ensemble.weights_checksums}
 
     @contextmanager
-    def attempt(self, job: CaseJob) -> Iterator[None]:
+    def recording_failure(self, job: CaseJob) -> Iterator[None]:
         """A fault of the scan ends only the work on it."""
         problems = ErrorCollector(1)
         with problems.catching(job.name):

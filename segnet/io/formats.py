@@ -15,7 +15,7 @@ class Format:
     name: str
     module: str
     extensions: tuple[str, ...] = ()
-    placed: bool = True  # It says where its voxels lie. Files that do not pair voxel by voxel.
+    placed: bool = True  # It says where its voxels lie; if not, files pair voxel by voxel.
     segments: bool = False  # It holds named segments, and no scan.
     by_content: bool = False  # Its codec's `claims` tells it, whatever the path is called.
     option: str | None = None  # Its name for --format, if that is not its extension.

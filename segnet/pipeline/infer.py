@@ -62,11 +62,12 @@ def infer_project(
     log.info("Segmenting %s cases (%d)", subset if subset == "all" else f"the {subset}", len(cases))
     if project.folds:
         log.info("Each validation case by its own fold, and any other by all %d", len(predictors))
-    alone = [Ensemble(own) for _, own in predictors]
-    own = {} if subset == "test" else {name: alone[n] for name, n in project.held_out().items()}
+    folds = [Ensemble(members) for _, members in predictors]
+    held_out = {} if subset == "test" else project.held_out()
+    model_of = {name: folds[number] for name, number in held_out.items()}
     folder, suffix = folder or project.mask_folder(subset), project.mask_suffix(suffix)
     jobs = [
-        CaseJob(case, own.get(case.name, ensemble), folder, project.mask_stem(case), suffix)
+        CaseJob(case, model_of.get(case.name, ensemble), folder, project.mask_stem(case), suffix)
         for case in cases
     ]
 
@@ -136,7 +137,7 @@ def segment(jobs: Sequence[CaseJob], store: PredictionStore) -> Outcome:
     stages = _CaseStages(store, outcome)
     log.info("Device: %s", device)
     with tuned_for(device), ranks.own_share(jobs) as share:
-        run_pipelined(share, stages.read, stages.predict, stages.write, lambda own: own[0].is_heavy)
+        run_pipelined(share, stages.read, stages.predict, stages.write, _is_heavy)
     whole = Outcome(jobs)
     for records, errors, kept in all_gather((outcome.records, outcome.errors, outcome.kept)):
         whole.records |= records
@@ -147,14 +148,17 @@ def segment(jobs: Sequence[CaseJob], store: PredictionStore) -> Outcome:
 
 @dataclass(frozen=True)
 class _CaseStages:
-    """Reading, predicting and writing each run in a thread of their own."""
+    """Reading, predicting and writing each run in a thread of their own.
+
+    A stage that fails records why, and gives None, which ends the work on that case alone.
+    """
 
     store: PredictionStore
     outcome: Outcome
 
     def read(self, job: CaseJob) -> tuple[PreprocessedScan, MaskRecord] | None:
         case, ensemble = job.case, job.ensemble
-        with self.outcome.attempt(job):
+        with self.outcome.recording_failure(job):
             if case.problem:
                 raise case.problem
             # 3. Ask the store whether the mask is done.
@@ -187,7 +191,7 @@ class _CaseStages:
     ) -> tuple[Prediction, MaskRecord] | None:
         """5. Sliding windows, back to the scan's grid, decoding, and post-processing."""
         scan, record = ready
-        with self.outcome.attempt(job):
+        with self.outcome.recording_failure(job):
             wanted = self.store.wants_probabilities(job.mask, record.scan)
             return job.ensemble.run(scan, self.store.folder if wanted else None), record
         return None
@@ -195,7 +199,7 @@ class _CaseStages:
     def write(self, job: CaseJob, result: tuple[Prediction, MaskRecord]) -> None:
         """6. Write, verify and record."""
         prediction, record = result
-        with self.outcome.attempt(job):
+        with self.outcome.recording_failure(job):
             record = completed(record, prediction)
             self.store.write(prediction, job.mask, job.scan, job.series, record)
             self._finish(job, record)
@@ -257,6 +261,10 @@ def summarise(outcome: Outcome, store: PredictionStore) -> None:
     for failure in failures.values():
         warn_of(failure.case, [failure.note])
     outcome.refuse()
+
+
+def _is_heavy(ready: tuple[PreprocessedScan, MaskRecord]) -> bool:
+    return ready[0].is_heavy
 
 
 def _spelt(dice: Dice) -> str:

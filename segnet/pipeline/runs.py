@@ -9,7 +9,7 @@ from segnet.errors import stage
 from segnet.pipeline.evaluate import evaluate_project
 from segnet.pipeline.infer import infer_project
 from segnet.pipeline.loading import open_project
-from segnet.pipeline.train import Clock, load_data, train_run
+from segnet.pipeline.train import Clock, check_restart, train_run
 from segnet.project import Project
 from segnet.runtime import ranks
 from segnet.runtime.distributed import all_gather, together
@@ -36,7 +36,7 @@ def train(config: Config, restart: bool, started: float, clock: Clock = time.mon
 def cross_validate(project: Project, restart: bool, started: float, clock: Clock) -> None:
     """Train each fold with the whole budget, then segment and score every case out of fold."""
     if restart:
-        load_data(project.folds[0], None)  # A mistake in the config must leave the old runs.
+        check_restart(project.folds[0].on_its_own())  # A mistake must leave the old runs in place.
         # All at once, so that the command goes on without --restart wherever it was stopped.
         for own in (*project.folds, project):
             with own.run_dir.held():

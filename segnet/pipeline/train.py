@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from segnet.config.schema import Config, Data
+from segnet.config.schema import Config, Data, Training
 from segnet.data.agreement import check_agreement
 from segnet.data.cache import Cache, remove_old_cache
 from segnet.data.dataset import Dataset, check_cases
@@ -133,6 +133,13 @@ def check(project: Project, report: bool | Path) -> str:
     return plan_as_yaml(setup.run.plan)
 
 
+def check_restart(project: Project) -> None:
+    """Refuse what a new run would, whatever the folder holds now."""
+    device = training_device(project.config)
+    with tuned_for(device):
+        set_up(project, device, True, time.monotonic(), time.monotonic)
+
+
 @stage("setting up the run")
 def set_up(
     project: Project, device: Device, restart: bool, started: float, clock: Clock
@@ -150,21 +157,22 @@ def set_up(
     cases, plan = preprocess(project, data, plan)  # 5
     run = checkpoint.run if checkpoint else _new_run(project, data, plan)
     resume.check_ranks_agree(all_gather((state.counters.step, run)), project.run_dir)
-    # All ranks read the first one's clock, and so decide alike whatever depends on the time.
-    budget = Budget(
-        config.training.steps,
-        config.training.budget_seconds(plan.schedule.default_seconds),
-        plan.optimizer.schedule,
-        all_gather_numbers(started)[0],
-        lambda: all_gather_numbers(clock())[0],
-        state.ema.closing_steps,
-    )
+    budget = _budget(config.training, plan, state, started, clock)
     is_finished = checkpoint is not None and budget.finished(state.counters)
     if ranks.is_main() and not is_finished:
         check_room_for_run(project.run_dir, state, config.training.most_checkpoints)
     trained, held_out = cases.named(run.split.training), cases.named(run.split.validation)
     loader = PatchLoader(trained, plan.patches, plan.augmentation, plan.seed, device)
-    return RunSetup(data.dataset, run, state, budget, loader, held_out, not checkpoint, is_finished)
+    return RunSetup(
+        data.dataset,
+        run,
+        state,
+        budget,
+        loader,
+        held_out,
+        is_new=checkpoint is None,
+        is_finished=is_finished,
+    )
 
 
 def training_device(config: Config, device: Device | None = None) -> Device:
@@ -354,6 +362,20 @@ def finish(project: Project, setup: RunSetup) -> None:
         # Nobody asked for it, so it has no slices.
         page = own_or_free(run_dir.report, REPORT_SHAPE)
         write_report(page, f"Training of '{run_dir.path.name}'", summary)
+
+
+def _budget(
+    training: Training, plan: Plan, state: TrainingState, started: float, clock: Clock
+) -> Budget:
+    """All ranks read the first one's clock, and so decide alike whatever depends on the time."""
+    return Budget(
+        steps=training.steps,
+        seconds=training.budget_seconds(plan.schedule.default_seconds),
+        schedule=plan.optimizer.schedule,
+        last_tick=all_gather_numbers(started)[0],
+        clock=lambda: all_gather_numbers(clock())[0],
+        finishing_steps=state.ema.finishing_steps,
+    )
 
 
 def _fresh_plan(config: Config, data: TrainingData, device: Device) -> Plan:

@@ -23,7 +23,8 @@ class Budget:
     schedule: Schedule  # Of the learning rate, which follows the share that is spent.
     last_tick: float  # At first, when the command began.
     clock: Callable[[], float]
-    closing: Callable[[int], int] = lambda step: 0  # What follows a last step, in steps.
+    # After a last step of that number, finishing the model takes as long as so many steps.
+    finishing_steps: Callable[[int], int] = lambda step: 0
     _latest: deque[float] = field(default_factory=lambda: deque(maxlen=3))  # Steps, in seconds.
 
     def __str__(self) -> str:
@@ -63,13 +64,11 @@ class Budget:
         return f"The budget rises from {before} to {self}. The plan stays. {rate}"
 
     def charge_preparation(self, counters: Counters) -> float:
-        seconds = self._tick()
-        counters.seconds += seconds
-        return seconds
+        return self._charge(counters, as_training=False)
 
     def charge_step(self, counters: Counters) -> bool:
         """Whether that step was the last."""
-        self._latest.append(self.charge_overhead(counters))
+        self._latest.append(self._charge(counters, as_training=True))
         return self.spent(counters)
 
     def record(self, counters: Counters, done: bool) -> None:
@@ -80,11 +79,9 @@ class Budget:
     def lr_factor(self, counters: Counters) -> float:
         return lr_factor(self.schedule, self.progress(counters))
 
-    def charge_overhead(self, counters: Counters) -> float:
+    def charge_overhead(self, counters: Counters) -> None:
         """Validating and saving count as training, but say nothing of the next step's length."""
-        seconds = self.charge_preparation(counters)
-        counters.training_seconds += seconds
-        return seconds
+        self._charge(counters, as_training=True)
 
     def progress(self, counters: Counters) -> float:
         """From 0 at the first step to 1 at the end. Preparation is no part of it."""
@@ -104,21 +101,26 @@ class Budget:
 
     def has_time_for(self, counters: Counters, steps: int) -> bool:
         """Judged by the quickest of the latest steps, so that one stall does not end a run."""
-        end = counters.seconds + (steps + self.closing(counters.step)) * min(
-            self._latest, default=0
-        )
+        steps += self.finishing_steps(counters.step)
+        end = counters.seconds + steps * min(self._latest, default=0)
         return self.seconds is None or end <= self.seconds + _GRACE_SECONDS
 
     def finished(self, counters: Counters) -> bool:
+        """Whether a saved run has nothing left to do."""
         return counters.finished_budget == (self.steps, self.seconds) or self.spent(counters)
 
     def seconds_left(self, counters: Counters) -> float:
         done = self.progress(counters)
         return counters.training_seconds * (1 - done) / done if done else self.seconds or 0.0
 
-    def _tick(self) -> float:
+    def _charge(self, counters: Counters, as_training: bool) -> float:
+        """The seconds since the last charge."""
         before, self.last_tick = self.last_tick, self.clock()
-        return self.last_tick - before
+        seconds = self.last_tick - before
+        counters.seconds += seconds
+        if as_training:
+            counters.training_seconds += seconds
+        return seconds
 
 
 def _spelt(steps: int | None, seconds: float | None) -> str:

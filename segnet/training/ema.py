@@ -10,7 +10,7 @@ from segnet.model.wrapper import NetworkWrapper
 from segnet.transforms.loader import PatchLoader
 
 _BATCHES = 32  # For the statistics of batch norm.
-_CLOSING_STEPS = 13  # They take about as long as this many steps.
+_FINISHING_STEPS = 13  # They take about as long as this many steps.
 _FEWEST_STEPS = 400  # In a shorter run, a mean only lags behind.
 
 
@@ -31,14 +31,14 @@ class WeightEMA:
         for name, mean in self.tensors.items():
             mean.copy_(saved[name])
 
-    def closing_steps(self, step: int) -> int:
+    def finishing_steps(self, step: int) -> int:
         """How long `copy_to` would take after that step."""
-        return _CLOSING_STEPS if self.tensors and step >= _FEWEST_STEPS else 0
+        return _FINISHING_STEPS if self.tensors and step >= _FEWEST_STEPS else 0
 
     @torch.no_grad()
     def copy_to(self, model: NetworkWrapper, loader: PatchLoader, step: int) -> None:
         """Make the mean the network's own weights. Training cannot go on from them."""
-        if not self.closing_steps(step):
+        if not self.finishing_steps(step):
             return
         for name, weight in self._weights.items():
             weight.copy_(self.tensors[name])

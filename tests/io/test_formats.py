@@ -1,9 +1,10 @@
 """Every row of the table of formats, and a new one."""
 
 import csv
+import json
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -34,27 +35,6 @@ EACH_EXTENSION = pytest.mark.parametrize(
     ("row", "suffix"),
     [pytest.param(row, own, id=own) for row in FORMATS for own in row.extensions],
 )
-TOY = """
-import numpy as np
-
-from segnet.io.codec import Codec
-from segnet.io.raw import RawVolume
-from segnet.volumes.geometry import Geometry
-
-
-def read(source):
-    with np.load(source.path) as file:
-        array, spacing = file["voxels"], tuple(file["spacing"].tolist())
-    return RawVolume(array[None], Geometry(array.shape[::-1], spacing))
-
-
-def write(mask, path):
-    with path.open("wb") as stream:
-        np.savez(stream, voxels=mask.labels.array, spacing=mask.labels.geometry.spacing_mm)
-
-
-CODEC = Codec(read, write)
-"""
 
 
 @pytest.mark.parametrize("row", FORMATS, ids=lambda row: row.name)
@@ -101,16 +81,14 @@ def test_a_formats_library_is_imported_only_when_the_format_is_met():
 
 
 @pytest.fixture
-def toy(monkeypatch, tmp_path):
-    Path("toy_format.py").write_text(TOY)
-    monkeypatch.syspath_prepend(tmp_path)
-    row = Format("Toy", "toy_format", (".toy",))
+def toy(monkeypatch):
+    row = Format("Toy", "tests.io.toy_format", (".toy",))
     monkeypatch.setattr(formats, "FORMATS", [*FORMATS, row])
     Path("data").mkdir()
     for number in range(4):
         for image, name in zip(make_case(number), ("", "_seg"), strict=True):
             with Path(f"data/c{number}{name}.toy").open("wb") as stream:
-                np.savez(stream, voxels=voxels(image), spacing=GRID.spacing_mm)
+                np.savez(stream, voxels=voxels(image), grid=json.dumps(asdict(GRID)))
     return row
 
 
@@ -128,7 +106,7 @@ def test_a_new_format_with_named_segments_is_found_and_scored(toy, monkeypatch):
         return toy.codec.read(Source(path)), [Segment("gland", 0, 1)]
 
     named = replace(toy.codec, read_names=lambda _: ["gland"], read_segments=segments)
-    monkeypatch.setattr("toy_format.CODEC", named)
+    monkeypatch.setattr("tests.io.toy_format.CODEC", named)
     monkeypatch.setattr(formats, "FORMATS", [*FORMATS, replace(toy, segments=True)])
     write_mask(read_label_map(Path("data/c0_seg.toy")), Path("masks/c0.toy"), CLASSES)
     Path("drawn").mkdir()
@@ -139,7 +117,7 @@ def test_a_new_format_with_named_segments_is_found_and_scored(toy, monkeypatch):
 
 
 def test_a_format_with_no_writer_gets_nifti_masks(toy, monkeypatch):
-    monkeypatch.setattr("toy_format.CODEC", replace(toy.codec, write=None))
+    monkeypatch.setattr("tests.io.toy_format.CODEC", replace(toy.codec, write=None))
     assert formats.default_mask_extension(Path("data/c0.toy")) == ".nii.gz"
     with pytest.raises(UserError, match="reads Toy, but cannot write it"):
         write_mask(read_label_map(Path("data/c0_seg.toy")), Path("a.toy"))
@@ -149,7 +127,15 @@ def test_a_writer_that_loses_voxels_leaves_no_file(toy, monkeypatch):
     def lossy(mask, path, write=toy.codec.write):
         write(replace(mask, labels=LabelMap(0 * mask.labels.array, mask.labels.geometry)), path)
 
-    monkeypatch.setattr("toy_format.CODEC", replace(toy.codec, write=lossy))
+    monkeypatch.setattr("tests.io.toy_format.CODEC", replace(toy.codec, write=lossy))
     with pytest.raises(OSError, match="did not read back"):
         write_mask(read_label_map(Path("data/c0_seg.toy")), Path("out/a.toy"))
     assert not list(Path("out").iterdir())
+
+
+def test_the_toy_format_passes_what_is_asked_of_every_row_and_names_damage(toy):
+    test_a_mask_comes_back_from_each_format(toy, ".toy")
+    test_an_assumed_spacing_does_not_come_back_as_a_real_one(toy, ".toy")
+    Path("cut.toy").write_bytes(Path("data/c0.toy").read_bytes()[:99])
+    with pytest.raises(UserError, match=r"cut\.toy is damaged"):
+        read_image(Path("cut.toy"))

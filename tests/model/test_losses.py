@@ -65,7 +65,8 @@ def test_every_loss_prefers_the_truth_and_ignores_voxels_of_weight_zero(name):
 
 
 def squared_error(probabilities, truth, weight):
-    return weighted((probabilities - truth).square(), weight).mean()
+    voxels = truth[:, 0].numel() if weight is None else weight.sum().clamp(min=1e-6)
+    return weighted((probabilities - truth).square(), weight).sum() / voxels
 
 
 def test_a_new_loss_is_one_function_and_one_row(project, monkeypatch):
@@ -73,4 +74,4 @@ def test_a_new_loss_is_one_function_and_one_row(project, monkeypatch):
     plan = segnet.check(project, overrides=["training.loss=squared_error"])
     assert "the loss is squared_error" in plan
     even = torch.zeros(1, 2, 1, 1, 4)
-    assert loss_of("squared_error", even, torch.zeros(1, 1, 1, 4, dtype=torch.long)) == 0.25
+    assert loss_of("squared_error", even, torch.zeros(1, 1, 1, 4, dtype=torch.long)) == 0.5

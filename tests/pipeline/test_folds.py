@@ -118,3 +118,11 @@ def test_nnunets_splits_file_is_followed(project, refusal, caplog):
     message = refusal(given % 0, "data.exclude=Case02")
     assert "splits_final.json names cases that are not among" in message
     assert "with at least 2" in refusal("data.validation={folds: 1}")
+
+
+def test_a_restart_with_a_mistake_leaves_all_folds_in_place(project):
+    settings = ["data.validation={folds: 2}", HOOKED]
+    segnet.train(project, overrides=settings)
+    with pytest.raises(segnet.UserError, match="needs its softmax"):
+        segnet.train(project, restart=True, overrides=[*settings, "training.softmax=false"])
+    assert members("run") == ["fold_0", "fold_1"]

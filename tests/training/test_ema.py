@@ -58,7 +58,7 @@ def test_the_model_is_the_ema_and_a_resumed_run_gives_the_same(project):
 
 @pytest.mark.parametrize(("step", "spent"), [(399, False), (400, True)])
 def test_slow_steps_leave_time_for_it_unless_the_run_is_too_short_for_a_mean(step, spent):
-    closing = WeightEMA(nn.Linear(1, 1), 0.3).closing_steps
+    closing = WeightEMA(nn.Linear(1, 1), 0.3).finishing_steps
     budget, counters = Budget(None, 50, "constant", 0, lambda: 5, closing), Counters(step=step)
     budget.charge_step(counters)
     assert budget.spent(counters) == spent
