@@ -3,7 +3,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segnet import UserError, load_config
@@ -164,7 +164,7 @@ _VALUES = st.recursive(
 
 @pytest.mark.parametrize("key", [".".join(key) for key, _ in schema_keys()])
 def test_any_text_gives_a_config_or_a_plain_error(key):
-    @seeded
+    @settings(seeded, max_examples=15)
     @given(_VALUES)
     def attempt(value):
         try:

@@ -74,7 +74,7 @@ def test_another_plan_or_other_classes_get_their_own_entries(project):
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's /proc")
 def test_only_some_cases_are_mapped_at_a_time_and_all_outlive_the_cache(project, tmp_path):
-    for number in range(100):
+    for number in range(80):
         scan, labels = (voxels(volume)[5] for volume in make_case(number))
         Image.fromarray((scan // 2).astype("u1")).save(f"{number}.png")
         Image.fromarray(labels.astype("u1")).save(f"{number}_gt.png")

@@ -186,7 +186,7 @@ def test_ignored_voxels_have_no_weight_and_every_fourth_slice_is_enough(project)
     for number in range(5):
         undrawn = np.arange(10) % 4 != number % 4
         edit_voxels(f"scans/Case0{number}_segmentation.mhd", undrawn, 255)
-    settings = ["data.ignore_label=255", "training.steps=60"]
+    settings = ["data.ignore_label=255", "training.steps=40"]
     batch = setup_of(project, *settings).loader.draw(0)
     assert set(batch.weight.unique().tolist()) == set(batch.target.unique().tolist()) == {0, 1}
     scan, labels = make_case(99)

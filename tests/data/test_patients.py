@@ -19,6 +19,7 @@ from segnet.pipeline.loading import open_project
 from segnet.stored.run import Split
 from tests.data.projects import data_of, refusal_of
 from tests.exports import save, write_dicom_seg, write_series
+from tests.hooked import HOOKED
 from tests.scans import make_case, voxels, write_cases
 
 FRAMES = [f"patient{number // 2:03}_frame{number % 2 * 11 + 1:02}" for number in range(8)]
@@ -173,10 +174,10 @@ def test_a_seg_of_another_study_is_refused_in_training_and_in_scoring(cli):
 def test_a_started_run_keeps_its_split_and_a_parted_patient_is_not_scored_as_held_out(cli):
     config, held_out = write_files(FRAMES), (FRAMES[1], *FRAMES[6:])
     parting = ["data.group_by=[]", f"data.validation=[{', '.join(held_out)}]"]
-    segnet.train(config, overrides=["training.steps=1", *parting])
-    segnet.train(config, overrides=["training.steps=2"])
+    segnet.train(config, overrides=["training.steps=1", HOOKED, *parting])
+    segnet.train(config, overrides=["training.steps=2", HOOKED])
     assert Split.model_validate_json(Path("run/split.json").read_text()).validation == held_out
-    assert "Mean Dice on 2 held-out cases" in cli("infer", "-c", config).stdout
+    assert "Mean Dice on 2 held-out cases" in cli("infer", "-c", config, "--set", HOOKED).stdout
     segnet.evaluate(config)
     rows = csv.DictReader(Path("run/evaluation/validation/cases.csv").read_text().splitlines())
     assert [row["set"] for row in rows] == ["training", "held_out", "held_out"]

@@ -11,6 +11,7 @@ import segnet
 from segnet.data.find import find_sets
 from tests.data.projects import data_of
 from tests.exports import save, write_rtstruct, write_segmentation, write_series
+from tests.hooked import HOOKED
 from tests.scans import make_case, on_grid, voxels
 
 DATA = Path("my data [1]")
@@ -218,8 +219,8 @@ def test_pictures_train_and_get_masks_in_their_format(started, colour):
         save(sitk.GetImageFromArray(array.astype("u1"), colour), DATA / f"images/{number}.png")
         save(sitk.GetImageFromArray((255 * labels).astype("u1")), DATA / f"masks/{number}.tif")
     assert started()[1].orientation == "file"
-    segnet.train("config.yaml", overrides=["training.steps=1"])
-    (mask,) = segnet.infer("config.yaml").values()
+    segnet.train("config.yaml", overrides=["training.steps=1", HOOKED])
+    (mask,) = segnet.infer("config.yaml", overrides=[HOOKED]).values()
     assert mask.suffix == ".png" and voxels(mask).shape == (18, 22)
     assert set(np.unique(voxels(mask))) <= {0, 255}
 
