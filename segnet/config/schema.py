@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from segnet.config import values as v
+from segnet.config.styles import Codes, Colour
 from segnet.stored.plan import Foreground, OptimizerName, PaddingMode, Sampling, Schedule
 from segnet.text import nfc
 
@@ -85,6 +86,8 @@ class Data(Section):
     classes: dict[str, v.LabelValues] | None = None
     num_classes: Annotated[int, Field(ge=2)] | None = None
     aliases: dict[str, v.Names] = Field(default_factory=dict)
+    colours: dict[str, Colour] = Field(default_factory=dict)
+    codes: dict[str, Codes] = Field(default_factory=dict)
     priority: v.Names = ()
     regions: dict[str, Annotated[v.Names, Field(min_length=1)]] = Field(default_factory=dict)
     ignore_label: int | None = None

@@ -21,9 +21,11 @@ from segnet.inference.precision import InferenceNetwork
 from segnet.inference.slabs import Probabilities, averaged
 from segnet.inference.sliding_window import Member
 from segnet.inference.window_pass import WindowPass
+from segnet.io.writing import Legend
 from segnet.labels.scheme import LabelScheme
 from segnet.model.networks import fitted_patch, is_built_in, output_margin
 from segnet.runtime.devices import Device
+from segnet.runtime.files import digest
 from segnet.stored.plan import ModelPlan, Preprocessing
 from segnet.stored.run import ModelCard
 from segnet.text import join_some
@@ -57,14 +59,21 @@ class Prediction:
     probabilities: Probabilities | None
     warnings: Sequence[str]
     postprocessed: Sequence[str] = ()  # What post-processing changed, each in a few words.
+    legend: Legend | None = None
 
 
 class Predictor:
     """One trained network on its device, with the plan that says how to run it."""
 
     def __init__(
-        self, card: ModelCard, network: torch.nn.Module, device: Device, allow_unlike: bool = False
+        self,
+        card: ModelCard,
+        network: torch.nn.Module,
+        device: Device,
+        allow_unlike: bool = False,
+        name: str = "model",
     ) -> None:
+        self.name = name
         self.card, self.plan, self.allow_unlike = card, card.model, allow_unlike
         self.training_checksums = frozenset(card.training_checksums)
         network.eval()
@@ -135,6 +144,14 @@ class Ensemble:
         return [predictor.card.weights_checksum for predictor in self.predictors]
 
     @property
+    def legend(self) -> Legend:
+        """A folder can be renamed, so the weights' checksum tells which model it was."""
+        names = join_some(dict.fromkeys(predictor.name for predictor in self.predictors), 3)
+        checksums = self.weights_checksums
+        weights = checksums[0] if len(checksums) == 1 else digest(sorted(checksums))
+        return Legend(self.plan.styles, f"{weights[:12]} {names}")
+
+    @property
     def settings(self) -> list[object]:
         """All that a mask depends on, but its scan."""
         plans = [predictor.plan.model_dump() for predictor in self.predictors]
@@ -184,7 +201,7 @@ class Ensemble:
         del confidence
         as_stored = oriented_like(LabelMap(indices, frame), scan.grid).array
         mask = scheme.to_values(LabelMap(as_stored, scan.grid))
-        return Prediction(mask, scheme, kept, scan.warnings, changes)
+        return Prediction(mask, scheme, kept, scan.warnings, changes, self.legend)
 
     def _views(self, scan: Image) -> list[Image]:
         """The scan as each predictor takes it. Those that take it alike get the same object."""

@@ -137,7 +137,7 @@ class PredictionStore:
             nifti.write_stack(
                 _probabilities_of(path), found.slices(grid), grid, [found.classes], scan
             )
-        write_mask(prediction.mask, path, prediction.scheme.values, scan, series)
+        write_mask(prediction.mask, path, prediction.scheme.values, scan, series, prediction.legend)
 
     def _record(self, mask: Path, record: MaskRecord, replaced: bool) -> None:
         """It ends the scan's failure, but not that of another scan whose way the mask is in."""

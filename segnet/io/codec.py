@@ -1,7 +1,7 @@
 """What the module of a file format provides. `formats.py` is the table of these modules."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from segnet.io.raw import RawVolume, ScanTags
@@ -28,6 +28,8 @@ class Mask:
     labels: LabelMap
     segments: Sequence[Segment] = ()  # For a format with named segments.
     scan: Source | None = None  # The scan whose grid it has.
+    colours: Mapping[int, str] = field(default_factory=dict)  # By label value, where one is set.
+    model: str = ""  # That drew it.
 
 
 def _itself(path: Path) -> list[Path]:

@@ -2,9 +2,10 @@
 
 import colorsys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from segnet.errors import UserError
+from segnet.stored.style import ClassStyle
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,7 @@ class Segment:
     name: str
     layer: int  # Segments that overlap lie in different layers.
     value: int | None  # None where each segment has a layer to itself, as before Slicer 4.11.
+    style: ClassStyle = field(default_factory=ClassStyle)
 
 
 def as_values(names: Iterable[str]) -> dict[str, int] | None:

@@ -1,6 +1,7 @@
 """Writing masks, in any format of the table: aside, read back, and only then renamed."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,20 @@ from segnet.io.reading import check_name, read_label_map, read_segmentation
 from segnet.io.segments import Segment
 from segnet.io.values import as_label_map
 from segnet.runtime.files import atomic_write
+from segnet.stored.style import ClassStyle
 from segnet.volumes.alignment import pasted
 from segnet.volumes.notices import collect_notices
 from segnet.volumes.volume import LabelMap, label_type
 
 Classes = Mapping[str, tuple[int, ...]]  # Label values by name; the background comes first.
+
+
+@dataclass(frozen=True)
+class Legend:
+    """What a mask's file says beside its voxels, as far as its format can."""
+
+    styles: Mapping[str, ClassStyle] = field(default_factory=dict)  # By class.
+    model: str = ""  # That drew it.
 
 
 def files_of_mask(path: Path) -> list[Path]:
@@ -44,6 +54,7 @@ def write_mask(
     classes: Mapping[str, tuple[int, ...]] = {},
     scan: Path | None = None,
     series: str | None = None,
+    legend: Legend | None = None,
 ) -> None:
     """The path's extension picks the format. Only those with named segments need the `classes`.
 
@@ -52,11 +63,15 @@ def write_mask(
     check_name(path)
     check_mask_format(suffix := mask_extension(path), classes, scan, series)
     row, segments = mask_format(suffix), list[Segment]()
+    legend = legend or Legend()
+    colours = {classes[name][0]: own.colour for name, own in legend.styles.items() if own.colour}
     if row.segments:
         labels, segments = _as_segments(labels, classes, row.codec.keeps_values)
+        segments = [replace(own, style=legend.styles.get(own.name, own.style)) for own in segments]
+    mask = Mask(labels, segments, Source(scan, series) if scan else None, colours, legend.model)
     with atomic_write(path) as staged:
         if write := row.codec.write:
-            write(Mask(labels, segments, Source(scan, series) if scan else None), staged)
+            write(mask, staged)
         _check_written(labels, row, staged, path)
 
 

@@ -9,7 +9,9 @@ import torch
 from torch import nn
 
 from segnet.config.schema import Settings
+from segnet.data.styles import with_given_styles
 from segnet.inference.predictor import Ensemble, Predictor
+from segnet.labels.scheme import LabelScheme
 from segnet.model.model_dir import ModelDir, SavedModel
 from segnet.model.networks import build_network, check_trusted, load_weights
 from segnet.planning.describe import describe_model
@@ -38,6 +40,9 @@ def open_ensemble(paths: Sequence[Path], settings: Settings) -> Ensemble:
 def open_predictor(run_dir: RunDir, settings: Settings) -> Predictor:
     model = model_or_checkpoint(run_dir, settings.inference.checkpoint)
     plan = model.card.model.with_inference(settings.inference.changes)
+    plan = plan.with_styles(
+        with_given_styles(plan.styles, LabelScheme(plan.classes), settings.data)
+    )
     network = trained_network(model, run_dir.path, settings)
     device = choose_device(settings.device, settings.threads)
     try:
@@ -49,6 +54,7 @@ def open_predictor(run_dir: RunDir, settings: Settings) -> Predictor:
         network,
         device,
         settings.inference.allow_unlike,
+        run_dir.path.resolve().name,
     )
 
 

@@ -18,6 +18,7 @@ from segnet.data.grids import with_finest_first
 from segnet.data.holdout import split_dataset
 from segnet.data.labels import ReadOptions
 from segnet.data.overview import overview
+from segnet.data.styles import class_styles
 from segnet.errors import is_out_of_memory, stage
 from segnet.inference.postprocess import check_postprocessing
 from segnet.inference.precision import precision_name
@@ -388,12 +389,14 @@ def _fresh_plan(config: Config, data: TrainingData, device: Device) -> Plan:
         config.inference,
     )
     pretrained = data.pretrained.card.model if data.pretrained else None
-    return make_plan(
+    plan = make_plan(
         fingerprint_of(data.dataset, data.dataset.usual(data.split.training)),
         device,
         request,
         pretrained,
     )
+    styles = class_styles(data.dataset, data.settings)
+    return plan.model_copy(update={"model": plan.model.with_styles(styles)})
 
 
 def _new_run(project: Project, data: TrainingData, plan: Plan) -> RunSpec:

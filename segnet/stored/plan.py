@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
 from segnet.stored.format import Stored
+from segnet.stored.style import ClassStyle
 
 Axis = Literal["x", "y", "z"]
 AXES: tuple[Axis, ...] = ("x", "y", "z")
@@ -113,6 +114,7 @@ class ModelPlan(Stored):
     channels: dict[str, PositiveInt]  # The files of a case, and how many channels each holds.
     # In the order of the network's outputs, background first.
     classes: dict[str, Annotated[tuple[int, ...], Field(min_length=1)]]
+    styles: dict[str, ClassStyle] = Field(default_factory=dict)  # Of the classes that have one.
     preprocessing: Preprocessing = Field(
         validation_alias="preparation", serialization_alias="preparation"
     )
@@ -126,6 +128,9 @@ class ModelPlan(Stored):
     training_ranges: TrainingRanges | None = Field(
         default=None, validation_alias="seen", serialization_alias="seen"
     )
+
+    def with_styles(self, styles: Mapping[str, ClassStyle]) -> "ModelPlan":
+        return self.model_copy(update={"styles": dict(styles)})
 
     def with_inference(self, changes: Mapping[str, object]) -> "ModelPlan":
         return self.model_copy(update={"inference": self.inference.updated(changes)})
