@@ -29,6 +29,7 @@ class ClassStats(BaseModel):
     runs: Triple  # Unbroken rows of its voxels along each axis. Many short ones mean a thin shape.
     encloses: bool  # It has a cavity.
     intensities: tuple[tuple[float, float], ...]  # The `PERCENTILES` of each channel inside it.
+    medians: tuple[float, ...]  # Of each channel inside it.
     # For each channel: a tenth of it lies above the scan's high percentile, or half of what does.
     bright: tuple[bool, ...]
 
@@ -58,6 +59,7 @@ def class_stats(scan: Image, labels: LabelMap, classes: LabelScheme) -> Iterator
                 runs=as_triple([_runs(inside, axis) for axis in (2, 1, 0)]),
                 encloses=_encloses(inside, labels.geometry.shape),
                 intensities=np.percentile(seen, PERCENTILES, axis=1).T.tolist(),
+                medians=np.median(seen, axis=1).tolist(),
                 bright=((above > 0.1) | (above * pieces.sum() > top_voxels / 2)).tolist(),
             )
 

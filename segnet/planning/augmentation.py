@@ -14,6 +14,7 @@ from segnet.text import join_some
 
 _MILD, _STRONG = 17.5, 280  # Patches drawn from each case, at a strength of 0 and of 1.
 _WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
+_WIDEST_GAIN = 2.0  # Set by the sarcoma.
 
 
 def augmentation(
@@ -43,9 +44,11 @@ def augmentation(
     deviations = 2 + 4 / data.cases**0.5  # Few cases seldom hold the extremes.
     varied = min(float(np.exp(deviations * data.size_spread)), _WIDEST_SCALING)
     angle, factor = grown(10, 25), round(max(grown(1.15, 1.3), varied), 2)
-    gain = grown(1.15, 1.7) if "mr" in kinds else grown(1.05, 1.2)
+    gain, why = grown(1.05, 1.2), "the scans' values have a meaning"
+    if "mr" in kinds:
+        gain, why = grown(1.15, 1.7), "MR has no fixed scale"
     shift = round(gain - 1, 2)
-    why = "MR has no fixed scale" if "mr" in kinds else "the scans' values have a meaning"
+    gain, why_gain = max((gain, why), _uptake_gain(data, kinds), key=lambda own: own[0])
     together = given.scaling is None and factor > _FREE_SCALING
     return AugmentationPlan(
         rotation=choices.choose(
@@ -74,7 +77,10 @@ def augmentation(
         ),
         flip=_flip(choices, data, given),
         intensity_scale=choices.choose(
-            "augmentation.intensity_scale", given.intensity_scale, (round(1 / gain, 2), gain), why
+            "augmentation.intensity_scale",
+            given.intensity_scale,
+            (round(1 / gain, 2), gain),
+            why_gain,
         ),
         intensity_shift=choices.choose(
             "augmentation.intensity_shift", given.intensity_shift, (-shift, shift), why
@@ -84,6 +90,16 @@ def augmentation(
         uneven_channels=tuple(n for n, kind in enumerate(kinds) if kind in ("mr", "colour")),
         **given.model_dump(include={"elastic", "bias_field"}),
     )
+
+
+def _uptake_gain(data: Fingerprint, kinds: Sequence[Modality]) -> tuple[float, str]:
+    """Lesions that vary this much in uptake are not told by it, and a fainter one will come.
+
+    All channels share one range of gains, so this is only for PET alone.
+    """
+    spread = min(own.label_spread for own in data.intensities) if set(kinds) == {"pet"} else 0
+    gain = round(min(float(np.exp(spread)), _WIDEST_GAIN), 2)
+    return gain, f"the classes' uptake varies by about {np.exp(spread):.2g} times among the cases"
 
 
 def _named(chosen: Flags) -> tuple[Axis, ...]:

@@ -24,8 +24,9 @@ class Intensities:
     scan: tuple[float, float]  # Percentiles 0.5 and 99.5, in the median scan.
     drawn: tuple[float, float]  # The range that holds those of every class, in most scans.
     zeros: float = 0.0  # The share of voxels that are exactly 0, in the median scan.
-    darkest: float = 0.0  # The lowest percentile 0.5 of any class, in any scan.
+    darkest: float = 0.0  # The lowest median of any class, in any scan.
     usual_high: float = 0.0  # Percentile 99.5 of the brightest class, in its median scan.
+    label_spread: float = 0.0  # The deviation of a class's log median among the scans; the least.
     high_ratio: float = 1.0  # Between the scans with the highest and the lowest percentile 99.5.
     bright_class: bool = False  # In some scan, a class lies in the brightest voxels.
     guess: Modality = "mr"  # What the values of most scans look like.
@@ -101,6 +102,7 @@ def _intensities(
         low, high = np.median(scans, axis=0)
         # Class by class, so that no large one outvotes a small one.
         drawn = [np.array([own.intensities[number] for own, _ in group]) for group in by_class]
+        medians = [[own.medians[number] for own, _ in group] for group in by_class]
         highs, tags = scans[scans[:, 1] > 0, 1], _tags(stats, file)
         yield Intensities(
             scan=(float(low), float(high)),
@@ -109,7 +111,8 @@ def _intensities(
                 max(float(np.percentile(own[:, 1], 90)) for own in drawn),
             ),
             zeros=float(np.median([own.zeros[number] for own in stats])),
-            darkest=min(float(own[:, 0].min()) for own in drawn),
+            darkest=min(map(min, medians)),
+            label_spread=min(float(np.std(np.log(np.maximum(own, 1e-6)))) for own in medians),
             usual_high=max(float(np.median(own[:, 1])) for own in drawn),
             high_ratio=float(highs.max() / highs.min()) if len(highs) else 1.0,
             bright_class=any(own.bright[number] for group in by_class for own, _ in group),

@@ -121,15 +121,18 @@ def _colour_range(channels: Sequence[Intensities]) -> tuple[float, float]:
 
 
 def _fixed_range(kind: Modality, channel: Intensities) -> tuple[float, float]:
-    """Below it all is cut, so it starts under the darkest label. Above, all is only compressed."""
+    """Below it all is cut, so it starts under the darkest class. Above, all is only compressed."""
     if kind == "ct":
         low, high = channel.drawn
         scaled_already = channel.scan[1] - channel.scan[0] < 2 * _LEAST_MARGIN
         margin = max(_MARGIN * (high - low), 0 if scaled_already else _LEAST_MARGIN) or 1.0
-        low, high = min(low - margin, channel.darkest - margin / 2), high + margin
+        low, high = min(low - margin, channel.darkest - margin), high + margin
     else:
         # Lesions differ tenfold in uptake. A range for the hottest would leave the rest faint.
-        low, high = min(channel.scan[0], channel.darkest), max(channel.scan[1], channel.usual_high)
+        low, high = (
+            min(channel.scan[0], channel.drawn[0], channel.darkest),
+            max(channel.scan[1], channel.usual_high),
+        )
         margin = _MARGIN * (high - low) or 1.0
         low, high = 0 if low >= 0 or (kind == "pet" and high > 0) else low - margin, high + margin
     return float(f"{low:.4g}"), float(f"{high:.4g}")

@@ -93,6 +93,12 @@ def test_pet_keeps_its_scale_with_no_key():
     assert plan.augmentation.uneven_channels == ()
 
 
+@pytest.mark.parametrize(("uptakes", "gain"), [((8, 8), 1.2), ((4, 9), 1.5), ((2, 30), 2)])
+def test_pet_is_augmented_as_widely_as_its_lesions_vary(uptakes, gain):
+    plan, _ = planned([lesions(0.2, 2.2, own, own, seed) for seed, own in enumerate(uptakes)])
+    assert plan.augmentation.intensity_scale[1] == pytest.approx(gain, abs=0.03)
+
+
 def test_small_bright_targets_in_mr_are_not_clipped():
     _, (case,) = planned([lesions(100, 400, 1500, 2500)], "data.spacing_mm=file")
     liver, one, other = (case.image.array[0][box].mean() for box in (LIVER, LESION, OTHER))
@@ -121,6 +127,13 @@ def test_a_quantitative_map_keeps_its_negative_values(setting):
     channel = Intensities((-0.1, 0.1), (-0.2, 0.2), darkest=-0.3, usual_high=0.2)
     plan = plan_of(setting, intensities=(channel,))
     assert (np.diff(scaled(plan, -0.35, -0.3, 0, 0.2, 0.9)) > 0.1).all()
+
+
+def test_a_few_stray_voxels_of_one_label_map_do_not_widen_a_ct_range():
+    labels = drawn(BOX)
+    cases = [(in_body(labels, (20, own), -1000), labels) for own in range(70, 82)]
+    cases[0][0][3, 10, 15:25] = -900
+    assert planned(cases)[0].model.preprocessing.normalisation.fixed[0][0] > 0
 
 
 def test_a_fixed_range_that_the_user_gives_is_cut():
