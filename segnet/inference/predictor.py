@@ -275,9 +275,12 @@ def _checked(
             remedy="check the scan, its header and the choice of model. To segment it all the "
             "same, set inference.allow_unlike: true.",
         )
+    warnings = []
     if looks_like_labels(scan):
-        return ["has so few different values that it may be a label map."]
-    return [f"is unlike the training scans, so check its mask: {text}."] if all(found) else []
+        warnings.append("has so few different values that it may be a label map.")
+    if all(found):
+        warnings.append(f"is unlike the training scans, so check its mask: {text}.")
+    return warnings
 
 
 def _check_alike(name: object, plan: ModelPlan, other_name: object, other: ModelPlan) -> None:

@@ -12,7 +12,7 @@ from tests.plans import CPU
 
 
 def test_ct_has_one_scale_that_holds_every_class():
-    labels = drawn(BOX, np.s_[1, 2:5, 18:21])
+    labels = drawn(BOX, np.s_[1, 2:7, 18:23])
     thin, wide = (in_body(labels, (20, 80, 700), -1000) for _ in range(2))
     wide[:, :, :8] = 20
     plan, (one, other) = planned([(thin, labels), (wide, labels)])
@@ -79,7 +79,7 @@ def test_mirror_images_are_known_by_name_if_no_scan_shows_both(names, flip):
 @pytest.mark.parametrize(("inner", "solid"), [(0, ()), (1, ("1",)), (2, ("2",))])
 def test_the_plan_knows_which_classes_have_no_cavity(inner, solid):
     labels = drawn(BOX)
-    labels[5:7, 14:16, 19:21] = inner
+    labels[5:7, 13:17, 18:22] = inner
     plan, _ = planned([(noisy(100.0 + 50 * labels), labels)])
     assert plan.model.solid == solid
 
