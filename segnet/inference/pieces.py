@@ -29,6 +29,10 @@ def confidence_of(probabilities: Tensor) -> Confidence:
     return (logits * _STEPS_PER_LOGIT).round().clamp(0, 255).to(torch.uint8).cpu().numpy()
 
 
+def best_logit(confidence: Confidence, inside: Flags) -> float:
+    return float(confidence.max(where=inside, initial=0)) / _STEPS_PER_LOGIT
+
+
 @dataclass(frozen=True)
 class Pieces:
     """Arrays with one entry a piece are indexed by its number, and entry 0 means nothing."""
@@ -65,7 +69,8 @@ class Pieces:
         peaks = np.zeros(self.count + 1, np.uint8)
         for plane, sure in zip(self.numbers, confidence, strict=True):
             np.maximum.at(peaks, plane[plane > 0], sure[plane > 0])
-        return peaks.astype(float) / _STEPS_PER_LOGIT
+        logits: Floats = peaks.astype(float) / _STEPS_PER_LOGIT
+        return logits
 
     def mean_probabilities(self, confidence: Confidence) -> Floats:
         sums = np.zeros(self.count + 1)

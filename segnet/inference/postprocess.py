@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, special
 
-from segnet.inference.pieces import Confidence, Flags, Indices, Pieces
+from segnet.inference.pieces import Confidence, Flags, Indices, Pieces, best_logit
 from segnet.labels.scheme import LabelScheme
 from segnet.stored.plan import InferencePlan, ModelPlan
 from segnet.text import plural
@@ -89,6 +89,7 @@ def postprocess(
                 "unsure piece",
             )
             voxels = pieces.paint(indices[box], gone, pieces.surroundings(indices[box], gone))
+        del pieces  # Their numbers take 4 bytes a voxel.
         if voxels:
             changes.append(_in_words("removed", gone, kind, name, voxels))
     for name, index, box in _boxes(indices, scheme, steps.fill_holes + steps.unsure_holes):
@@ -98,8 +99,7 @@ def postprocess(
         if name in steps.fill_holes:
             filled, kind = np.ones(holes.count + 1, bool), "hole"
         else:
-            whole = Pieces((indices[box] == index).astype(np.int32), 1)
-            bar = _least_logit(whole.peak_logits(confidence[box]).max(), _SURE, _SHARE)
+            bar = _least_logit(best_logit(confidence[box], indices[box] == index), _SURE, _SHARE)
             filled, kind = holes.peak_logits(confidence[box]) < bar, "unsure hole"
         if voxels := holes.paint(indices[box], filled, index):
             changes.append(_in_words("filled", filled, kind, name, voxels))

@@ -10,6 +10,7 @@ import torch
 import segnet
 from segnet import UserError
 from segnet.model.model_dir import ModelDir, SavedModel
+from segnet.stored.format import FORMAT
 from tests.scans import make_case, voxels, write_cases
 
 SCAN = make_case(9)[0]
@@ -31,8 +32,10 @@ def rezip(path, files):
 
 
 @pytest.fixture
-def run(trained):
-    return trained.parent / "run"
+def run(tmp_path_factory):
+    """A tiny one, since zipping takes long."""
+    fixture = Path(__file__).parents[1] / f"fixtures/format-{FORMAT}"
+    return shutil.copytree(fixture, tmp_path_factory.mktemp("copy") / "project") / "run"
 
 
 def test_a_zip_holds_the_model_alone_and_serves_as_its_folder(run, cli):
@@ -43,7 +46,7 @@ def test_a_zip_holds_the_model_alone_and_serves_as_its_folder(run, cli):
     assert segnet.check(model="out/model.zip") == segnet.check(model=run)
     assert mask_of(run).any()
     np.testing.assert_array_equal(mask_of("out/model.zip"), mask_of(run))
-    scans = [run.parent / f"scans/Case0{number}.mhd" for number in (0, 1)]
+    scans = [run.parent / f"scans/Case0{number}.nii.gz" for number in (0, 1)]
     result = cli("infer", "--model", "out/model.zip", *scans, "-o", "masks")
     assert result.exit_code == 0 and "trained on" in result.output
     assert [path.name for path in Path("out").iterdir()] == ["model.zip"]  # Nothing is unpacked.
@@ -71,12 +74,12 @@ def test_all_folds_go_along_and_unpack_to_a_model_folder(run):
 
 
 def test_a_model_tells_its_own_scans_from_those_of_the_model_that_it_started_from(run):
-    assert segnet.check(model=run).endswith(" steps on 4 scans")
-    write_cases(Path("scans"), count=2, first=30, value=850)
+    assert segnet.check(model=run).endswith(" steps on 2 scans")
+    write_cases(Path("scans"), count=3, first=30, value=850)
     data = "{images: 'scans/{case}.mhd', labels: 'scans/{case}_segmentation.mhd', validation: 0}"
     Path("tune.yaml").write_text(f"model_dir: tuned\ndata: {data}\ntraining: {{steps: 1}}\n")
     segnet.train("tune.yaml", overrides=[f"training.init_from={run}"])
-    said = "on 2 scans, from a model that had trained on 4 others"
+    said = "on 3 scans, from a model that had trained on 2 others"
     assert said in segnet.check(model=segnet.export("tuned", "model.zip"))
 
 
