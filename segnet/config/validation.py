@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import re
 from collections.abc import Iterator
 from typing import Any, TypeVar, get_args
 
@@ -10,6 +11,7 @@ from pydantic_core import ErrorDetails, to_jsonable_python
 
 from segnet.config.draft import Draft, Key
 from segnet.config.schema import Config, Section
+from segnet.config.typed import odd_character
 from segnet.errors import UserError
 from segnet.text import did_you_mean, plural
 
@@ -67,7 +69,8 @@ def _given(draft: Draft, branch: dict[str, Any], above: Key) -> dict[str, Any]:
 def _describe(draft: Draft, error: ErrorDetails) -> str:
     key = tuple(str(part) for part in error["loc"] if part != "[key]")
     if error["type"] == "extra_forbidden":
-        return f"{draft.origin(key)}: unknown key '{'.'.join(key)}'. {_nearest_key(key)}"
+        hints = f"{odd_character(key[-1])} {_nearest_key(key)}"
+        return f"{draft.origin(key)}: unknown key '{'.'.join(key)}'.{hints}"
     if error["type"] == "missing":
         return f"{draft.origin(key)}: '{'.'.join(key)}' is missing"
     origin = draft.origin(key)
@@ -77,7 +80,11 @@ def _describe(draft: Draft, error: ErrorDetails) -> str:
     shown = f" cannot be '{given}'" if isinstance(given, str) else ""
     if isinstance(given, list):
         shown = f" cannot be [{', '.join(map(str, given))}]"
-    return f"{origin}: {'.'.join(key)}{shown}: {_expectation(error)}"
+    said = f"{origin}: {'.'.join(key)}{shown}: {_expectation(error)}"
+    hint = odd_character(shown)
+    if comment := re.search(r"#|\s(;|//)", shown):
+        hint = f" '{comment[0].strip()}' starts no comment here: write a space, and then #."
+    return f"{said.removesuffix('.')}.{hint}" if hint else said
 
 
 def _expectation(error: ErrorDetails) -> str:

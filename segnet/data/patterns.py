@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
+from segnet.config.typed import odd_character
 from segnet.data.case import Case, Found, pair
 from segnet.errors import UserError
 from segnet.io.dicom_files import holds_dicom, is_segmentation
@@ -175,7 +176,7 @@ def _nothing_fits(pattern: Path) -> UserError:
         finding = f"the folder {folder} does not exist"
     return UserError(
         f"no scan fits {pattern}",
-        details=[finding],
+        details=[finding, *filter(None, [odd_character(str(pattern)).strip()])],
         remedy=f"correct the pattern. It must name folders of DICOM files, or files that end in "
         f"{', '.join(extensions())}. A relative path in a config starts at the config's folder.",
     )

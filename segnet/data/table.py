@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from segnet.config.typed import odd_character, tidied
 from segnet.config.values import expanded_path
 from segnet.data.case import Case
 from segnet.data.patterns import structure_files
@@ -60,7 +61,7 @@ def read_cases(path: Path) -> list[Case]:
 
 def _table(path: Path) -> tuple[list[str], dict[int, Row]]:
     """The header is the first row with a cell `case` among others; it shows the delimiter too."""
-    lines = io.StringIO(read_text(path), newline=None).readlines()
+    lines = io.StringIO(tidied(read_text(path))).readlines()
     for number, line in enumerate(lines):
         for delimiter in ",;\t":
             words = [cell.lower() for _, cells in _rows(path, [line], delimiter) for cell in cells]
@@ -148,7 +149,10 @@ def _case(path: Path, row: Row, channels: Sequence[str]) -> Case:
     if not name or set(name) & set("/\\\n") or name.startswith("."):
         raise UserError(f"'{name}' cannot be a case's name, since its mask is named after it")
     if subset and subset not in _SETS:
-        raise UserError(f"set is '{row['set']}', and must be training, validation, test or empty")
+        raise UserError(
+            f"set is '{row['set']}', and must be training, validation, test or empty."
+            + odd_character(subset)
+        )
     images = {c: expanded_path(row[c], path.parent) for c in channels if row[c]}
     label = expanded_path(row["label"], path.parent) if row.get("label") else None
     if label in images.values():

@@ -2,12 +2,14 @@
 
 import configparser
 import logging
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from segnet.config.typed import odd_character, tidied, with_plain_spaces
 from segnet.errors import UserError, refuse_together
 from segnet.niftynet import keys
 from segnet.runtime.files import read_text
@@ -23,7 +25,7 @@ def is_ini(path: Path) -> bool:
     """NiftyNet takes any name, and no YAML config starts with a bracket."""
     if path.suffix.lower() in (".ini", ".yaml", ".yml") or not path.is_file():
         return path.suffix.lower() == ".ini"
-    lines = (line.strip() for line in read_text(path).splitlines())
+    lines = (line.strip() for line in tidied(read_text(path)).splitlines())
     return next((line for line in lines if line and line[0] not in "#;"), "").startswith("[")
 
 
@@ -32,7 +34,7 @@ class IniFile:
 
     def __init__(self, path: Path, options: Sequence[str]) -> None:
         self.path = path
-        text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+        text = "\n".join(_as_meant(line, path) for line in tidied(read_text(path)).split("\n"))
         self.sections, self._defaults = _parsed(text, path)
         self._variables = {name.lower() for name in re.findall(r"%\((\w+)\)s", text)}
         self._origins = _origins(text, path)
@@ -55,13 +57,14 @@ class IniFile:
         if key not in self.sections.get(section, {}):
             return default
         text = self.sections[section][key]
-        if commented := bool(re.search(r"\s[#;]", text)):
-            self.note(section, key, "is taken whole; a comment needs a line of its own", True)
         try:
             return parse(text)
         except ValueError as error:
-            comment = " A comment needs a line of its own." if commented else ""
-            self.refuse(section, key, str(error), f"correct the value.{comment}")
+            hint = odd_character(text)
+            if mark := re.search("[#;]", text):
+                hint = f" '{mark[0]}' starts a comment only in a file, and after a space."
+            why = f"{str(error).removesuffix('.')}.{hint}" if hint else str(error)
+            self.refuse(section, key, why, "correct the value.")
             return default
 
     def refuse(self, section: str, key: str, why: str, remedy: str) -> None:
@@ -120,7 +123,12 @@ class IniFile:
     def _refuse_unknown(self, section: str, key: str) -> None:
         if key not in self._variables:
             hint = did_you_mean(key, keys.keys_of(section)) or did_you_mean(key, keys.all_names())
-            self.refuse(section, key, f"unknown key.{hint}", "correct or remove the key.")
+            self.refuse(
+                section,
+                key,
+                f"unknown key.{odd_character(key)}{hint}",
+                "correct or remove the key.",
+            )
 
     def _quoted(self, section: str, key: str) -> str:
         text = self.sections.get(section, {}).get(key)
@@ -162,6 +170,22 @@ def _unknown_option(key: str) -> UserError:
         f"unknown option --{key}.{did_you_mean(f'--{key}', options)}",
         remedy="correct it. The keys of input sections can be set only in the file.",
     )
+
+
+def _as_meant(line: str, path: Path) -> str:
+    """Without a key's indent, a comment after its value, and quotes round that or its items."""
+    line = with_plain_spaces(line)
+    if re.match(r"\s*\[[^]]+\]\s*([#;].*)?$", line):
+        return line.strip().partition("]")[0] + "]"
+    entry = re.match(r"(\s*)(\w+)\s*[=:]", line)
+    start, value = (entry[0], line[entry.end() :]) if entry else ("", line)
+    if entry and entry[2].lower() in keys.all_names():  # Indented, it would go on the value above.
+        start = start.lstrip()
+    # The name of a file or folder that is there may hold what looks like a comment.
+    if value.strip() and any(os.path.lexists(f / value.strip()) for f in (Path(), path.parent)):
+        return start + value
+    pieces = r"""(?<![^\s,({])(?:"([^"]*)"|'([^']*)')(?![^\s,)}#;])|(?<![^\s"'])[#;].*"""
+    return start + re.sub(pieces, lambda found: found[1] or found[2] or "", value)
 
 
 def _parsed(text: str, path: Path) -> tuple[dict[str, dict[str, str]], set[str]]:

@@ -39,6 +39,11 @@ def test_cells_stay_text_and_paths_start_at_the_list():
     assert (second.name, second.label, second.subset) == ("1e3", None, "test")
 
 
+def test_a_pasted_list_loses_its_fence_and_unseen_marks():
+    pasted = CLEAN.replace("scans/b.mha", "\u202ascans/b.mha\u00a0")
+    assert read(f"```csv\n{pasted}```\n") == read(CLEAN)
+
+
 EDITS = [
     lambda text: text.replace("case,image,label", "Case,IMAGE,Label"),
     lambda text: text.replace("scans/", "scans\\"),

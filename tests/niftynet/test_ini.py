@@ -124,7 +124,7 @@ def test_a_mistake_names_its_line(ini, old, new, message):
         ("--evaluation_units=foreground,cc", "connected components (cc)"),
         ("--evaluations=dice,jacard", "Did you mean 'jaccard'"),
         ("--window_sampling=weighted", "weighted sampling needs it"),
-        ("--lr=0.1  # quick", "A comment needs a line of its own"),
+        ("--lr=0.1  # quick", "'#' starts a comment only in a file"),
         ("--inference_it=3", "write its full name: --inference_iter."),
     ],
 )
@@ -162,10 +162,30 @@ def test_misplaced_keys_load_with_a_notice_and_defaults_feed_all_sections(ini, c
     assert "wrong section, and so ignored: output_prob in [SYSTEM]\n" in caplog.text
 
 
-def test_a_comment_after_a_path_is_not_taken_for_a_part_of_it_silently(ini, caplog):
-    edit(ini, "./model", "./model  # new")
-    assert load_config(ini).model_dir.name == "model  # new"
-    assert "line 15: model_dir = ./model # new is taken whole" in caplog.text
+@pytest.mark.parametrize(
+    ("clean", "typed"),
+    [
+        ("./model", "./model  # 50% of it"),
+        ("./model", '"./model" ; new'),
+        ("./model", "\u201c./model\u201d"),
+        ("one, two", "'one', 'two'"),
+        ("(16, 24, 8)", '"(16,\u00a024, 8)"'),
+        ("\nwhitening = ", "\n\twhitening\u00a0=\t"),
+        ("[SYSTEM]", "[SYSTEM]  # see [1]"),
+    ],
+)
+def test_a_typed_config_is_read_as_meant(ini, clean, typed):
+    meant = load_config(ini)
+    ini.write_text(INI.replace(clean, typed), encoding="utf-8")
+    assert clean in INI and load_config(ini) == meant
+
+
+def test_a_path_keeps_what_looks_like_a_comment_if_it_is_quoted_or_exists(ini):
+    edit(ini, "./model", '"run #2"')
+    assert load_config(ini).model_dir.name == "run #2"
+    edit(ini, '"run #2"', "run #2")
+    Path("run #2").mkdir()
+    assert load_config(ini).model_dir.name == "run #2"
 
 
 def test_each_ability_gets_a_plain_name(ini):
