@@ -28,7 +28,8 @@ _MOST_VOXELS = 2**30
 
 def finer_grid(case: Case, scan: Geometry, reading: ReadOptions) -> Geometry | None:
     """The scan's field of view in the voxels of its labels, if these are finer along some axis."""
-    drawn = _label_grid(case) if reading.trust_headers else None
+    # Tilted or uneven slices are resampled once already.
+    drawn = _label_grid(case) if reading.trust_headers and not scan.slices_mm else None
     if drawn is None or (factors := _fineness(drawn, scan)).max() == 1:
         return None
     size = as_triple(np.rint(factors * scan.size))

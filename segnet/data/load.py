@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from segnet.volumes.alignment import aligned_channel
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.notices import collect_notices, notice, warn
 from segnet.volumes.orientation import oriented
+from segnet.volumes.slices import upright
 from segnet.volumes.volume import Image, LabelMap
 
 
@@ -50,6 +52,7 @@ def stack_channels(
             f"the model takes the channels {join_some(channels)}, and was given {join_some(parts)}",
             remedy="give one image for each channel, under the channel's name.",
         )
+    _check_distinct(parts, files)
     grid = parts[next(iter(channels))].geometry
     arrays = []
     for name, expected in channels.items():
@@ -60,6 +63,18 @@ def stack_channels(
             )
         arrays.append(aligned_channel(parts[name], grid, files.get(name, f"'{name}'")).array)
     return Image(np.concatenate(arrays) if len(arrays) > 1 else arrays[0], grid)
+
+
+def _check_distinct(parts: Mapping[str, Image], files: Mapping[str, object]) -> None:
+    """A folder's only series is taken whatever data.series says, but not for two channels."""
+    for one, other in combinations((name for name in parts if name in files), 2):
+        folder = files[one]
+        shared = folder == files[other] and isinstance(folder, Path) and folder.is_dir()
+        if shared and np.array_equal(parts[one].array, parts[other].array):
+            raise UserError(
+                f"{folder} gives one series for both '{one}' and '{other}'",
+                remedy="add the series that is lacking, or correct data.series.",
+            )
 
 
 def read_maps(case: Case, scan: Geometry, reading: ReadOptions) -> dict[str, Image]:
@@ -88,7 +103,7 @@ def _on_scan(path: Path, case: Case, scan: Geometry, reading: ReadOptions) -> Im
             f"{format_shape(stored.size)}",
             remedy="export each map on its scan's grid.",
         )
-    return oriented(Image(image.array, stored), reading.orientation)
+    return oriented(upright(Image(image.array, stored)), reading.orientation)
 
 
 def read_case(case: Case, reading: ReadOptions) -> tuple[Image, LabelMap | None, tuple[int, ...]]:
@@ -107,8 +122,8 @@ def read_case(case: Case, reading: ReadOptions) -> tuple[Image, LabelMap | None,
             labels = read_labels(case, scan.geometry if scan else None, reading)
     if problems or scan is None:
         raise MultiError(problems)
-    labels = oriented(labels, reading.orientation) if labels else None
-    return oriented(scan, reading.orientation), labels, tuple(channels.values())
+    labels = oriented(upright(labels), reading.orientation) if labels else None
+    return oriented(upright(scan), reading.orientation), labels, tuple(channels.values())
 
 
 def read_finer_labels(case: Case, grid: Geometry, reading: ReadOptions) -> LabelMap:

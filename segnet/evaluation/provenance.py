@@ -15,6 +15,7 @@ from segnet.stored.masks import MaskRecord
 from segnet.stored.run import ModelCard
 from segnet.volumes.notices import collect_notices
 from segnet.volumes.orientation import oriented
+from segnet.volumes.slices import upright
 from segnet.volumes.volume import content_checksum
 
 log = logging.getLogger(__name__)
@@ -98,5 +99,5 @@ def _trained_on(case: EvalCase, card: ModelCard) -> bool:
     except UserError as error:
         log.warning("whether the model trained on %s is unknown: %s", case.name, error.what)
         return False
-    reoriented = oriented(scan, card.model.preprocessing.orientation)
+    reoriented = oriented(upright(scan), card.model.preprocessing.orientation)
     return content_checksum(reoriented) in card.training_checksums

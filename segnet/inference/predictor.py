@@ -32,6 +32,7 @@ from segnet.text import join_some
 from segnet.transforms.preprocess import working_grid
 from segnet.volumes.geometry import Geometry, Triple, as_triple
 from segnet.volumes.orientation import Turn, oriented, oriented_like
+from segnet.volumes.slices import leaning, on_own_slices, upright, upright_grid
 from segnet.volumes.volume import Image, LabelMap, content_checksum, label_type
 
 log = logging.getLogger(__name__)
@@ -162,7 +163,7 @@ class Ensemble:
 
     def preprocess(self, scan: Image, modalities: Sequence[str | None] = ()) -> PreprocessedScan:
         """`modalities` has any DICOM Modality of each file, in the order of `plan.channels`."""
-        views = self._views(scan)
+        views = self._views(upright(scan))
         checksums = {view: content_checksum(view) for view in set(views)}
         pairs = list(zip(self.predictors, views, strict=True))
         trained_on = any(checksums[view] in own.training_checksums for own, view in pairs)
@@ -199,8 +200,8 @@ class Ensemble:
                     kept.add(slab)
         changes = postprocess(indices, confidence, scheme, self.postprocessing)
         del confidence
-        as_stored = oriented_like(LabelMap(indices, frame), scan.grid).array
-        mask = scheme.to_values(LabelMap(as_stored, scan.grid))
+        as_stored = oriented_like(LabelMap(indices, frame), upright_grid(scan.grid)).array
+        mask = scheme.to_values(on_own_slices(LabelMap(leaning(as_stored, scan.grid), scan.grid)))
         return Prediction(mask, scheme, kept, scan.warnings, changes, self.legend)
 
     def _views(self, scan: Image) -> list[Image]:

@@ -13,6 +13,7 @@ from segnet.labels.scheme import LabelScheme
 from segnet.volumes.geometry import Geometry, Triple
 from segnet.volumes.orientation import Turn
 from segnet.volumes.resampling import resized_slabs
+from segnet.volumes.slices import leaning, upright_grid
 
 _LEAST_PROBABILITY = 1e-12
 
@@ -65,14 +66,14 @@ class Probabilities:
     def slices(self, like: Geometry) -> Iterator[NDArray[np.float32]]:
         """Every (y, x) slice of each class in turn, in the axis order of that grid."""
         volume = np.empty(self._grid.shape, np.float32)
-        turn = Turn.between(self._grid.axes, like.axes)
+        turn = Turn.between(self._grid.axes, upright_grid(like).axes)
         for index in range(self.classes):
             first = 0
             for count in self._counts:
                 self._file.seek((first * self.classes + index * count) * volume[0].nbytes)
                 self._file.readinto(volume[first : first + count].data)
                 first += count
-            yield from (plane.copy() for plane in turn.of_array(volume))
+            yield from (plane.copy() for plane in leaning(turn.of_array(volume), like))
 
 
 def resized_probabilities(

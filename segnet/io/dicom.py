@@ -1,25 +1,27 @@
-"""DICOM series: a folder of slices, or of enhanced files."""
+"""DICOM scans: a folder of slices, or one file that holds a whole volume or an X-ray."""
 
-import tempfile
-from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pydicom
-from numpy.typing import NDArray
 
 from segnet.errors import UserError
-from segnet.io import itk
 from segnet.io.codec import Codec, Source
 from segnet.io.dicom_files import is_dicom, refuse_contours, slice_files
-from segnet.io.dicom_series import Slice, any_slice, chosen, stacked
-from segnet.io.dicom_tags import parsing, scan_tags
-from segnet.io.raw import RawVolume, ScanTags
+from segnet.io.dicom_headers import Slice
+from segnet.io.dicom_pixels import values_of
+from segnet.io.dicom_scans import is_whole
+from segnet.io.dicom_series import Series, any_slice, chosen, series_in
+from segnet.io.dicom_stack import stack
+from segnet.io.dicom_tags import scan_tags
+from segnet.io.raw import RawVolume, ScanTags, check_size
 from segnet.io.suv import suv_factors
-from segnet.volumes.notices import warn
+from segnet.text import join_some
+from segnet.volumes.geometry import Geometry
+from segnet.volumes.notices import notice, warn
+from segnet.volumes.slices import spread
 
-_MEASURED = ("CT", "PT")  # Their values have a unit, however they are to be shown.
+_PROJECTIONS = {"TOMO", "GATED TOMO"}
 
 
 def claims(source: Source) -> bool:
@@ -27,55 +29,67 @@ def claims(source: Source) -> bool:
 
 
 def read(source: Source) -> RawVolume:
-    folder = source.path
-    if source.as_labels or folder.is_file():
-        refuse_contours(folder)
-    if folder.is_file():
+    path = source.path
+    if source.as_labels:
+        refuse_contours(path)
+    series = chosen(path, source.series)
+    _check_is_a_scan(path, series)
+    stacks = [stack(path, own) for own in series.volumes.values()]
+    (slices, grid), every = stacks[0], [one for own, _ in stacks for one in own]
+    check_size(path, grid.size, len(stacks))
+    _remark(path, series, slices, grid)
+    array = values_of(every)
+    if not source.as_labels and (
+        pet := {s.file: t for s in every if (t := s.instance.suv_tags) is not None}
+    ):
+        factors = suv_factors(path, pet)
+        array *= np.array([factors.get(one.file, 1) for one in every], np.float32)[:, None, None]
+    array = array.reshape(-1, len(slices), *grid.shape[1:])
+    return RawVolume(spread(array, grid, source.as_labels), grid)
+
+
+def _check_is_a_scan(path: Path, series: Series) -> None:
+    first = series.slices[0].instance
+    if path.is_file() and not is_whole(series_in(path)[0].slices):
         raise UserError(
-            f"{folder} is one DICOM file, and may be one slice of many",
+            f"{path} is one DICOM file, and may be one slice of many",
             remedy="give the folder that holds its series.",
         )
-    slices, geometry = stacked(folder, chosen(folder, source.series))
-    if not geometry.spacing_known:
-        warn("the DICOM files give no spacing or thickness, so sizes are in voxels", folder)
-    if not slices[0].has_axes and not geometry.planar:
-        warn("the DICOM files give no ImageOrientationPatient, so axial is assumed", folder)
-    places = defaultdict(list)
-    for z, one in enumerate(slices):
-        places[one.file].append(z)
-    array = None
-    # File by file, since each may have its own slope and intercept.
-    for own in places.values():
-        part = _pixels(slices[own[0]])
-        array = np.empty((len(part), *geometry.shape), np.float32) if array is None else array
-        for z in own:
-            array[:, z] = part[:, slices[z].frame]
-    array = np.asarray(array)
-    if slices[0].modality == "PT" and not source.as_labels:
-        factors = suv_factors(folder, list(places))
-        array *= np.array([factors[one.file] for one in slices], np.float32)[:, None, None]
-    return RawVolume(array, geometry)
+    if first.tags.modality == "NM" and not _PROJECTIONS.isdisjoint(first.image_type):
+        raise UserError(
+            f"{path} holds the projections of a SPECT, and no slices",
+            remedy="export its reconstruction.",
+        )
+
+
+def _remark(path: Path, series: Series, slices: Sequence[Slice], grid: Geometry) -> None:
+    if not grid.spacing_known:
+        warn("the DICOM files give no spacing or thickness, so sizes are in voxels", path)
+    if not slices[0].has_axes and not grid.planar:
+        warn("the DICOM files give no ImageOrientationPatient, so axial is assumed", path)
+    if slices[0].doubt:
+        warn(slices[0].doubt, path)
+    if series.asides:
+        notice("A localiser or a dose page among the slices is left out", series.asides[0].file)
+    if grid.slices_mm and grid.skew > 1e-3:
+        notice("Tilted scans are set upright inside, and their masks lean as they do", path)
+    if grid.size[2] > len(slices):
+        notice("Slices at several thicknesses are read on one finer, even grid", path)
+    if len(names := list(series.volumes)) > 1:
+        notice(
+            f"The volumes {join_some(names)} of a series are its channels. To take one alone, add "
+            f"its name to data.series, as in '{f'{series.description} {names[-1]}'.strip()}'",
+            path,
+        )
 
 
 def read_tags(source: Source) -> ScanTags:
     path = source.path
-    return scan_tags(any_slice(path, source.series).file if path.is_dir() else path)
+    return any_slice(path, source.series).instance.tags if path.is_dir() else scan_tags(path)
 
 
 def files_read(path: Path) -> list[Path]:
     return slice_files(path) if path.is_dir() else [path]
-
-
-def _pixels(one: Slice) -> NDArray[Any]:
-    if not (one.inverted and one.modality in _MEASURED):
-        return itk.read(one.file, "GDCMImageIO").array
-    # ITK would invert the stored values before it scales them, which suits X-rays alone.
-    with tempfile.TemporaryDirectory() as folder:
-        with parsing(one.file):
-            tags = pydicom.dcmread(one.file, force=True)
-            tags.PhotometricInterpretation = "MONOCHROME2"
-        tags.save_as(copy := Path(folder, "copy.dcm"))
-        return itk.read(one.file, "GDCMImageIO", copy).array
 
 
 CODEC = Codec(read, files_read=files_read, read_tags=read_tags, claims=claims)

@@ -13,17 +13,15 @@ from pydicom.pixels.utils import iter_pixels
 from segnet.errors import UserError
 from segnet.io.codec import Codec, Source
 from segnet.io.dicom_files import is_segmentation, no_scan, segmentations
+from segnet.io.dicom_seg_places import CONVERT, placed
 from segnet.io.dicom_seg_writing import check_mask, write
 from segnet.io.dicom_tags import damaged, frame_levels, parsing, scan_tags, tags_at
-from segnet.io.raw import RawVolume, ScanTags, check_size, cut_short
+from segnet.io.raw import RawVolume, ScanTags, cut_short
 from segnet.io.segments import Segment
-from segnet.volumes.geometry import Floats, Geometry, as_floats, as_triple
+from segnet.volumes.geometry import Geometry
 from segnet.volumes.notices import notice
-from segnet.volumes.volume import label_type
-
-_OFF_SLICE = 0.25  # Of the distance between slices.
-_SAME_PLACE_MM = 0.01
-_CONVERT = "open it with its scan in 3D Slicer, and save it as .seg.nrrd."
+from segnet.volumes.slices import on_own_slices
+from segnet.volumes.volume import LabelMap, label_type
 
 
 def claims(source: Source) -> bool:
@@ -56,7 +54,7 @@ def read_segments(path: Path, scan: Geometry | None) -> tuple[RawVolume, list[Se
         if "PixelData" not in (tags := pydicom.dcmread(path)):
             raise damaged(path)
         names, levels = _names(tags), frame_levels(tags)
-        geometry, corners = _placed(path, tags, levels, scan)
+        geometry, corners = placed(path, tags, levels, scan)
         kind = label_type(0, max(names, default=0))
         layers = [np.zeros(geometry.shape, kind)]
         boxes = [np.s_[z, y : y + tags.Rows, x : x + tags.Columns] for x, y, z in corners]
@@ -76,6 +74,7 @@ def read_segments(path: Path, scan: Geometry | None) -> tuple[RawVolume, list[Se
                     drawn[number].append((box, np.packbits(frame, axis=1), tags.Columns))
             places = {number: _paint(layers, number, own) for number, own in drawn.items()}
     segments = [Segment(name, places[number], number) for number, name in names.items()]
+    layers = [on_own_slices(LabelMap(layer, geometry)).array for layer in layers]
     return RawVolume(np.stack(layers), geometry), segments
 
 
@@ -142,72 +141,10 @@ def _frames(path: Path, tags: pydicom.Dataset) -> Iterator[NDArray[Any]]:
     if len(data) < (needed := -(-count * bits // 8)):
         raise cut_short(path, len(data), needed)
     if bits % 8 and len(data) > needed + 1:  # Some old writers fill up each frame's last byte.
-        raise UserError(f"{path} has gaps between its frames' bits", remedy=_CONVERT)
+        raise UserError(f"{path} has gaps between its frames' bits", remedy=CONVERT)
     for first, skipped in (divmod(number * bits, 8) for number in range(count)):
         own = np.unpackbits(data[first : first + bits // 8 + 2], bitorder="little")
         yield own[skipped : skipped + bits].reshape(tags.Rows, tags.Columns)
-
-
-def _placed(
-    path: Path, tags: pydicom.Dataset, levels: Sequence[Any], scan: Geometry | None
-) -> tuple[Geometry, NDArray[np.int64]]:
-    """The grid that holds all frames, and the x, y, z index of each frame's first pixel."""
-    wanted = ("ImageOrientationPatient", "PixelSpacing", "ImagePositionPatient")
-    found = [tags_at(level, *wanted) for level in levels]
-    if not all(tag for own in found for tag in own):
-        raise UserError(f"{path} does not say where in the patient its frames lie", remedy=_CONVERT)
-    planes = np.array([[*axes, *pixel] for axes, pixel, _ in found], np.float64)
-    if not np.allclose(planes, planes[0], atol=1e-3):
-        raise UserError(f"{path} has frames that differ in spacing or direction", remedy=_CONVERT)
-    x, y, (between_rows, between_columns) = np.split(planes[0], [3, 6])
-    axes = np.array([x, y, np.cross(x, y)])
-    places = np.array([position for *_, position in found], np.float64)
-    origin = places[np.argmin(places @ axes[2])]
-    offsets_mm = (places - origin) @ axes.T
-    step = _step_mm(path, offsets_mm[:, 2], _said_steps(levels[0], axes[2], scan))
-    spacing = np.array([between_columns, between_rows, step or 1])
-    corners = np.rint(offsets_mm / spacing).astype(np.int64)
-    # Frames may be cut to their segments. A series' slices may also be out by half a pixel.
-    if corners.any(axis=0)[:2].any() and np.abs(offsets_mm / spacing - corners).max() > _OFF_SLICE:
-        raise UserError(f"{path} is a tilted stack of frames", remedy=_CONVERT)
-    first = corners.min(axis=0)
-    size = as_triple(corners.max(axis=0) - first + (tags.Columns, tags.Rows, 1))
-    check_size(path, size)
-    grid = as_floats(spacing), as_floats(origin + (first * spacing) @ axes), as_floats(axes.T)
-    return Geometry(size, *grid, spacing_known=bool(step)), corners - first
-
-
-def _said_steps(level: Any, normal: Floats, scan: Geometry | None) -> tuple[list[float], float]:
-    """Distances between slices, the most trusted first; and the thickness, which is the least."""
-    between, thickness = tags_at(level, "SpacingBetweenSlices", "SliceThickness")
-    own = [abs(float(between))] if between else []
-    scans = (
-        [scan.spacing_mm[n] for n in range(3) if abs(normal @ scan.axes[:, n]) > 0.999]
-        if scan
-        else []
-    )
-    # Such frames are the scan's own slices, whatever wrong tag was copied from these.
-    sources = tags_at(level, "SourceImageSequence")[0] or ()
-    preserved = any(item.get("SpatialLocationsPreserved") == "YES" for item in sources)
-    return scans + own if preserved else own + scans, float(thickness or 0)
-
-
-def _step_mm(path: Path, heights_mm: Floats, said: tuple[list[float], float]) -> float:
-    """The first distance between slices of which all gaps between frames are multiples.
-
-    0 if nothing tells.
-    """
-    steps, thickness = said
-    gaps = np.diff(np.sort(heights_mm))
-    if not (gaps := gaps[gaps > _SAME_PLACE_MM]).size:
-        return [*steps, thickness][0]
-    for step in (*steps, gaps.min(), thickness or 1):
-        slices = np.rint(gaps / step)
-        if slices.min() >= 1 and np.abs(gaps / step - slices).max() <= _OFF_SLICE:
-            exact = float(gaps.sum() / slices.sum())  # Tags are rounded, and the error adds up.
-            if np.abs(np.cumsum(gaps / exact - slices)).max() <= _OFF_SLICE:
-                return exact
-    raise UserError(f"{path} has frames at uneven distances", remedy=_CONVERT)
 
 
 CODEC = Codec(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pydicom
+from pydicom.datadict import tag_for_keyword
 
 from segnet.errors import UserError
 from segnet.io.raw import COPY_AGAIN, ScanTags
@@ -17,9 +18,12 @@ warnings.filterwarnings("ignore", module="pydicom")
 
 def scan_tags(file: Path) -> ScanTags:
     with parsing(file):
-        tags = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-        said = (tags.get(name) for name in ("Modality", "PatientID", "FrameOfReferenceUID"))
-        return ScanTags(*(str(value or "").strip() or None for value in said))
+        return tags_in(pydicom.dcmread(file, stop_before_pixels=True, force=True))
+
+
+def tags_in(tags: pydicom.Dataset) -> ScanTags:
+    said = tags_at([tags], "Modality", "PatientID", "FrameOfReferenceUID")
+    return ScanTags(*(str(value or "").strip() or None for value in said))
 
 
 @contextmanager
@@ -50,4 +54,21 @@ def _groups(items: Sequence[pydicom.Dataset]) -> list[Any]:
 
 
 def tags_at(levels: Sequence[Any], *names: str) -> list[Any]:
-    return [next((level.get(name) for level in levels if name in level), None) for name in names]
+    """Each from the first level that has it. By number, since pydicom is slow to find a name."""
+    keys = [(level, level.keys()) for level in levels]
+    tags = (tag_for_keyword(name) for name in names)
+    return [next((level[tag].value for level, own in keys if tag in own), None) for tag in tags]
+
+
+def private(tags: pydicom.Dataset, tag: int) -> Any:
+    """With an implicit transfer syntax, it comes as bytes."""
+    value = tags[tag].value if tag in tags else None
+    return value.decode("latin-1").strip("\0 ") if isinstance(value, bytes) else value
+
+
+def number(value: Any) -> float | None:
+    """None for a tag that is missing, or holds no single number."""
+    try:
+        return None if value is None else float(value)
+    except (ValueError, TypeError):
+        return None

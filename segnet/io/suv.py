@@ -1,36 +1,62 @@
 """From the values of DICOM PET to SUV by body weight, after QIBA's vendor-neutral method."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import pydicom
+from pydicom.datadict import tag_for_keyword
 from pydicom.valuerep import DA, DT, TM
 
-from segnet.io.dicom_tags import parsing
+from segnet.io.dicom_tags import frame_levels, parsing, private, tags_at
 from segnet.volumes.notices import warn
 
 _PHILIPS_TO_SUV, _PHILIPS_TO_BQML = 0x70531000, 0x70531009
 _DECAY_REFERENCES = {"SIEMENS": 0x00711022, "GE": 0x0009100D}  # Private tags, by manufacturer.
 _DAY_S, _HOUR_S = 86400, 3600
+_KEYWORDS = (
+    "Units", "SUVType", "DecayCorrection", "RadiopharmaceuticalInformationSequence", "Manufacturer",
+    "PatientWeight", "PatientSize", "PatientSex", "SeriesDate", "SeriesTime", "AcquisitionDate",
+    "AcquisitionTime", "FrameReferenceTime", "ActualFrameDuration",
+)  # fmt: skip
+_NEEDED = {
+    *map(tag_for_keyword, _KEYWORDS), *_DECAY_REFERENCES.values(), _PHILIPS_TO_SUV, _PHILIPS_TO_BQML
+}  # fmt: skip
+_ENHANCED_UNITS = {"Bq/ml": "BQML", "{SUVbw}g/ml": "GML", "g/ml{SUVbw}": "GML"}
 
 
 class _NoSuv(Exception):
     """The tags do not allow it. The text says which, and quotes no patient's value."""
 
 
-def suv_factors(folder: Path, files: Sequence[Path]) -> dict[Path, float]:
-    """For each file of a series. All are 1, with a warning, if the tags give no SUV."""
-    with parsing(folder):
-        series = [pydicom.dcmread(file, stop_before_pixels=True, force=True) for file in files]
+def suv_tags(tags: pydicom.Dataset) -> pydicom.Dataset:
+    """The few that SUV needs. Those of enhanced PET are put as classic PET has them."""
+    kept = pydicom.Dataset({tag: tags.get_item(tag) for tag in tags.keys() & _NEEDED})
+    if "PerFrameFunctionalGroupsSequence" not in tags:
+        return kept
+    levels = frame_levels(tags)[0]
+    units, unit_code, corrected, moment = tags_at(
+        levels, "Units", "MeasurementUnitsCodeSequence", "DecayCorrected", "DecayCorrectionDateTime"
+    )
+    kept.Units = _ENHANCED_UNITS.get(unit_code[0].get("CodeValue")) if unit_code else units
+    if corrected == "YES" and (start := _parsed(DT, moment)):
+        kept.DecayCorrection, kept.AcquisitionTime = "START", None
+        kept.SeriesDate, kept.SeriesTime = f"{start:%Y%m%d}", f"{start:%H%M%S}"
+    return kept
+
+
+def suv_factors(path: Path, series: Mapping[Path, pydicom.Dataset]) -> dict[Path, float]:
+    """For each file, from its `suv_tags`. All are 1, with a warning, if these give no SUV."""
+    with parsing(path):
         try:
-            first = min(filter(None, (_moment(own, "Acquisition") for own in series)), default=None)
-            return {file: _factor(own, first) for file, own in zip(files, series, strict=True)}
+            starts = (_moment(own, "Acquisition") for own in series.values())
+            first = min(filter(None, starts), default=None)
+            return {file: _factor(own, first) for file, own in series.items()}
         except _NoSuv as error:
-            warn(f"this PET keeps its stored unit, and is not in SUV: {error}", folder)
-            return dict.fromkeys(files, 1.0)
+            warn(f"this PET keeps its stored unit, and is not in SUV: {error}", path)
+            return dict.fromkeys(series, 1.0)
 
 
 def _factor(tags: pydicom.Dataset, first_acquisition: datetime | None) -> float:
@@ -73,8 +99,8 @@ def _series_start(tags: pydicom.Dataset, first: datetime | None, half_life_s: fl
     """A series that was reconstructed again has a SeriesTime after its acquisition."""
     maker = str(tags.get("Manufacturer", "")).upper()
     for name, tag in _DECAY_REFERENCES.items():
-        if maker.startswith(name) and (private := _parsed(DT, _private(tags, tag))):
-            return _naive(private)
+        if maker.startswith(name) and (said := _parsed(DT, private(tags, tag))):
+            return _naive(said)
     if (start := _moment(tags, "Series")) and (first is None or start <= first):
         return start
     if first is None:
@@ -156,13 +182,7 @@ def _positive(tags: pydicom.Dataset, keyword: str) -> float:
 
 
 def _philips_factor(tags: pydicom.Dataset, tag: int) -> float:
-    return float(_parsed(float, _private(tags, tag)) or 0)
-
-
-def _private(tags: pydicom.Dataset, tag: int) -> Any:
-    """With an implicit transfer syntax, it comes as bytes."""
-    value = tags[tag].value if tag in tags else None
-    return value.decode("latin-1").strip("\0 ") if isinstance(value, bytes) else value
+    return float(_parsed(float, private(tags, tag)) or 0)
 
 
 def _moment(tags: pydicom.Dataset, prefix: str) -> datetime | None:

@@ -9,6 +9,7 @@ from segnet.text import format_shape
 from segnet.volumes.geometry import (
     Floats,
     Geometry,
+    Triple,
     affine_map,
     apply_map,
     as_floats,
@@ -18,6 +19,7 @@ from segnet.volumes.geometry import (
 from segnet.volumes.notices import notice
 from segnet.volumes.orientation import oriented_like
 from segnet.volumes.resampling import cut, sample
+from segnet.volumes.slices import on_own_slices, spread
 from segnet.volumes.volume import Image, LabelMap, Volume, drawn_part
 
 _SLAB_VOXELS = 2**22
@@ -28,6 +30,8 @@ _EXPORT = "export each label map on its image's grid"
 
 
 def paired_by_voxel(labels: LabelMap, scan: Geometry, name: object) -> LabelMap:
+    if labels.geometry.size == _own_size(scan):
+        return LabelMap(spread(labels.array, scan, as_labels=True), scan)
     if labels.geometry.size != scan.size:
         raise _other_size(labels.geometry, scan, name)
     return LabelMap(labels.array, scan)
@@ -40,7 +44,10 @@ def aligned_labels(labels: LabelMap, scan: Geometry, name: object, boxed: bool =
         if not _coincide(labels.geometry, scan):
             notice("Label maps in another axis order are aligned by their headers", name)
         return LabelMap(turned.array, scan)
-    if not boxed and scan.size in (labels.geometry.size, turned.geometry.size):
+    if _is_slice_for_slice(turned.geometry, scan):
+        notice("Label maps with a slice for each tilted or uneven slice are paired so", name)
+        return paired_by_voxel(turned, scan, name)
+    if not boxed and {scan.size, _own_size(scan)} & {labels.geometry.size, turned.geometry.size}:
         raise _elsewhere(labels.geometry, scan, name)
     if not boxed and _cut_off(turned.geometry, scan):
         raise _other_size(turned.geometry, scan, name)
@@ -49,7 +56,7 @@ def aligned_labels(labels: LabelMap, scan: Geometry, name: object, boxed: bool =
     ):
         raise _elsewhere(labels.geometry, scan, name)
     if boxed and shares_lattice(turned.geometry, scan):
-        return pasted(turned, scan)
+        return on_own_slices(pasted(turned, scan))
     notice("Label maps on another grid are aligned by their headers", name)
     return _regridded(drawn_part(turned), scan)
 
@@ -124,6 +131,27 @@ def _coincide(own: Geometry, scan: Geometry) -> bool:
     skew = min(abs(own.skew - scan.skew), _SLIGHT_SKEW)
     play = skew * float(np.linalg.norm(scan.extent_mm)) / min(scan.spacing_mm)
     return scan.matches(own) or scan.matches(own, 0.25 + play)
+
+
+def _own_size(scan: Geometry) -> Triple:
+    return *scan.size[:2], len(scan.slices_mm) or scan.size[2]
+
+
+def _is_slice_for_slice(own: Geometry, scan: Geometry) -> bool:
+    """ITK gives a tilted or uneven series an upright grid, at the mean distance of its slices.
+
+    What was drawn on that has the series' voxels. Only one end of it lies where its header says.
+    """
+    if not scan.slices_mm or own.size != _own_size(scan):
+        return False
+    ends = np.array(scan.slices_mm)[[0, -1]]
+    mean_mm = np.linalg.norm(ends[1] - ends[0]) / (own.size[2] - 1)
+    apart = apply_map(own.to_indices, ends) - [(0, 0, 0), (0, 0, own.size[2] - 1)]
+    return bool(
+        np.allclose(own.affine[:3, :2], scan.affine[:3, :2], atol=1e-3)
+        and np.isclose(own.spacing_mm[2], mean_mm, rtol=1e-3)
+        and np.abs(apart).max(axis=1).min() < 0.25
+    )
 
 
 def shares_lattice(own: Geometry, scan: Geometry) -> bool:

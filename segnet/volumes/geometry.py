@@ -23,6 +23,8 @@ class Geometry:
     direction: tuple[float, ...] = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)  # Row by row.
     planar: bool = False  # The file is 2D, and so must its mask be.
     spacing_known: bool = True  # False where a size was only assumed: it then gives no millimetres.
+    # Where a scan's own slices begin, if these lean or lie unevenly. See `slices.py`.
+    slices_mm: tuple[tuple[float, ...], ...] = ()
 
     @property
     def shape(self) -> Triple:
@@ -50,7 +52,8 @@ class Geometry:
 
     @property
     def voxel_mm3(self) -> float:
-        return math.prod(self.spacing_mm)
+        leaning = abs(float(np.linalg.det(self.axes))) if self.skew > 1e-4 else 1
+        return math.prod(self.spacing_mm) * leaning
 
     @property
     def skew(self) -> float:

@@ -89,15 +89,6 @@ def test_a_missing_slice_is_named_by_its_neighbours():
     )
 
 
-def test_a_tilt_is_refused_with_its_angle():
-    def edit(tags, z):
-        shift = GRID.axes[:, 1] * z * 2.5 * np.tan(np.radians(15))
-        tags.ImagePositionPatient = np.round(tags.ImagePositionPatient + shift, 4).tolist()
-
-    write_series(FOLDER, SCAN, edit=edit)
-    assert "lean by 15 degrees" in refusal()
-
-
 @pytest.mark.parametrize(
     ("tag", "finding"),
     [("ImagePositionPatient", "lie at one place"), ("ImageOrientationPatient", "or direction")],
