@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from segnet.config import values as v
+from segnet.config.colour_classes import with_colours_as_aliases
 from segnet.config.styles import Codes, Colour
 from segnet.stored.plan import Foreground, OptimizerName, PaddingMode, Sampling, Schedule
 from segnet.text import nfc
@@ -98,10 +99,16 @@ class Data(Section):
     validation: v.Validation = 0.2
     test: Scans | None = None
     trust_headers: bool = True
+    exif: Literal["shown", "stored"] | None = None
     orientation: v.Orientation = "LPS"
     spacing_mm: v.Spacing | None = None
     padding: Padding | None = None
     normalisation: Normalisation | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _colours_as_values(cls, given: object) -> object:
+        return with_colours_as_aliases(given)
 
     @field_validator("group_by", mode="before")
     @classmethod

@@ -142,6 +142,13 @@ def _several(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _label_values(value: object) -> object:
+    values = value if isinstance(value, list | tuple) else [value]
+    if any(own in (None, "") or str(own).startswith("#") for own in values):
+        raise ValueError('expected a whole number, or a colour in quotes, such as "#ff0000"')
+    return values
+
+
 def _some_classes(value: object) -> object:
     if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
         return tuple(value)
@@ -294,7 +301,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
 CaseNames = Annotated[tuple[Annotated[str, AfterValidator(nfc)], ...], BeforeValidator(_several)]
 SomeClasses = Annotated[bool | tuple[str, ...], BeforeValidator(_some_classes)]
 Axes = Annotated[tuple[Axis, ...], BeforeValidator(_several)]
-LabelValues = Annotated[tuple[int, ...], BeforeValidator(_several), Field(min_length=1)]
+LabelValues = Annotated[tuple[int, ...], BeforeValidator(_label_values), Field(min_length=1)]
 Range = Annotated[tuple[float, float], BeforeValidator(_range)]
 Factors = Annotated[Range, AfterValidator(_factors)]
 AnglesPerAxis = Annotated[dict[Axis, Range], BeforeValidator(_per_axis)]

@@ -21,7 +21,7 @@ from segnet.data.patterns import find_cases
 from segnet.data.table import read_cases
 from segnet.errors import UserError
 from segnet.io.dicom_files import holds_dicom, is_dicom
-from segnet.io.formats import extensions, is_scan, stem
+from segnet.io.formats import extensions, header_of, is_scan, stem
 from segnet.text import join_some
 
 
@@ -162,7 +162,7 @@ def cases_from_paths(paths: Sequence[Path], channel: str) -> list[Case]:
 def _scans_at(path: Path) -> list[Path]:
     """A folder with DICOM files directly in it is one scan. Any other holds scans."""
     if not path.is_dir():  # One that is missing is listed with the other bad files.
-        return [path]
+        return [header_of(path)]
     inside = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
     if any(map(is_dicom, inside)):
         return [path]

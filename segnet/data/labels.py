@@ -9,6 +9,7 @@ import numpy as np
 from segnet.config.schema import Data
 from segnet.data.case import Case
 from segnet.data.palettes import Palette, read_by_colour, read_structure, resolve_palettes
+from segnet.data.turns import turned_like_scan
 from segnet.errors import UserError
 from segnet.io.formats import is_picture
 from segnet.io.raw import COPY_AGAIN, RawVolume
@@ -21,7 +22,7 @@ from segnet.labels.scheme import IGNORE, ClassValues, LabelScheme, count_values
 from segnet.runtime.parallel import ErrorCollector
 from segnet.text import join_some
 from segnet.volumes.alignment import aligned_labels, paired_by_voxel
-from segnet.volumes.geometry import Geometry
+from segnet.volumes.geometry import Geometry, as_triple
 from segnet.volumes.notices import notice
 from segnet.volumes.volume import LabelMap, label_type
 
@@ -35,10 +36,11 @@ class ReadOptions:
     orientation: str = "LPS"
     palette: Palette = field(default_factory=dict)  # That on which the label maps agree.
     cropped: bool = False  # A label map may cover any part of the grid, as segments always may.
+    exif: str | None = None  # How masks were drawn on pictures that EXIF turns.
 
     @classmethod
     def of(cls, data: Data) -> "ReadOptions":
-        return cls(LabelScheme.declared(data), data.trust_headers, data.orientation)
+        return cls(LabelScheme.declared(data), data.trust_headers, data.orientation, exif=data.exif)
 
     def with_classes(self, classes: ClassValues) -> "ReadOptions":
         return replace(self, scheme=self.scheme.with_classes(classes))
@@ -106,12 +108,15 @@ def _on_scan(
 ) -> LabelMap:
     if scan is None:
         return labels
-    pictures = [is_picture(file) for file in (path, next(iter(case.images.values())))]
+    first = next(iter(case.images.values()))
+    pictures = [is_picture(file) for file in (path, first)]
     if reading.trust_headers and not any(pictures):
         return aligned_labels(labels, scan, path, boxed=reading.cropped)
     if reading.trust_headers and not all(pictures) and not scan.planar:
-        notice("PNG and TIFF files have no place, so these pair voxel by voxel", path)
-    return paired_by_voxel(labels, scan, path)
+        notice("Pictures have no place, so these pair voxel by voxel", path)
+    array = turned_like_scan(labels.array, path, first, reading.exif)
+    grid = replace(labels.geometry, size=as_triple(array.shape[::-1]))
+    return paired_by_voxel(LabelMap(array, grid), scan, path)
 
 
 def _masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:

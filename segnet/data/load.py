@@ -11,6 +11,7 @@ import numpy as np
 from segnet.data.case import WEIGHT, Case
 from segnet.data.labels import ReadOptions, read_labels
 from segnet.data.tags import check_same_patient
+from segnet.data.turns import turned_like_scan
 from segnet.errors import UserError
 from segnet.io.formats import is_picture
 from segnet.io.reading import read_image, read_raw
@@ -97,13 +98,14 @@ def _on_scan(path: Path, case: Case, scan: Geometry, reading: ReadOptions) -> Im
     if reading.trust_headers and not is_picture(path) and not is_picture(first):
         return aligned_channel(oriented(image, reading.orientation), scan, path)
     stored = read_raw(first, case.series.get(channel)).geometry
-    if image.geometry.size != stored.size:
+    array = turned_like_scan(image.array, path, first, reading.exif)
+    if array.shape[1:] != stored.shape:
         raise UserError(
             f"{path} has {format_shape(image.geometry.size)} voxels, its scan "
             f"{format_shape(stored.size)}",
             remedy="export each map on its scan's grid.",
         )
-    return oriented(upright(Image(image.array, stored)), reading.orientation)
+    return oriented(upright(Image(array, stored)), reading.orientation)
 
 
 def read_case(case: Case, reading: ReadOptions) -> tuple[Image, LabelMap | None, tuple[int, ...]]:

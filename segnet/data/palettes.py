@@ -1,34 +1,36 @@
-"""Label maps with a palette: a colour is the same class in every file, whatever its index.
+"""Label pictures in colour, or with a palette: a colour is the same class in every file.
 
-Where the files agree on the indices, these are the label values. Where they do not, each colour
-becomes a class that is named after it, such as `#ff0000`, and so a model remembers it.
+Where palettes agree on the indices, these are the label values. Otherwise each colour becomes a
+class that is named after it, such as `#ff0000`, unless the config gives it to one.
 """
 
+import itertools
 import logging
-import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
+from segnet.config.colour_classes import is_colour
 from segnet.errors import UserError
+from segnet.io.formats import is_picture
 from segnet.io.raw import RawVolume
-from segnet.io.reading import read_palette, read_raw
-from segnet.io.values import as_label_map
+from segnet.io.reading import palette_key, read_raw
+from segnet.io.values import as_label_map, check_drawn
 from segnet.labels.resolve import with_named_classes
-from segnet.labels.scheme import LabelScheme, count_values
+from segnet.labels.scheme import LabelScheme, count_values, name_key
 from segnet.runtime.parallel import ErrorCollector
 from segnet.text import join_some
+from segnet.volumes.notices import collect_notices
 from segnet.volumes.volume import LabelMap, label_type
 
 log = logging.getLogger(__name__)
 
 Palette = Mapping[int, str]  # The colour of each value, as #rrggbb.
 _BLACK = "#000000"
-_Result = TypeVar("_Result")
+_HUES = ("black", "red", "green", "yellow", "blue", "magenta", "cyan", "white")
 
 
 @dataclass(frozen=True)
@@ -36,23 +38,24 @@ class _File:
     name: str  # Of its case.
     path: Path
     palette: Palette
+    by_colour: bool = False  # It has colours, and no indices.
+    key: bytes = b""  # Of its whole palette.
 
 
 def resolve_palettes(scheme: LabelScheme, files: Mapping[str, Path]) -> tuple[LabelScheme, Palette]:
     """The palette on which these cases' label maps agree; or else a scheme that names colours."""
     if _names_colours(scheme) and not scheme.is_open:
         return scheme, {}
-    headers = _attempt([_File(name, path, {}) for name, path in files.items()], _in_header)
-    if not (headers := [own for own in headers if own.palette]):
+    drawn = [own for own in _attempt(files) if own[0].palette]
+    if not drawn:
         return scheme, {}
-    first = headers[0].palette
-    usual = first[0] == _BLACK and all(own.palette == first for own in headers)
-    if usual and not _names_colours(scheme):  # Then no picture need be decoded.
-        return scheme, {} if all(map(_is_grey, first.values())) else first
-    drawn = _attempt(headers, _in_use)
     pixels = sum((counts for _, counts in drawn), Counter[str]())
     background = max(pixels, key=pixels.__getitem__, default=_BLACK)
     shared, conflict = _joined([own for own, _ in drawn])
+    if len({own.key for own, _ in drawn}) == 1:  # One palette may give two classes one colour.
+        conflict = None
+    if plain := next((own for own, _ in drawn if own.by_colour), None):
+        conflict = f"{plain.name} is in colour, with no palette"
     # Editors that number the colours themselves often give black the last index.
     if scheme.is_open and scheme.ignored is None and background == _BLACK != shared.get(0, _BLACK):
         conflict = conflict or "the black background is not 0"
@@ -60,34 +63,60 @@ def resolve_palettes(scheme: LabelScheme, files: Mapping[str, Path]) -> tuple[La
         return scheme, shared
     if not scheme.is_open or (scheme.ignored is not None and not _names_colours(scheme)):
         raise UserError(
-            f"the label maps' palettes differ, so their indices are no classes: {conflict}",
-            remedy='say which colours each class has, as in data.aliases: {liver: ["#ff0000"]}. '
+            f"the label maps' colours are their classes, and no values are: {conflict}",
+            remedy='say which colours each class has, as in data.classes: {liver: "#ff0000"}. '
             f"The colours are {join_some(sorted(pixels), 30)}.",
         )
-    log.info("Each colour of the label maps' palettes is a class, whatever its index")
+    log.info("Each colour of the label maps is a class")
     return _with_colours(scheme, sorted(pixels), background), {}
 
 
 def read_by_colour(
     path: Path, scheme: LabelScheme, shared: Palette, trust_header: bool
 ) -> LabelMap:
-    """A label map in any format. The indices of a palette become the values of their colours."""
+    """A label map in any format. A picture's colours become the values of their classes."""
     stored = read_raw(path, as_labels=True, trust_header=trust_header)
     if _names_colours(scheme):
-        values = {v: _value_of(colour, scheme, path) for v, colour in stored.colours.items()}
+        values = _values_of_colours(stored, scheme, path)
     elif set(stored.colours.values()) <= set(shared.values()):
         first = {colour: value for value, colour in sorted(shared.items(), reverse=True)}
         values = {v: v if shared.get(v) == own else first[own] for v, own in stored.colours.items()}
+    elif stored.by_colour:
+        raise _in_no_class(stored, set(stored.colours.values()) - {_BLACK, *shared.values()}, path)
     else:  # Other colours altogether, as a program's own for its predictions, tell nothing.
         values = {}
     return _renumbered(stored, values, path)
 
 
 def read_structure(path: Path, trust_header: bool) -> LabelMap:
-    """The mask of one structure. In a palette, black is outside it, whatever its index."""
+    """The mask of one structure. Black is outside it; in colour with no black, the commonest is."""
     stored = read_raw(path, as_labels=True, trust_header=trust_header)
-    black = next((value for value, colour in stored.colours.items() if colour == _BLACK), 0)
-    return _renumbered(stored, {black: 0, 0: black}, path)
+    ground = int(np.bincount(stored.array.ravel()).argmax()) if stored.by_colour else 0
+    ground = next((value for value, colour in stored.colours.items() if colour == _BLACK), ground)
+    return _renumbered(stored, {ground: 0, 0: ground}, path)
+
+
+def colours_of(scheme: LabelScheme, shared: Palette) -> dict[str, str]:
+    """The colour in which each class was drawn, for those that were."""
+    aliases = {name_key(name): own for name, own in scheme.aliases.items()}
+    palette = {} if all(map(_is_grey, shared.values())) else shared
+    colours = {}
+    for name, values in scheme.values.items():
+        spellings = (name, *aliases.get(name_key(name), ()), palette.get(values[0], ""))
+        if colour := next(filter(is_colour, spellings), None):
+            colours[name] = colour.lower()
+    return colours
+
+
+def classes_by_colour(scheme: LabelScheme) -> dict[str, str]:
+    """For a new config: a plain name for each class that is named after its colour."""
+    classes = {"background": scheme.background_name} if is_colour(scheme.background_name) else {}
+    for colour in filter(is_colour, scheme.foreground_names):
+        levels = bytes.fromhex(colour[1:])
+        hue = _HUES[sum(2**n for n, level in enumerate(levels) if level > max(levels) / 2)]
+        names = (f"{hue}_{n}" if n > 1 else hue for n in itertools.count(1))
+        classes[next(name for name in names if name not in classes)] = colour
+    return classes
 
 
 def _renumbered(stored: RawVolume, values: Mapping[int, int], path: Path) -> LabelMap:
@@ -101,7 +130,7 @@ def _renumbered(stored: RawVolume, values: Mapping[int, int], path: Path) -> Lab
 
 def _names_colours(scheme: LabelScheme) -> bool:
     names = [*scheme.values, *(alias for own in scheme.aliases.values() for alias in own)]
-    return any(re.fullmatch("#[0-9a-fA-F]{6}", name) for name in names)
+    return any(map(is_colour, names))
 
 
 def _is_grey(colour: str) -> bool:
@@ -109,14 +138,33 @@ def _is_grey(colour: str) -> bool:
     return colour[1:3] == colour[3:5] == colour[5:]
 
 
-def _value_of(colour: str, scheme: LabelScheme, path: Path) -> int:
-    if (value := scheme.value_of_structure(colour)) is not None:
-        return value
-    if colour == _BLACK:
-        return scheme.values[scheme.background_name][0]
-    raise UserError(
-        f"the colour {colour} is in no class  {path}",
-        remedy=f'give it one, as in data.aliases: {{liver: ["{colour}"]}}.',
+def _values_of_colours(stored: RawVolume, scheme: LabelScheme, path: Path) -> dict[int, int]:
+    """A grey picture holds label values, but for those greys that the classes name."""
+    if not stored.colours:
+        is_grey = is_picture(path) and stored.array.dtype == np.uint8
+        greys = np.unique(stored.array).tolist() if is_grey else []
+        named = {v: scheme.value_of_structure("#" + f"{v:02x}" * 3) for v in greys if v}
+        return {grey: value for grey, value in named.items() if value is not None}
+    values, unknown = {}, set()
+    for old, colour in stored.colours.items():
+        if (value := scheme.value_of_structure(colour)) is not None:
+            values[old] = value
+        elif colour == _BLACK:
+            values[old] = scheme.values[scheme.background_name][0]
+        else:
+            unknown.add(colour)
+    if unknown:
+        raise _in_no_class(stored, unknown, path)
+    return values
+
+
+def _in_no_class(stored: RawVolume, colours: Collection[str], path: Path) -> UserError:
+    if stored.by_colour:
+        check_drawn(as_label_map(stored, path), path)  # Smoothed edges are the likelier cause.
+    colours = sorted(colours) or [_BLACK]
+    return UserError(
+        f"the colour {join_some(colours)} is in no class  {path}",
+        remedy=f'give each a class, as in data.classes: {{liver: "{colours[0]}"}}.',
     )
 
 
@@ -144,19 +192,23 @@ def _joined(files: Sequence[_File]) -> tuple[Palette, str | None]:
     return {value: own.palette[value] for value, own in by_value.items()}, conflict
 
 
-def _in_header(file: _File) -> _File:
-    return _File(file.name, file.path, read_palette(file.path))
-
-
 def _in_use(file: _File) -> tuple[_File, Counter[str]]:
-    """With the entries that its pixels use, and the pixels of each colour."""
-    stored, pixels = read_raw(file.path, as_labels=True), Counter[str]()
-    for value, count in count_values(as_label_map(stored, file.path)).items():
+    """The colours that its pixels use, and the pixels of each."""
+    pixels = Counter[str]()
+    if (key := palette_key(file.path)) is None:
+        return file, pixels
+    with collect_notices():
+        stored = read_raw(file.path, as_labels=True)
+        labels = as_label_map(stored, file.path)
+        if stored.by_colour:
+            check_drawn(labels, file.path)
+    for value, count in count_values(labels).items():
         if value in stored.colours:
             pixels[stored.colours[value]] += count
-    return _File(file.name, file.path, stored.colours), pixels
+    return _File(file.name, file.path, stored.colours, stored.by_colour, key), pixels
 
 
-def _attempt(files: Sequence[_File], read: Callable[[_File], _Result]) -> list[_Result]:
-    """Unreadable files are left for the dataset's check to tell."""
-    return list(ErrorCollector(len(files)).attempt(files, read, threads=1))
+def _attempt(cases: Mapping[str, Path]) -> list[tuple[_File, Counter[str]]]:
+    """Unreadable files, and all that is odd, are left for the dataset's check to tell."""
+    files = [_File(name, path, {}) for name, path in cases.items()]
+    return list(ErrorCollector(len(files)).attempt(files, _in_use, threads=1))

@@ -11,7 +11,7 @@ from segnet.config.typed import odd_character
 from segnet.data.case import Case, Found, pair
 from segnet.errors import UserError
 from segnet.io.dicom_files import holds_dicom, is_segmentation
-from segnet.io.formats import extensions, is_scan
+from segnet.io.formats import extensions, header_of, is_scan
 from segnet.text import join_some, nfc
 
 _TOKEN = r"\{case\}|\{class\}|\*+"
@@ -72,10 +72,11 @@ def _matches(pattern: Path) -> Matches:
     files = (root / name for name in sorted(glob.glob(wildcard, root_dir=root)))  # noqa: PTH207
     fits = ((file, _fit(pattern, file)) for file in files)
     dicom = is_segmentation if pattern.name.endswith(".*") else holds_dicom  # No single slices.
+    names_img = pattern.name.lower().endswith((".img", ".img.gz"))  # Else its header is the scan.
     return {
         file: fit.groupdict().get("case", "")
         for file, fit in fits
-        if fit and (is_scan(file) or dicom(file))
+        if fit and (is_scan(header_of(file) if names_img else file) or dicom(file))
     }
 
 

@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from segnet.config.schema import Data
 from segnet.config.styles import as_code
 from segnet.data.dataset import Dataset
+from segnet.data.palettes import colours_of
 from segnet.labels.scheme import LabelScheme
 from segnet.stored.style import ClassStyle
 
 
 def class_styles(dataset: Dataset, data: Data) -> dict[str, ClassStyle]:
     """Of those classes that have one."""
-    return with_given_styles({}, dataset.scheme, data)
+    colours = colours_of(dataset.scheme, dataset.reading.palette)
+    drawn = {name: ClassStyle(colour=colour) for name, colour in colours.items()}
+    return with_given_styles(drawn, dataset.scheme, data)
 
 
 def with_given_styles(

@@ -15,7 +15,7 @@ from segnet.data.patterns import structure_files
 from segnet.data.tags import real_id
 from segnet.errors import UserError, refuse_together
 from segnet.io.dicom_files import holds_dicom
-from segnet.io.formats import is_scan
+from segnet.io.formats import header_of, is_scan
 from segnet.runtime.files import read_text
 from segnet.text import did_you_mean, join_some, nfc, plural
 
@@ -128,7 +128,7 @@ def _channels(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> list[s
 
     def names_scans(column: str) -> bool:
         cells = (Path(row[column].replace("\\", "/")) for row in rows if row[column])
-        return any(is_scan(c) or (c.name and _is_series(path.parent / c)) for c in cells)
+        return any(c.name and _is_scan_or_series(path.parent / c) for c in cells)
 
     channels = ["image"] if "image" in others else list(filter(names_scans, others))
     if rows and not channels:
@@ -140,7 +140,9 @@ def _channels(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> list[s
     return channels
 
 
-def _is_series(path: Path) -> bool:
+def _is_scan_or_series(path: Path) -> bool:
+    if is_scan(header_of(path)):
+        return True
     return os.path.exists(path) and holds_dicom(path)  # noqa: PTH110  A note may be no name at all.
 
 

@@ -18,7 +18,7 @@ from segnet.text import join_some, plural
 
 PathTexts = Mapping[Path, str]  # Each scan's path under the folder, with .* for its extension.
 _RAW = ("sub-", "rawdata/sub-")
-_OTHER_FORMATS = (".jpg", ".jpeg", ".gif", ".bmp", ".img", ".mgz", ".npy", ".npz", ".h5", ".mat")
+_OTHER_FORMATS = (".webp", ".mnc", ".npy", ".npz", ".h5", ".mat")
 _SETS = dict.fromkeys(["train", "training", "tr"], "training")
 _SETS |= dict.fromkeys(["val", "valid", "validation"], "validation")
 _SETS |= dict.fromkeys(["test", "testing", "ts"], "test")

@@ -12,6 +12,7 @@ import numpy as np
 from segnet.config.schema import Data
 from segnet.data.case import Case
 from segnet.data.labels import ReadOptions, named_masks
+from segnet.data.palettes import classes_by_colour
 from segnet.discovery.layout import Setting
 from segnet.errors import UserError
 from segnet.io.formats import is_picture
@@ -34,7 +35,9 @@ def settings_for(cases: Sequence[Case]) -> dict[str, Setting]:
         if series := _labelled_series(cases):
             settings["series"] = Setting(series, "The label maps lie on this series' grid.")
         scheme = ReadOptions.of(Data()).with_structures_of(cases).scheme
-        if not scheme.is_open:
+        if colours := classes_by_colour(scheme):
+            settings["classes"] = Setting(colours, "The masks' colours. Rename the classes.")
+        elif not scheme.is_open:
             values = {name: scheme.values[name][0] for name in scheme.foreground_names}
             settings["classes"] = Setting(
                 values, "The structures' names, and values for the masks."

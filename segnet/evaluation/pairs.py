@@ -59,7 +59,9 @@ def read_pair(case: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[L
                     raise _on_another_grid(prediction, mask.geometry, reference)
         return mask, read_labels(source, mask.geometry, reading)
     if unplaced:
-        labels = read_labels(source, mask.geometry, reading)
+        # Only the picture itself can tell how a label map with no EXIF orientation lies on it.
+        has_picture = case.own and any(map(is_picture, case.source.images.values()))
+        labels = read_labels(case.source if has_picture else source, mask.geometry, reading)
         grid = _unplaced_grid(case, mask.geometry, reading)
         return LabelMap(mask.array, grid), LabelMap(labels.array, grid)
     labels = read_labels(source, None, reading)

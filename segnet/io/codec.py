@@ -45,7 +45,8 @@ class Codec:
     files_read: Callable[[Path], list[Path]] = _itself  # With those that a header points to.
     files_written: Callable[[Path], list[Path]] = _itself
     read_tags: Callable[[Source], ScanTags] | None = None
-    read_palette: Callable[[Path], dict[int, str]] | None = None
+    palette_key: Callable[[Path], bytes | None] | None = None
+    read_turn: Callable[[Path], int] | None = None  # The EXIF orientation that `read` applies.
     # Whether a path is of this format, for one that no extension tells.
     claims: Callable[[Source], bool] | None = None
     # Refuses, before any work is done, the classes' names or the scan that `write` would.

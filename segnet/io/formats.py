@@ -1,6 +1,7 @@
 """The table of file formats. To add one, write a module with a `CODEC`, and give it a row."""
 
 import importlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from segnet.errors import UserError
 from segnet.io.codec import Codec, Source
 
 DICOM_SEG, SLICER = ".dcm", ".seg.nrrd"
+_HEADERS = (".hdr", ".hdr.gz")
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,14 @@ FORMATS = [
     Format("3D Slicer", "segnet.io.slicer", (SLICER,), segments=True),
     Format("MetaImage", "segnet.io.metaimage", (".mhd", ".mha")),
     Format("NIfTI", "segnet.io.nifti", (".nii", ".nii.gz")),
+    Format("Analyze or NIfTI pair", "segnet.io.nifti_pairs", _HEADERS),
+    Format("FreeSurfer", "segnet.io.mgh", (".mgz", ".mgh")),
     Format("NRRD", "segnet.io.nrrd", (".nrrd", ".nhdr")),
     Format("PNG", "segnet.io.png", (".png",), placed=False),
     Format("TIFF", "segnet.io.tiff", (".tif", ".tiff"), placed=False),
+    Format("JPEG", "segnet.io.pictures", (".jpg", ".jpeg"), placed=False),
+    Format("BMP", "segnet.io.pictures", (".bmp",), placed=False),
+    Format("GIF", "segnet.io.pictures", (".gif",), placed=False),
     Format(
         "DICOM SEG",
         "segnet.io.dicom_seg",
@@ -49,7 +56,7 @@ FORMATS = [
 
 def format_of(source: Source) -> Format | None:
     """Of a file or a folder that exists."""
-    row = None if source.path.is_dir() else _named_like(source.path)
+    row = None if source.path.is_dir() else _named_like(header_of(source.path))
     if row and not row.by_content:
         return row
     by_content = ((row, row.codec.claims) for row in FORMATS if row.by_content)
@@ -76,7 +83,7 @@ def extensions() -> tuple[str, ...]:
 
 
 def is_scan(path: Path) -> bool:
-    """Judged by its name alone. A DICOM series is a folder, and has no extension."""
+    """By its name alone. A DICOM series is a folder, and a pair's .img is no scan of its own."""
     return path.name.lower().endswith(extensions()) and not path.name.startswith(".")
 
 
@@ -91,6 +98,7 @@ def extension(path: Path) -> str:
 
 
 def stem(path: Path) -> str:
+    path = header_of(path)
     return path.name[: -len(extension(path))] if is_scan(path) else path.name
 
 
@@ -104,9 +112,21 @@ def mask_stem(path: Path) -> str:
 
 
 def default_mask_extension(scan: Path) -> str:
-    """The scan's own, if that format can be written."""
+    """The scan's own, if that format can be written; else PNG for a picture, or NIfTI."""
+    scan = header_of(scan)
     writable = is_scan(scan) and not scan.is_dir() and mask_format(extension(scan)).codec.write
-    return extension(scan) if writable else ".nii.gz"
+    if writable:
+        return extension(scan)
+    return ".png" if is_picture(scan) and not scan.is_dir() else ".nii.gz"
+
+
+def header_of(path: Path) -> Path:
+    """The .hdr beside an .img, which stands for the pair. Any other path stands for itself."""
+    if found := re.fullmatch(r"(?i)(.+)\.img(\.gz)?", path.name):
+        endings = _HEADERS[::-1] if found[2] else _HEADERS
+        names = (found[1] + spelt for own in endings for spelt in (own, own.upper()))
+        return next(filter(Path.is_file, map(path.with_name, names)), path)
+    return path
 
 
 def named_format(name: str) -> str:

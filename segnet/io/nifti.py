@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from segnet.errors import UserError
 from segnet.io.codec import Codec, Mask, Source
-from segnet.io.formats import format_of
+from segnet.io.formats import extension, format_of, header_of
 from segnet.io.nifti_geometry import copy_geometry, read_geometry, set_geometry, sizes_of
 from segnet.io.raw import (
     ASSUMED_SPACING,
@@ -30,23 +30,28 @@ from segnet.io.raw import (
 from segnet.runtime.files import atomic_write
 from segnet.volumes.geometry import Geometry
 
+_WITH_FORMS = (__name__, "segnet.io.nifti_pairs")
+_ANALYZE_UNITS = {b"mm": 2, b"um": 3}  # NIfTI's codes for them.
+
 
 def read(source: Source) -> RawVolume:
-    path = source.path
-    with decompressing(path), _opened(path) as stream:
-        header = _header(path, stream)
-        dtype, sizes = header.get_data_dtype(), sizes_of(header)
-        start = max(int(header["vox_offset"]), header.single_vox_offset)
-        needed = math.prod(sizes) * dtype.itemsize
+    return read_voxels(source.path, read_header(source.path), source.path)
+
+
+def read_voxels(path: Path, header: Any, file: Path) -> RawVolume:
+    """The voxels are in `file`, which is the header's own unless the two are a pair."""
+    dtype, sizes = header.get_data_dtype(), sizes_of(header)
+    start = max(int(header["vox_offset"]), header.single_vox_offset if file == path else 0)
+    needed = math.prod(sizes) * dtype.itemsize
+    # Bare voxels may begin like gzip by chance.
+    is_bare = file != path and file.stat().st_size == start + needed and file.suffix != ".gz"
+    with decompressing(file), file.open("rb") if is_bare else opened(file) as stream:
         stream.seek(start)
-        data = bytearray()
-        # In blocks, so that a header cannot claim memory for voxels that are not there.
-        while len(data) < needed and (block := stream.read(min(needed - len(data), 2**24))):
-            data += block
+        data = read_up_to(stream, needed)
         found = stream.seek(0, io.SEEK_END)  # The end of a gzip stream holds its checksum.
     if len(data) < needed:
-        raise cut_short(path, found, start + needed)
-    check_spare(path, found - start, needed, sizes)
+        raise cut_short(file, found, start + needed)
+    check_spare(file, found - start, needed, sizes)
     values, step = np.frombuffer(data, dtype), 0.0
     slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
     intercept = intercept if math.isfinite(intercept) else 0.0
@@ -60,10 +65,22 @@ def read(source: Source) -> RawVolume:
     return RawVolume(array, geometry, step, contradiction)
 
 
-def write(mask: Mask, path: Path) -> None:
+def read_up_to(stream: IO[bytes] | gzip.GzipFile, count: int) -> bytearray:
+    """In blocks, so that a header cannot claim memory for voxels that are not there."""
+    data = bytearray()
+    while len(data) < count and (block := stream.read(min(count - len(data), 2**24))):
+        data += block
+    return data
+
+
+def placed_mask(mask: Mask) -> Any:
     geometry = mask.labels.geometry
     array = (mask.labels.array[0] if geometry.planar else mask.labels.array).T
-    data = _placed(array, geometry, mask.scan).to_bytes()
+    return _placed(array, geometry, mask.scan)
+
+
+def write(mask: Mask, path: Path) -> None:
+    data = placed_mask(mask).to_bytes()
     path.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix.lower() == ".gz" else data)
 
 
@@ -104,9 +121,8 @@ def _with_sform_alone(array: NDArray[Any], geometry: Geometry) -> Any:
 def _placed(array: NDArray[Any], geometry: Geometry, scan: Source | None) -> Any:
     """With a NIfTI scan's own qform and sform, it overlays that scan in every viewer."""
     image: Any = nibabel.Nifti1Image(array, None, dtype=array.dtype)
-    if scan and (row := format_of(scan)) and row.module == __name__:
-        with _opened(scan.path) as stream:
-            copy_geometry(_header(scan.path, stream), image.header)
+    if scan and (row := format_of(scan)) and row.module in _WITH_FORMS:
+        copy_geometry(read_header(header_of(scan.path)), image.header)
     else:
         set_geometry(geometry, image.header)
     if not geometry.spacing_known:
@@ -114,20 +130,40 @@ def _placed(array: NDArray[Any], geometry: Geometry, scan: Source | None) -> Any
     return image
 
 
-def _opened(path: Path) -> IO[bytes] | gzip.GzipFile:
+def opened(path: Path) -> IO[bytes] | gzip.GzipFile:
     """By its first bytes, since people rename files that they meant to zip or unzip."""
     with path.open("rb") as stream:
         zipped = stream.read(2) == b"\x1f\x8b"
     return gzip.open(path) if zipped else path.open("rb")
 
 
-def _header(path: Path, stream: IO[bytes] | gzip.GzipFile) -> Any:
-    block = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+def is_analyze(block: bytes) -> bool:
+    """Its header is as long as that of NIfTI-1, and lacks the magic word."""
     kinds: Any = (nibabel.Nifti1Header, nibabel.Nifti2Header)
-    for kind in kinds:
-        if kind.may_contain_header(block):
-            header = kind(block[: kind.sizeof_hdr], check=False)
-            break
+    is_nifti = any(kind.may_contain_header(block) for kind in kinds)
+    return not is_nifti and bool(nibabel.AnalyzeHeader.may_contain_header(block))
+
+
+def _from_analyze(block: bytes) -> Any:
+    """NIfTI kept the places of Analyze's sizes and of SPM's scale, and reused the other fields."""
+    block = block[: nibabel.AnalyzeHeader.sizeof_hdr]
+    header = nibabel.Nifti1Header(block, check=False)
+    header["qform_code"] = header["sform_code"] = 0
+    unit = nibabel.AnalyzeHeader(block, check=False)["vox_units"].item().lower()
+    header["xyzt_units"] = _ANALYZE_UNITS.get(unit[:2], 0)
+    while 3 < header["dim"][0] < 8 and header["dim"][header["dim"][0]] == 0:  # An unused axis.
+        header["dim"][0] -= 1
+    return header
+
+
+def read_header(path: Path) -> Any:
+    with decompressing(path), opened(path) as stream:
+        block = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+    kinds: Any = (nibabel.Nifti1Header, nibabel.Nifti2Header)
+    if kind := next((kind for kind in kinds if kind.may_contain_header(block)), None):
+        header = kind(block[: kind.sizeof_hdr], check=False)
+    elif is_analyze(block) and extension(path).startswith(".hdr"):
+        header = _from_analyze(block)
     else:
         raise UserError(f"{path} has no whole NIfTI header", remedy=COPY_AGAIN)
     check_size(path, sizes_of(header))

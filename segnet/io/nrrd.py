@@ -1,12 +1,15 @@
 """NRRD files. One that 3D Slicer saved may hold named segments, whatever it is called."""
 
+import bz2
 import gzip
 import io
 import itertools
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,30 +38,26 @@ from segnet.volumes.notices import warn
 from segnet.volumes.volume import LabelMap
 
 _DATA_FILE = r"data ?file: *(.+)"
+_GZIP, _BZIP2 = ("gz", "gzip"), ("bz2", "bzip2")
 
 
 def read(source: Source) -> RawVolume:
     lines, end = _header(path := source.path)
     fields = _fields(lines, ": ")
     _check_commas(path, fields)
-    if fields.get("encoding") in ("bz2", "bzip2"):
-        raise UserError(
-            f"{path} is compressed with bzip2, which ITK cannot read", remedy="save it with gzip."
-        )
     files = _data_files(path)
     check_own_data_file(path, files)
     found = sum(_data_bytes(path, file, end if file == path else 0, fields) for file in files)
     named = [path.parent / name for name in _data_names(lines)]
-    if len(named) == 1 and named != files:  # ITK looks only for the name as it is written.
-        with tempfile.TemporaryDirectory() as folder:
-            copy, own = Path(folder, "copy.nhdr"), f"data file: {files[0].absolute()}"
-            mended = (own if re.fullmatch(_DATA_FILE, line) else line for line in lines)
-            copy.write_bytes(os.fsencode("\n".join([*mended, ""])))
-            stored = itk.read(path, "NrrdImageIO", copy)
-    else:
-        stored = itk.read(path, "NrrdImageIO")
+    with tempfile.TemporaryDirectory() as folder:
+        copy = None
+        if fields.get("encoding") in _BZIP2:
+            copy = _without_bzip2(path, lines, end, Path(folder))
+        elif len(named) == 1 and named != files:  # ITK looks only for the name as it is written.
+            copy = _header_for(files[0], lines, Path(folder))
+        stored = itk.read(path, "NrrdImageIO", copy)
     skips = any(key.endswith("skip") and value != "0" for key, value in fields.items())
-    if fields.get("encoding") in ("raw", "gz", "gzip") and not skips:
+    if fields.get("encoding") in ("raw", *_GZIP, *_BZIP2) and not skips:
         check_spare(path, found, stored.array.nbytes, stored.geometry.size)
     return replace(stored, geometry=_in_mm(path, stored.geometry, fields))
 
@@ -199,15 +198,44 @@ def _data_bytes(path: Path, file: Path, start: int, fields: dict[str, str]) -> i
             f"{path} keeps its voxels in {file.name}, which is missing",
             remedy="put that file beside the header, or correct the header's data file.",
         )
-    if fields.get("encoding") not in ("gz", "gzip"):
+    if fields.get("encoding") not in (*_GZIP, *_BZIP2):
         return file.stat().st_size - start
+    with _unpacked(file, start, fields) as stream:
+        # ITK stops at the last voxel, and so often does not reach the checksum.
+        return stream.seek(0, io.SEEK_END)
+
+
+@contextmanager
+def _unpacked(file: Path, start: int, fields: dict[str, str]) -> Iterator[io.BufferedIOBase]:
     skipped = fields.get("line skip") or fields.get("lineskip") or ""
     with file.open("rb") as stream, decompressing(file):
         stream.seek(start)
         for _ in itertools.islice(stream, int(skipped) if skipped.isdecimal() else 0):
             pass
-        # ITK stops at the last voxel, and so often does not reach the checksum.
-        return gzip.GzipFile(fileobj=stream).seek(0, io.SEEK_END)
+        yield bz2.BZ2File(stream) if fields["encoding"] in _BZIP2 else gzip.GzipFile(fileobj=stream)
+
+
+def _without_bzip2(path: Path, lines: list[str], end: int, folder: Path) -> Path:
+    """A header in the folder, with the voxels unpacked beside it. ITK is built without bzip2."""
+    fields, voxels = _fields(lines, ": "), folder / "copy.raw"
+    skipped = fields.get("byte skip") or fields.get("byteskip") or ""
+    with voxels.open("wb") as plain:
+        for file in _data_files(path):
+            with _unpacked(file, end if file == path else 0, fields) as stream:
+                stream.read(int(skipped) if skipped.isdecimal() else 0)
+                shutil.copyfileobj(stream, plain)
+    packing = r"encoding:|line ?skip:|byte ?skip: *\d"
+    kept = [line for line in lines if not re.match(packing, line)]
+    return _header_for(voxels, [kept[0], "encoding: raw", *kept[1:]], folder)
+
+
+def _header_for(voxels: Path, lines: list[str], folder: Path) -> Path:
+    if any(re.fullmatch(r"data ?file: *LIST.*", line) for line in lines):  # The names follow it.
+        lines = list(itertools.takewhile(lambda line: not re.fullmatch(_DATA_FILE, line), lines))
+    kept = [line for line in lines if not re.fullmatch(_DATA_FILE, line)]
+    copy = folder / "copy.nhdr"
+    copy.write_bytes(os.fsencode("\n".join([*kept, f"data file: {voxels.absolute()}", ""])))
+    return copy
 
 
 CODEC = Codec(

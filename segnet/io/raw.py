@@ -35,6 +35,7 @@ class RawVolume:
     step: float = 0.0  # Between the values that a file of scaled integers can hold.
     contradiction: "Contradiction | None" = None
     colours: Mapping[int, str] = field(default_factory=dict)  # Of a palette's values, as #rrggbb.
+    by_colour: bool = False  # Its values only number this file's own colours.
 
 
 @dataclass(frozen=True)

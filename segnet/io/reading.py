@@ -6,6 +6,7 @@ from pathlib import Path
 
 from segnet.errors import UserError
 from segnet.io.codec import Codec, Source
+from segnet.io.exif import UPRIGHT
 from segnet.io.formats import format_of, no_format
 from segnet.io.raw import COPY_AGAIN, RawVolume, ScanTags, check_geometry, contradicts_itself
 from segnet.io.segments import Segment
@@ -58,10 +59,16 @@ def read_tags(path: Path, series: str | None = None, as_labels: bool = False) ->
         return codec.read_tags(source) if codec and codec.read_tags else ScanTags()
 
 
-def read_palette(path: Path) -> dict[int, str]:
-    """From the header alone: the colour of each index, as #rrggbb. Empty if it has no palette."""
+def palette_key(path: Path) -> bytes | None:
+    """Equal for pictures with one palette. It is empty for colour with none, and else None."""
     with _reading(Source(path, as_labels=True)) as codec:
-        return codec.read_palette(path) if codec and codec.read_palette else {}
+        return codec.palette_key(path) if codec and codec.palette_key else None
+
+
+def read_turn(path: Path) -> int:
+    """The EXIF orientation by which a picture is turned as it is read."""
+    with _reading(Source(path)) as codec:
+        return codec.read_turn(path) if codec and codec.read_turn else UPRIGHT
 
 
 def files_of_scan(path: Path) -> list[Path]:
@@ -94,5 +101,5 @@ def _reading(source: Source) -> Iterator[Codec | None]:
         raise UserError(
             f"{error.filename} may not be read", remedy="correct its permissions."
         ) from error
-    except (OSError, SyntaxError) as error:  # Pillow raises the second for a bad checksum.
+    except OSError as error:
         raise UserError(f"{path} cannot be read: {error}", remedy=COPY_AGAIN) from error

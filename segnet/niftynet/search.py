@@ -9,12 +9,12 @@ from pathlib import Path
 from segnet.config.schema import Search
 from segnet.data.case import Found
 from segnet.errors import UserError
-from segnet.io.formats import extensions, is_scan, stem
+from segnet.io.formats import extensions, header_of, is_scan, stem
 from segnet.text import join_some, nfc
 
 log = logging.getLogger(__name__)
 
-_OTHER_IMAGES = (".hdr", ".img", ".img.gz", ".jpg", ".jpeg", ".bmp", ".gif", ".mgz", ".mnc", ".dcm")
+_OTHER_IMAGES = (".mnc", ".dcm")
 _OTHER_IDS = (
     "change the keywords, or set filename_removefromid to the part of the name that is no part "
     "of the id."
@@ -22,7 +22,7 @@ _OTHER_IDS = (
 
 
 def find_subjects(section: str, search: Search) -> Found:
-    """Unlike NiftyNet, this takes no hidden file and no .raw companion for a subject."""
+    """Unlike NiftyNet, this takes no hidden file and no .raw or .img companion for a subject."""
     pieces = {file: _pieces(nfc(stem(file)), search) for file in _matching(section, search)}
     firsts = Counter(own[0] for own in pieces.values() if own)
     if twins := [f"'{own[0]}'  {f}" for f, own in pieces.items() if own and firsts[own[0]] > 1]:
@@ -60,7 +60,7 @@ def _matching(section: str, search: Search) -> list[Path]:
         f.name for f in fitting if f.name.lower().endswith(_OTHER_IMAGES) and f.name[0] != "."
     ]
     formats = f"segnet reads {', '.join(extensions())}"
-    if not (files := list(filter(is_scan, fitting))):
+    if not (files := list(dict.fromkeys(filter(is_scan, map(header_of, fitting))))):
         raise UserError(
             f"[{section}] no scan in {join_some(folders)} fits its keywords",
             remedy=f"convert {join_some(unread, 3)}; {formats}."

@@ -33,7 +33,7 @@ from tests.scans import GRID, make_case, voxels
 CLASSES = {"background": (0,), "gland": (1,)}
 EACH_EXTENSION = pytest.mark.parametrize(
     ("row", "suffix"),
-    [pytest.param(row, own, id=own) for row in FORMATS for own in row.extensions],
+    [pytest.param(r, own, id=own) for r in FORMATS if r.codec.write for own in r.extensions],
 )
 
 

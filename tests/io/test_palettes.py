@@ -87,7 +87,7 @@ def test_palettes_that_agree_keep_their_indices(spare, suffix):
 
 def test_classes_by_index_need_their_colours_where_palettes_differ(adaptive):
     classes = {"vein": 5, "artery": 300}
-    with pytest.raises(UserError, match=r"(?s)palettes differ.*data\.aliases"):
+    with pytest.raises(UserError, match=r"(?s)colours are their classes.*data\.classes"):
         stripes(adaptive, classes=classes)
     aliases = {"vein": ["#00FF00"], "artery": ["#ff0000"]}
     assert stripes(adaptive[:2], classes=classes, aliases=aliases)[1] == [[0, 300, 5], [0, 300, 0]]
@@ -120,7 +120,7 @@ def test_a_model_remembers_the_colours_and_its_masks_are_scored_by_them():
     config = segnet.load_config("config.yaml", ["training.steps=2", "threads=1", "device=cpu"])
     segnet.train(config)
     card = json.loads((config.model_dir / "model.json").read_text())
-    assert card["model"]["classes"] == {"background": [0], "#00ff00": [1], "#ff0000": [2]}
+    assert card["model"]["classes"] == {"background": [0], "green": [1], "red": [2]}
     (mask,) = segnet.infer(config).values()
     assert set(np.unique(PIL.Image.open(mask))) <= {0, 1, 2}
     Path("masks").mkdir()
@@ -129,3 +129,13 @@ def test_a_model_remembers_the_colours_and_its_masks_are_scored_by_them():
     segnet.evaluate(predictions="masks", labels="labels", output="scores")
     with Path("scores/cases.csv").open(encoding="utf-8-sig") as table:
         assert [float(row["dice"]) for row in csv.DictReader(table)] == [1] * 10
+
+
+def test_one_palette_keeps_two_indices_of_one_colour_apart():
+    cases = []
+    for index in (1, 2):
+        picture = PIL.Image.fromarray((drawing(RED)[..., 0] // 255) * np.uint8(index))
+        picture.putpalette([*BLACK, *RED, *RED])
+        picture.save(path := Path(f"{index}.png"))
+        cases.append(Case(path.stem, {"image": path}, path))
+    assert stripes(cases)[1] == [[0, 1, 0], [0, 2, 0]]

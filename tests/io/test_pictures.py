@@ -41,9 +41,6 @@ def test_label_maps_of_one_bit_a_palette_or_grey_in_colour_give_their_values(nam
     ):
         picture.save(name)
         np.testing.assert_array_equal(read_label_map(Path(name)).array[0], values)
-    indexed.convert("RGB").save(name)
-    with pytest.raises(UserError, match="is a colour picture"):
-        read_label_map(Path(name))
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
@@ -71,3 +68,55 @@ def test_channels_in_pages_are_not_taken_for_slices():
     page.save("a.tif", save_all=True, append_images=[page], description="ImageJ=1.5\nchannels=2\n")
     with pytest.raises(UserError, match="channels as pages"):
         read_image(Path("a.tif"))
+
+
+@pytest.mark.parametrize("name", ["a.bmp", "a.gif", "a.JPEG"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_everyday_pictures_are_scans_and_cut_ones_are_refused(name, channels):
+    array = np.kron(COLOURS[..., :channels], np.ones((8, 8, 1), np.uint8))
+    PIL.Image.fromarray(array.squeeze()).save(name, quality=100, subsampling=0)
+    found = read_image(Path(name)).array[:, 0]
+    np.testing.assert_allclose(found, np.moveaxis(array, -1, 0), atol=3 * (name == "a.JPEG"))
+    data = Path(name).read_bytes()
+    for length in (0, 10, len(data) // 2, len(data) - 40):
+        Path(name).write_bytes(data[:length])
+        with pytest.raises(UserError, match=name):
+            read_image(Path(name))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_16_bits_are_kept(name, channels):
+    array = COLOURS[..., :channels].astype(np.uint16) * 200 + 7
+    sitk.WriteImage(sitk.GetImageFromArray(array.squeeze(), isVector=channels > 1), name)
+    np.testing.assert_array_equal(read_image(Path(name)).array[:, 0], np.moveaxis(array, -1, 0))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.gif"])
+def test_a_grey_that_is_marked_as_transparent_keeps_its_value(name):
+    PIL.Image.fromarray(INDICES * 100).save(name, transparency=0)
+    np.testing.assert_array_equal(read_image(Path(name)).array[:, 0], [INDICES * 100])
+    np.testing.assert_array_equal(read_label_map(Path(name)).array[0], INDICES * 100)
+
+
+def test_a_fourth_channel_is_dropped_only_if_it_is_transparency():
+    array = np.dstack([COLOURS, COLOURS[..., 0] // 2])
+    PIL.Image.fromarray(array).save("a.tif")
+    assert len(read_image(Path("a.tif")).array) == 3
+    sitk.WriteImage(sitk.GetImageFromArray(array, isVector=True), "a.tif")
+    assert len(read_image(Path("a.tif")).array) == 4
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.jpg", "PNG"), ("a.png", "TIFF"), ("a.tif", "BMP")])
+def test_the_content_tells_the_format(name, kind):
+    PIL.Image.fromarray(INDICES).save(name, kind)
+    np.testing.assert_array_equal(read_label_map(Path(name)).array[0], INDICES)
+
+
+def test_a_changed_byte_in_a_png_is_noticed():
+    PIL.Image.fromarray(COLOURS).save("a.png", compress_level=0)
+    data = bytearray(Path("a.png").read_bytes())
+    data[-30] ^= 1
+    Path("a.png").write_bytes(data)
+    with pytest.raises(UserError, match="checksum"):
+        read_image(Path("a.png"))

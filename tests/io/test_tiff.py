@@ -62,15 +62,11 @@ def stack(count=3, **options):
 
 @pytest.mark.parametrize("deflate", [False, True])
 @pytest.mark.parametrize("order", "<>")
-@pytest.mark.parametrize("kind", ["u1", "i1", "u2", "i2", "i4", "f4"])
+@pytest.mark.parametrize("kind", ["u1", "i1", "u2", "i2", "i4", "u4", "i8", "f4", "f8"])
 def test_tiles_are_read_as_written(kind, order, deflate):
     array = (RAMP - 100).astype(kind)
     path = by_hand(array, 16, order=order, deflate=deflate)
-    if deflate and order == ">" and kind in ("i2", "i4", "f4"):
-        with pytest.raises(UserError, match="without loss"):
-            read_raw(path)
-    else:
-        np.testing.assert_array_equal(read_raw(path).array, array[None])
+    np.testing.assert_array_equal(read_raw(path).array, array[None])
 
 
 def test_tiled_labels_and_colours_are_read_as_written():
@@ -82,10 +78,9 @@ def test_tiled_labels_and_colours_are_read_as_written():
     np.testing.assert_array_equal(read_image(by_hand(colours, 16, 2)).array[:, 0], RAMP % 256)
 
 
-@pytest.mark.parametrize("array", [RAMP.astype("f8"), RAMP.T[None].astype("u2")])
-def test_tiles_that_would_lose_bits_are_refused(array):
-    with pytest.raises(UserError, match="without loss"):
-        read_image(by_hand(array, 16, photometric=2 if array.ndim == 4 else 1))
+def test_tiles_keep_16_bits_of_colour():
+    path = by_hand(np.moveaxis(RAMP, 0, -1)[None].astype("u2"), 16, photometric=2)
+    np.testing.assert_array_equal(read_image(path).array[:, 0], RAMP)
 
 
 @pytest.mark.parametrize("photometric", [0, 1])
