@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import imageio.v3 as iio
 import SimpleITK as sitk
 
 from segnet.data.split import fold_of
@@ -29,6 +30,7 @@ TASKS = {
         "Heart", "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3), "^(.+)_frame"
     ),
     "neck": Task("Neck", "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3)),
+    "retina": Task("Retina", "images/{case}_training.tif", "1st_manual/{case}_manual1.gif", (255,)),
     "sarcoma": Task("Sarcoma", "{case}/image", "{case}/mask.nii.gz", (1,)),
 }
 
@@ -83,9 +85,15 @@ class Cases:
 
 def dice(mask: Path | sitk.Image, labels: Path, values: Iterable[int]) -> dict[int, float]:
     """Of each value that either holds, on the label map's grid, with none of segnet's code."""
-    label_map = sitk.ReadImage(labels)
     if not isinstance(mask, sitk.Image):
         mask = sitk.ReadImage(mask)
+    if (
+        labels.suffix == ".gif"
+    ):  # ITK cannot read it. It has no place, so it lies where the mask does.
+        label_map = sitk.GetImageFromArray(iio.imread(labels, index=0, mode="L"))
+        label_map.CopyInformation(mask)
+    else:
+        label_map = sitk.ReadImage(labels)
     # A scan and its label map may store their axes in different orders.
     mask = sitk.Resample(mask, label_map, sitk.Transform(), sitk.sitkNearestNeighbor)
     predicted, reference = sitk.GetArrayFromImage(mask), sitk.GetArrayFromImage(label_map)

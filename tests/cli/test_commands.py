@@ -58,7 +58,7 @@ def test_the_public_names_are_few_and_all_load():
         (["infer", "-c", "config.yaml"], "holds no finished model"),
         (["infer", "--model", "run", "a.mhd"], "either a config, or a model"),
         (["infer", "--model", "run", "-o", "o", "--set", "data.orientation=RAS"], "from the model"),
-        (["infer", "-c", "config.yaml", "--format", "jpg"], "unknown format 'jpg'"),
+        (["infer", "-c", "config.yaml", "--format", "pdf"], "unknown format 'pdf'"),
         (["demo", "promise"], "Did you mean 'promise12'"),
         (["demo", "--time", "5"], "expected a time with its unit"),
     ],

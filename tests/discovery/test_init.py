@@ -344,8 +344,8 @@ def test_a_label_in_dataset_json_must_be_a_whole_number(ambiguity, value):
 
 def test_formats_that_are_not_read_are_named(ambiguity):
     DATA.mkdir()
-    (DATA / "a.JPG").touch()
-    assert "1 .jpg file, which segnet does not read" in ambiguity()
+    (DATA / "a.NPY").touch()
+    assert "1 .npy file, which segnet does not read" in ambiguity()
 
 
 def test_a_wildcard_for_numbered_folders_never_takes_the_test_folder():

@@ -200,7 +200,7 @@ def test_a_decimal_comma_in_nrrd_is_named():
 def test_files_from_other_software_give_their_known_values(shared):
     folder = shared / "data/format-files"
     expected = json.loads((folder / "expected.json").read_text())["files"]
-    refused = {"bz2.nrrd": "bzip2", "simple4d_raw.nrrd": "domain axes"}
+    refused = {"simple4d_raw.nrrd": "domain axes"}
     assert len(expected) > 25
     for name, known in expected.items():
         if cause := next((words for end, words in refused.items() if name.endswith(end)), None):
@@ -209,6 +209,8 @@ def test_files_from_other_software_give_their_known_values(shared):
             continue
         stored = read_raw(folder / name)
         total, grid = np.nansum(stored.array, dtype=float), stored.geometry
+        if name.endswith("_bz2.nrrd"):  # ITK reads only its twin.
+            known = expected[name.replace("_bz2", "_gz")]
         if "simpleitk_error" in known:  # NIfTI-2.
             assert total == known["nibabel"]["voxel_nansum"]
             continue

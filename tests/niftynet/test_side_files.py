@@ -63,14 +63,14 @@ def test_subject_ids_are_niftynets(shared):
 
 
 def test_a_piece_that_recurs_is_no_id_and_unreadable_scans_are_named(caplog):
-    for name in ("1_T1_2.nii", "2_T1_3.nii", "_T1_.nii", "4_T1_.hdr"):
+    for name in ("1_T1_2.nii", "2_T1_3.nii", "_T1_.nii", "4_T1_.mnc"):
         Path(name).touch()
     found = find_subjects("mr", Search(path_to_search=[Path.cwd()], filename_contains=["_T1_"]))
     assert {subject: file.name for subject, file in found.items()} == {
         "1": "1_T1_2.nii",
         "3": "2_T1_3.nii",
     }
-    assert "no subject id" in caplog.text and "4_T1_.hdr" in caplog.text
+    assert "no subject id" in caplog.text and "4_T1_.mnc" in caplog.text
 
 
 def test_a_list_keeps_ids_as_text_and_paths_whole(tmp_path):
