@@ -16,12 +16,12 @@ from segnet.io.dicom_channels import Kind, kind_of
 from segnet.io.dicom_files import SEGMENTATIONS
 from segnet.io.dicom_places import Place, Tile, places_of
 from segnet.io.dicom_tags import damaged, frame_levels, number, parsing, tags_at, tags_in
+from segnet.io.dicom_walk import UNDEFINED_LENGTH, header_of
 from segnet.io.raw import ScanTags, check_size, cut_short
 from segnet.io.suv import suv_tags
 from segnet.volumes.geometry import Floats
 
 _CM = 3  # The code of that unit in an ultrasound region.
-_UNDEFINED_LENGTH = 0xFFFFFFFF
 _REMEMBERED_FILES = 16384  # About 60 MB.
 _TICK_NS = 50_000_000  # A file that is younger may change again, and keep its times.
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
@@ -108,7 +108,7 @@ def _remembered(file: Path, state: tuple[int, ...]) -> tuple[Slice, ...]:
 
 def _parsed(file: Path) -> tuple[Slice, ...]:
     with parsing(file):
-        tags = pydicom.dcmread(file, defer_size=4096, force=True)
+        tags = header_of(file)
         if (instance := _instance(file, tags)) is None:
             return ()
         levels = frame_levels(tags)
@@ -116,7 +116,10 @@ def _parsed(file: Path) -> tuple[Slice, ...]:
 
 
 def _instance(file: Path, tags: pydicom.Dataset) -> Instance | None:
-    kind = UID(tags.get("SOPClassUID") or tags.file_meta.get("MediaStorageSOPClassUID") or "")
+    said_kind, frames, rows, columns = tags_at(
+        [tags], "SOPClassUID", "NumberOfFrames", "Rows", "Columns"
+    )
+    kind = UID(said_kind or tags.file_meta.get("MediaStorageSOPClassUID") or "")
     is_image = "Image Storage" in kind.name or kind in _OTHER_IMAGES
     if (kind.keyword and not is_image and not kind.is_private) or kind in SEGMENTATIONS:
         return None
@@ -124,16 +127,19 @@ def _instance(file: Path, tags: pydicom.Dataset) -> Instance | None:
         if kind and kind.is_private and "Modality" in tags and "Rows" not in tags:
             return None
         raise damaged(file)
-    shape = int(tags.get("NumberOfFrames") or 1), int(tags.Rows), int(tags.Columns)
+    shape = int(frames or 1), int(rows), int(columns)
     check_size(file, shape[::-1])
     pixels: Any = tags.get_item(name, keep_deferred=True)
-    _check_whole(file, tags, pixels, shape[0] * shape[1] * shape[2])
+    syntax = tags_at([tags.file_meta], "TransferSyntaxUID")[0]
+    if syntax != uid.DeflatedExplicitVRLittleEndian:
+        _check_whole(file, tags, pixels, shape[0] * shape[1] * shape[2])
     texts = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "SeriesDescription")
     own, series, study, description = (str(text or "") for text in tags_at([tags], *texts))
     image_type, photometric, parts = tags_at(
         [tags], "ImageType", "PhotometricInterpretation", "InConcatenationTotalNumber"
     )
     said = tags_in(tags)
+    is_plain = syntax in _PLAIN_SYNTAXES and photometric in ("MONOCHROME1", "MONOCHROME2")
     return Instance(
         file,
         own,
@@ -144,7 +150,7 @@ def _instance(file: Path, tags: pydicom.Dataset) -> Instance | None:
         (image_type,) if isinstance(image_type, str) else tuple(image_type or ()),
         said,
         shape,
-        _plain(tags, name, pixels) if photometric in ("MONOCHROME1", "MONOCHROME2") else None,
+        _plain(tags, name, pixels) if is_plain else None,
         inverted=photometric == "MONOCHROME1",
         is_part=(parts or 1) > 1,
         suv_tags=suv_tags(tags) if said.modality == "PT" else None,
@@ -152,8 +158,7 @@ def _instance(file: Path, tags: pydicom.Dataset) -> Instance | None:
 
 
 def _plain(tags: pydicom.Dataset, name: str, pixels: Any) -> PlainPixels | None:
-    syntax = tags.file_meta.get("TransferSyntaxUID")
-    if syntax not in _PLAIN_SYNTAXES or pixels.length == _UNDEFINED_LENGTH:
+    if pixels.length == UNDEFINED_LENGTH:
         return None
     bits, used, high, signed = tags_at(
         [tags], "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"
@@ -212,9 +217,8 @@ def _ultrasound_spacing(tags: pydicom.Dataset) -> tuple[float, float] | None:
 
 def _check_whole(file: Path, tags: pydicom.Dataset, pixels: Any, count: int) -> None:
     """GDCM pads the pixels of a cut file. Of compressed ones, pydicom has sought the end."""
-    syntax = tags.file_meta.get("TransferSyntaxUID")
-    if pixels.length == _UNDEFINED_LENGTH or syntax == uid.DeflatedExplicitVRLittleEndian:
+    if pixels.length == UNDEFINED_LENGTH:
         return
     found = min(pixels.length, file.stat().st_size - pixels.value_tell)
-    if found < (needed := max(pixels.length, count * tags.BitsAllocated // 8)):
+    if found < (needed := max(pixels.length, count * tags_at([tags], "BitsAllocated")[0] // 8)):
         raise cut_short(file, found, needed)

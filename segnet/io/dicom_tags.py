@@ -3,14 +3,19 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import pydicom
-from pydicom.datadict import tag_for_keyword
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
+from pydicom.tag import BaseTag, Tag
 
 from segnet.errors import UserError
 from segnet.io.raw import COPY_AGAIN, ScanTags
+
+_PLAIN_VRS = ("CS", "DA", "DS", "FD", "IS", "TM", "UI", "UL", "US")  # They depend on no other tag.
 
 # Its complaints about tags that break the standard quote their values.
 warnings.filterwarnings("ignore", module="pydicom")
@@ -42,10 +47,14 @@ def damaged(file: Path) -> UserError:
 
 def frame_levels(tags: pydicom.Dataset) -> list[list[Any]]:
     """Where each frame's tags are: an enhanced file keeps in groups what others have at the top."""
-    shared = _groups(tags.get("SharedFunctionalGroupsSequence", []))
-    own = tags.get("PerFrameFunctionalGroupsSequence")
-    frames = range(int(tags.get("NumberOfFrames") or 1))
-    return [[*_groups([own[n]] if own else []), *shared, tags] for n in frames]
+    common, own, count = tags_at(
+        [tags],
+        "SharedFunctionalGroupsSequence",
+        "PerFrameFunctionalGroupsSequence",
+        "NumberOfFrames",
+    )
+    shared = _groups(common or [])
+    return [[*_groups([own[n]] if own else []), *shared, tags] for n in range(int(count or 1))]
 
 
 def _groups(items: Sequence[pydicom.Dataset]) -> list[Any]:
@@ -54,10 +63,36 @@ def _groups(items: Sequence[pydicom.Dataset]) -> list[Any]:
 
 
 def tags_at(levels: Sequence[Any], *names: str) -> list[Any]:
-    """Each from the first level that has it. By number, since pydicom is slow to find a name."""
+    """Each from the first level that has it. The values are shared, and must not be changed."""
     keys = [(level, level.keys()) for level in levels]
-    tags = (tag_for_keyword(name) for name in names)
-    return [next((level[tag].value for level, own in keys if tag in own), None) for tag in tags]
+    values = []
+    for tag, is_plain in map(_entry, names):
+        for level, own in keys:
+            if tag in own:
+                values.append(_plain_value(level, tag) if is_plain else level[tag].value)
+                break
+        else:
+            values.append(None)
+    return values
+
+
+@cache
+def _entry(name: str) -> tuple[BaseTag, bool]:
+    return Tag(name), dictionary_VR(name) in _PLAIN_VRS
+
+
+def _plain_value(level: pydicom.Dataset, tag: BaseTag) -> Any:
+    raw = level.get_item(tag)
+    if not isinstance(raw, RawDataElement):
+        return raw.value
+    return _converted(int(tag), raw.VR, raw.value or b"", raw.is_little_endian)
+
+
+@lru_cache(4096)
+def _converted(tag: int, vr: str | None, value: bytes, is_little_endian: bool) -> Any:
+    """Converting is slow, and the slices of a series repeat most values."""
+    raw = RawDataElement(BaseTag(tag), vr, len(value), value, 0, vr is None, is_little_endian)
+    return convert_raw_data_element(raw).value
 
 
 def private(tags: pydicom.Dataset, tag: int) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pydicom
-from pydicom.datadict import tag_for_keyword
+from pydicom.tag import Tag
 from pydicom.valuerep import DA, DT, TM
 
 from segnet.io.dicom_tags import frame_levels, parsing, private, tags_at
@@ -21,9 +21,8 @@ _KEYWORDS = (
     "PatientWeight", "PatientSize", "PatientSex", "SeriesDate", "SeriesTime", "AcquisitionDate",
     "AcquisitionTime", "FrameReferenceTime", "ActualFrameDuration",
 )  # fmt: skip
-_NEEDED = {
-    *map(tag_for_keyword, _KEYWORDS), *_DECAY_REFERENCES.values(), _PHILIPS_TO_SUV, _PHILIPS_TO_BQML
-}  # fmt: skip
+_PRIVATE = (*_DECAY_REFERENCES.values(), _PHILIPS_TO_SUV, _PHILIPS_TO_BQML)
+_NEEDED = [Tag(own) for own in (*_KEYWORDS, *_PRIVATE)]
 _ENHANCED_UNITS = {"Bq/ml": "BQML", "{SUVbw}g/ml": "GML", "g/ml{SUVbw}": "GML"}
 
 
@@ -33,7 +32,7 @@ class _NoSuv(Exception):
 
 def suv_tags(tags: pydicom.Dataset) -> pydicom.Dataset:
     """The few that SUV needs. Those of enhanced PET are put as classic PET has them."""
-    kept = pydicom.Dataset({tag: tags.get_item(tag) for tag in tags.keys() & _NEEDED})
+    kept = pydicom.Dataset({tag: tags.get_item(tag) for tag in _NEEDED if tag in tags})
     if "PerFrameFunctionalGroupsSequence" not in tags:
         return kept
     levels = frame_levels(tags)[0]
@@ -60,10 +59,10 @@ def suv_factors(path: Path, series: Mapping[Path, pydicom.Dataset]) -> dict[Path
 
 
 def _factor(tags: pydicom.Dataset, first_acquisition: datetime | None) -> float:
-    match tags.get("Units"):
+    units, kind = tags_at([tags], "Units", "SUVType")
+    match units:
         case "GML":
-            kind = tags.get("SUVType") or "BW"
-            return 1.0 if kind == "BW" else _weight_kg(tags) / _lean_mass_kg(tags, kind)
+            return 1.0 if not kind or kind == "BW" else _weight_kg(tags) / _lean_mass_kg(tags, kind)
         case "CM2ML":  # SUV by the body's surface, after Du Bois.
             surface_cm2 = 71.84 * _weight_kg(tags) ** 0.425 * _height_cm(tags) ** 0.725
             return float(1000 * _weight_kg(tags) / surface_cm2)
@@ -186,9 +185,12 @@ def _philips_factor(tags: pydicom.Dataset, tag: int) -> float:
 
 
 def _moment(tags: pydicom.Dataset, prefix: str) -> datetime | None:
-    if (clock := _parsed(TM, tags.get(f"{prefix}Time"))) is None:
+    time, *dates = tags_at(
+        [tags], f"{prefix}Time", f"{prefix}Date", "SeriesDate", "AcquisitionDate"
+    )
+    if (clock := _parsed(TM, time)) is None:
         return None
-    days = (_parsed(DA, tags.get(f"{own}Date")) for own in (prefix, "Series", "Acquisition"))
+    days = (_parsed(DA, own) for own in dates)
     return datetime.combine(next(filter(None, days), date(1900, 1, 1)), clock)
 
 
