@@ -7,7 +7,7 @@ import numpy as np
 import pydicom
 import SimpleITK as sitk
 from pydicom.sr.codedict import codes
-from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, RTStructureSetStorage, generate_uid
+from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 from tests.scans import voxels
 
@@ -75,13 +75,6 @@ def write_enhanced(folder, scan):
     del tags.ImagePositionPatient
     folder.mkdir()
     tags.save_as(folder / "all.dcm", enforce_file_format=True)
-
-
-def write_rtstruct(path):
-    tags = _dataset(RTStructureSetStorage, path.name)
-    tags.Modality = "RTSTRUCT"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    tags.save_as(path, enforce_file_format=True)
 
 
 def write_segmentation(path, layers, segments):

@@ -177,7 +177,7 @@ def infer(
         typer.Option(
             "--format",
             metavar="EXT",
-            help="Such as nii.gz, seg.nrrd or dicom-seg. Default: each scan's own.",
+            help="Such as nii.gz, seg.nrrd, dicom-seg or rtstruct. Default: each scan's own.",
         ),
     ] = None,
     overwrite: Annotated[

@@ -10,6 +10,7 @@ from segnet.data.dataset import Dataset
 from segnet.data.labels import structure_names
 from segnet.data.swaps import Finding
 from segnet.errors import UserError
+from segnet.io.reading import holds_contours
 from segnet.runtime.parallel import ErrorCollector
 from segnet.text import did_you_mean, join_some, plural
 
@@ -53,12 +54,15 @@ def _missing_structures(dataset: Dataset, data: Data) -> Iterator[Finding]:
         if own is not None
     }
     drawn = {case.name: set(case.structures(scheme)) for case in dataset.cases}
+    # Planning systems start each patient with a list of structures, and leave some undrawn.
+    contoured = {c.name for c in dataset.cases if c.case.label and holds_contours(c.case.label)}
     for name in (name for name in scheme.foreground_names if name not in absent):
         lacking = [case for case, own in values.items() if scheme.values[name][0] not in own]
         having = sum(name in own for own in drawn.values())
         if having or len(lacking) < len(values):
             yield from ((case, _no_structure(name)) for case in lacking)
-        empty = [case for case, own in drawn.items() if name not in own and case not in values]
+        unsure = (case for case in drawn if case not in values or case in contoured)
+        empty = [case for case in unsure if name not in drawn[case] and case not in lacking]
         if empty and having > len(drawn) / 2:
             log.warning(
                 "class %s is drawn in %s, but not in %s, where it trains as background. If it is "

@@ -10,10 +10,11 @@ from segnet.data.case import TEST_PREFIX, Case
 from segnet.data.case_stats import CaseStats, case_stats
 from segnet.data.class_stats import ClassStats
 from segnet.data.find import CaseSets
-from segnet.data.labels import ReadOptions
+from segnet.data.labels import ReadOptions, structure_names
 from segnet.errors import UserError
 from segnet.labels.resolve import as_one_structure, resolve_for_training
 from segnet.labels.scheme import LabelScheme
+from segnet.labels.unwanted import census
 from segnet.runtime.parallel import ErrorCollector
 from segnet.text import format_shape, join_some, plural
 from segnet.volumes.notices import log_notices
@@ -71,6 +72,7 @@ def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int
     pool = _labelled(sets.pool, skip_others=sets.skip_unlabelled)
     test = [replace(case, name=TEST_PREFIX + case.name) for case in sets.test]
     reading, problems = reading.with_structures_of(pool), ErrorCollector(len(pool) + len(test))
+    _list_structures([*pool, *test], reading.scheme)
     checked, tested = (
         problems.attempt(cases, lambda c: CheckedCase(c, case_stats(c, reading, cache)), threads)
         for cases in (pool, test)
@@ -92,6 +94,14 @@ def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int
         {case.name: case.stats.counts for case in tested},
     )
     return Dataset(checked, tested, channels, scheme, reading)
+
+
+def _list_structures(cases: Sequence[Case], scheme: LabelScheme) -> None:
+    """Before any refusal, which the names often explain."""
+    found = structure_names([case for case in cases if case.label]).values()
+    if lines := census(filter(None, found), scheme):
+        heading = "Structures in the label files; data.aliases merges spellings:"
+        log.info("%s", "\n".join([heading, *lines]))
 
 
 def _labelled(cases: Sequence[Case], skip_others: bool) -> list[Case]:

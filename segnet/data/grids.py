@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +15,13 @@ from segnet.data.find import CaseSets
 from segnet.data.labels import ReadOptions
 from segnet.errors import UserError
 from segnet.io.formats import is_picture
-from segnet.io.reading import read_raw, read_segment_names, read_segmentation
+from segnet.io.reading import (
+    holds_contours,
+    read_raw,
+    read_segment_names,
+    read_segmentation,
+    read_tags,
+)
 from segnet.text import join_some
 from segnet.volumes.geometry import Floats, Geometry, as_triple
 from segnet.volumes.notices import collect_notices
@@ -95,12 +102,24 @@ def _label_grid(case: Case) -> Geometry | None:
     file = case.label_files[0]
     if any(map(is_picture, [file, *case.images.values()])):
         return None
+    if holds_contours(file):
+        return _drawn_on(case, file)
     with collect_notices():
         if read_segment_names(file) is None:
             grid = read_raw(file, as_labels=True).geometry
         else:
             grid = read_segmentation(file)[0].geometry
     return None if grid.size == (1, 1, 1) else grid
+
+
+def _drawn_on(case: Case, contours: Path) -> Geometry | None:
+    """Contours have no grid, but one of several channels may be the series that they refer to."""
+    referred = set(read_tags(contours, as_labels=True).series_uids)
+    for name, path in case.images.items() if len(case.images) > 1 else ():
+        if not referred.isdisjoint(read_tags(path, case.series.get(name)).series_uids):
+            with collect_notices():
+                return read_raw(path, case.series.get(name)).geometry
+    return None
 
 
 def _fineness(drawn: Geometry, scan: Geometry) -> Floats:

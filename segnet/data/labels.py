@@ -1,6 +1,6 @@
 """Joining the label files of a case into one label map on its scan's grid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,17 +13,24 @@ from segnet.data.turns import turned_like_scan
 from segnet.errors import UserError
 from segnet.io.formats import is_picture
 from segnet.io.raw import COPY_AGAIN, RawVolume
-from segnet.io.reading import read_segment_names, read_segmentation
-from segnet.io.segments import as_values
+from segnet.io.reading import (
+    fill_contours,
+    holds_contours,
+    read_segment_names,
+    read_segmentation,
+    read_tags,
+)
+from segnet.io.segments import as_values, needs_scan
 from segnet.io.values import as_label_map, check_drawn
 from segnet.labels.merge import NamedMask, merge_masks
 from segnet.labels.resolve import StructureNames, with_named_classes
 from segnet.labels.scheme import IGNORE, ClassValues, LabelScheme, count_values
-from segnet.runtime.parallel import ErrorCollector
+from segnet.labels.unwanted import is_left_out, misspelt
+from segnet.runtime.parallel import ErrorCollector, MultiError
 from segnet.text import join_some
 from segnet.volumes.alignment import aligned_labels, paired_by_voxel
 from segnet.volumes.geometry import Geometry, as_triple
-from segnet.volumes.notices import notice
+from segnet.volumes.notices import notice, warn
 from segnet.volumes.volume import LabelMap, label_type
 
 
@@ -64,7 +71,7 @@ def read_labels(case: Case, scan: Geometry | None, reading: ReadOptions) -> Labe
     if (names := read_segment_names(case.label)) is not None:
         if scheme.is_open and (values := as_values(names)):
             scheme = scheme.with_classes({name: (value,) for name, value in values.items()})
-        return merge_masks(_segments(case.label, scan, reading), scheme)
+        return merge_masks(_wanted(case, case.label, names, scan, reading, scheme), scheme)
     labels = read_by_colour(case.label, scheme, reading.palette, reading.trust_headers)
     counts = count_values(labels)
     if scheme.spells_the_only_class(counts):
@@ -91,7 +98,7 @@ def structure_names(cases: Sequence[Case]) -> StructureNames:
 
 
 def named_masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:
-    return _segments(case.label, scan, reading) if case.label else _masks(case, scan, reading)
+    return _segments(case, case.label, scan, reading) if case.label else _masks(case, scan, reading)
 
 
 def _as_the_only_class(labels: LabelMap, path: Path, scheme: LabelScheme) -> LabelMap:
@@ -122,7 +129,7 @@ def _on_scan(
 def _masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:
     for name, path in case.structures.items():
         if read_segment_names(path) is not None:
-            yield (mask := _only_segment(name, path, scan, reading))
+            yield (mask := _only_segment(name, path, _segments(case, path, scan, reading)))
             scan = mask.geometry
             continue
         labels = read_structure(path, reading.trust_headers)
@@ -142,9 +149,8 @@ def _masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[
             yield NamedMask(IGNORE, path, labels.array == ignored, scan)
 
 
-def _only_segment(name: str, path: Path, scan: Geometry | None, reading: ReadOptions) -> NamedMask:
+def _only_segment(name: str, path: Path, masks: Iterator[NamedMask]) -> NamedMask:
     """The file's name says which structure it is, whatever the segment is called."""
-    masks = _segments(path, scan, reading)
     nothing = next(masks)
     if len(drawn := [mask for mask in masks if mask.inside.any()]) > 1:
         raise UserError(
@@ -154,20 +160,66 @@ def _only_segment(name: str, path: Path, scan: Geometry | None, reading: ReadOpt
     return replace(drawn[0] if drawn else nothing, name=name)
 
 
-def _segments(path: Path, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:
+def _wanted(
+    case: Case,
+    path: Path,
+    names: Sequence[str],
+    scan: Geometry | None,
+    reading: ReadOptions,
+    scheme: LabelScheme,
+) -> Iterator[NamedMask]:
+    left_out, drawn = [name for name in names if is_left_out(name, scheme)], set()
+    for mask in _segments(case, path, scan, reading, lambda name: name not in left_out):
+        if left_out and mask.inside.any():
+            drawn.add(scheme.value_of_structure(mask.name))
+        yield mask
+    if problems := misspelt(left_out, drawn, scheme, path):
+        raise MultiError(problems)
+    if left_out and len(left_out) == len(names):
+        warn("no structure is a class, so all is background", f"{path} ({join_some(names, 3)})")
+
+
+def _segments(
+    case: Case,
+    path: Path,
+    scan: Geometry | None,
+    reading: ReadOptions,
+    wanted: Callable[[str], bool] = lambda name: True,
+) -> Iterator[NamedMask]:
     """An empty background comes first, so that there is a grid even with no segment."""
+    if not holds_contours(path):
+        yield from _layered(path, scan, reading, wanted)
+        return
+    if scan is None:
+        raise needs_scan(path)
+    channel, image = next(iter(case.images.items()), ("", path))
+    tags = read_tags(image, case.series.get(channel))
+    yield NamedMask("background", path, np.zeros(scan.shape, bool), scan)
+    for name, inside in fill_contours(path, scan, tags, wanted):
+        yield NamedMask(name, path, inside, scan)
+
+
+def _layered(
+    path: Path, scan: Geometry | None, reading: ReadOptions, wanted: Callable[[str], bool]
+) -> Iterator[NamedMask]:
     stored, segments = read_segmentation(path, scan)
     grid = scan or stored.geometry
     nothing = np.zeros(grid.shape, bool)
     yield NamedMask("background", path, nothing, grid)
     if stored.geometry.size == (1, 1, 1):  # Slicer's way to save segments that are all empty.
-        yield from (NamedMask(segment.name, path, nothing, grid) for segment in segments)
+        yield from (
+            NamedMask(segment.name, path, nothing, grid)
+            for segment in segments
+            if wanted(segment.name)
+        )
         return
     if any(segment.layer >= len(stored.array) for segment in segments):
         raise UserError(f"{path} has fewer layers than its segments use", remedy=COPY_AGAIN)
     for number, layer in enumerate(stored.array):
-        labels = as_label_map(RawVolume(layer[None], stored.geometry), path)
         own = [segment for segment in segments if segment.layer == number]
+        if own and not any(wanted(segment.name) for segment in own):
+            continue
+        labels = as_label_map(RawVolume(layer[None], stored.geometry), path)
         named = {0, *(segment.value for segment in own)}
         if None not in named and (nameless := sorted(set(count_values(labels)) - named)):
             raise UserError(
@@ -178,6 +230,6 @@ def _segments(path: Path, scan: Geometry | None, reading: ReadOptions) -> Iterat
             array = aligned_labels(labels, grid, path, boxed=True).array
         else:
             array = paired_by_voxel(labels, grid, path).array
-        for segment in own:
+        for segment in (segment for segment in own if wanted(segment.name)):
             inside = array != 0 if segment.value is None else array == segment.value
             yield NamedMask(segment.name, path, inside, grid)

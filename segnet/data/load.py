@@ -14,7 +14,7 @@ from segnet.data.tags import check_same_patient
 from segnet.data.turns import turned_like_scan
 from segnet.errors import UserError
 from segnet.io.formats import is_picture
-from segnet.io.reading import read_image, read_raw
+from segnet.io.reading import holds_contours, read_image, read_raw
 from segnet.runtime.parallel import MultiError
 from segnet.text import format_shape, join_some, plural
 from segnet.volumes.alignment import aligned_channel
@@ -119,7 +119,8 @@ def read_case(case: Case, reading: ReadOptions) -> tuple[Image, LabelMap | None,
     if not problems:
         with _noting(problems):
             scan = stack_channels(parts, channels, case.images)
-    if case.label_files:
+    # Without their scan, contours would only add a second complaint.
+    if case.label_files and (scan or not _are_contours(case.label_files[0])):
         with _noting(problems):
             labels = read_labels(case, scan.geometry if scan else None, reading)
     if problems or scan is None:
@@ -132,6 +133,10 @@ def read_finer_labels(case: Case, grid: Geometry, reading: ReadOptions) -> Label
     """On their own, finer grid. `read_case` has checked them against the scan, and said all."""
     with collect_notices():
         return read_labels(case, grid, replace(reading, cropped=True))
+
+
+def _are_contours(path: Path) -> bool:
+    return path.exists() and holds_contours(path)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from segnet.discovery.pairing import Pairing, best_pairing
 from segnet.discovery.patterns import ambiguous, patterns_of
 from segnet.discovery.scans import RoleFinder, ending, label_words, words
 from segnet.errors import UserError
-from segnet.io.dicom_files import files_under, refuse_contours
+from segnet.io.dicom_files import files_under
 from segnet.io.formats import extensions, is_scan
 from segnet.text import join_some, plural
 
@@ -175,8 +175,6 @@ def _bids(root: Path, texts: PathTexts, roles: RoleFinder) -> Layout:
 
 
 def _nothing_pairs(root: Path, texts: PathTexts, roles: RoleFinder) -> UserError:
-    if any(file.is_dir() for file in texts):
-        refuse_contours(root)
     kinds = Counter(
         re.sub(r"\d+", "#", path_text).removesuffix(".*") for path_text in texts.values()
     )

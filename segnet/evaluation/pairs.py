@@ -14,7 +14,14 @@ from segnet.data.tags import check_same_patient
 from segnet.errors import UserError
 from segnet.io.formats import is_picture, is_scan
 from segnet.io.raw import check_size
-from segnet.io.reading import read_image, read_label_map, read_segment_names, read_segmentation
+from segnet.io.reading import (
+    holds_contours,
+    read_image,
+    read_label_map,
+    read_segment_names,
+    read_segmentation,
+)
+from segnet.io.segments import needs_scan
 from segnet.volumes.alignment import aligned_labels, grown_to_hold, shares_lattice
 from segnet.volumes.geometry import Geometry, apply_map, box_corners
 from segnet.volumes.notices import collect_notices, notice
@@ -57,7 +64,8 @@ def read_pair(case: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[L
             for reference in _boxes(source.label_files, mask.geometry):
                 if not shares_lattice(reference, mask.geometry):
                     raise _on_another_grid(prediction, mask.geometry, reference)
-        return mask, read_labels(source, mask.geometry, reading)
+        drawn_on = case.source if holds_contours(source.label_files[0]) else source
+        return mask, read_labels(drawn_on, mask.geometry, reading)
     if unplaced:
         # Only the picture itself can tell how a label map with no EXIF orientation lies on it.
         has_picture = case.own and any(map(is_picture, case.source.images.values()))
@@ -86,6 +94,8 @@ def _read_prediction(case: EvalCase, prediction: Path, reading: ReadOptions) -> 
     if whole or not _is_boxed(prediction) or is_picture(case.source.label_files[0]):
         return read_labels(source, None, reading)
     placed = replace(reading, trust_headers=True)
+    if holds_contours(prediction):
+        source = replace(case.source, label=prediction, structures={})
     return read_labels(source, _grid_for_box(case, prediction), placed)
 
 
@@ -96,6 +106,8 @@ def _grid_for_box(case: EvalCase, prediction: Path) -> Geometry:
         grid = _scan_grid(case.source)
     elif not boxed:
         grid = read_label_map(files[0]).geometry
+    elif contours := [file for file in (prediction, *files) if holds_contours(file)]:
+        raise needs_scan(contours[0])
     else:
         # An object of few frames may not show its slices' distance. The finest is the true one.
         boxes = sorted(_boxes([prediction, *files], None), key=lambda box: box.voxel_mm3)
@@ -113,7 +125,8 @@ def _is_boxed(path: Path) -> bool:
 
 
 def _boxes(files: Sequence[Path], scan: Geometry | None) -> list[Geometry]:
-    grids = (read_segmentation(file, scan)[0].geometry for file in filter(_is_boxed, files))
+    boxed = (file for file in files if _is_boxed(file) and not holds_contours(file))
+    grids = (read_segmentation(file, scan)[0].geometry for file in boxed)
     # One voxel is how Slicer saves segments that are all empty.
     return [grid for grid in grids if grid.size != (1, 1, 1)]
 

@@ -13,7 +13,7 @@ from segnet.data.case import Case
 from segnet.errors import UserError, is_out_of_memory
 from segnet.inference.identity import identity_of
 from segnet.inference.predictor import Ensemble, Prediction
-from segnet.io.formats import default_mask_extension
+from segnet.io.formats import default_mask_extension, extension_for
 from segnet.io.reading import read_tags
 from segnet.labels.scheme import count_values
 from segnet.runtime.parallel import ErrorCollector
@@ -28,7 +28,7 @@ class CaseJob:
     ensemble: Ensemble
     folder: Path
     stem: str
-    suffix: str | None  # None for the scan's own format.
+    asked: str | None  # The kind of mask. None for the scan's own format.
 
     @property
     def name(self) -> str:
@@ -49,8 +49,12 @@ class CaseJob:
         return self.case.series.get(self.channel)
 
     @property
+    def kind(self) -> str:
+        return self.asked or default_mask_extension(self.scan)
+
+    @property
     def mask(self) -> Path:
-        suffix = self.suffix or default_mask_extension(self.scan)
+        suffix = extension_for(self.kind)
         stem = self.stem[: -len(suffix)] if self.stem.lower().endswith(suffix) else self.stem
         return self.folder / (stem + suffix)
 

@@ -87,12 +87,18 @@ class PredictionStore:
                 raise UserError(f"{file} is in the way: it is from another scan", remedy=_WAY_ON)
 
     def write(
-        self, prediction: Prediction, mask: Path, scan: Path, series: str | None, record: MaskRecord
+        self,
+        prediction: Prediction,
+        mask: Path,
+        scan: Path,
+        series: str | None,
+        record: MaskRecord,
+        kind: str | None = None,
     ) -> None:
         beside = bool(prediction.probabilities)
         with staging(self.folder) as staged:
             aside = staged / self._records.name_of(mask)
-            self._write(prediction, aside, scan, series)
+            self._write(prediction, aside, scan, series, kind)
             versions = {file: checksum(file) for file in self.files_of(aside, beside)}
             with self._locked():
                 # The network may have taken minutes, and others may have written since.
@@ -129,7 +135,9 @@ class PredictionStore:
         beside = [_probabilities_of(mask)] if probabilities else []
         return [*files_of_mask(mask), *beside]
 
-    def _write(self, prediction: Prediction, path: Path, scan: Path, series: str | None) -> None:
+    def _write(
+        self, prediction: Prediction, path: Path, scan: Path, series: str | None, kind: str | None
+    ) -> None:
         if found := prediction.probabilities:
             from segnet.io import nifti
 
@@ -137,7 +145,9 @@ class PredictionStore:
             nifti.write_stack(
                 _probabilities_of(path), found.slices(grid), grid, [found.classes], scan
             )
-        write_mask(prediction.mask, path, prediction.scheme.values, scan, series, prediction.legend)
+        write_mask(
+            prediction.mask, path, prediction.scheme.values, scan, series, prediction.legend, kind
+        )
 
     def _record(self, mask: Path, record: MaskRecord, replaced: bool) -> None:
         """It ends the scan's failure, but not that of another scan whose way the mask is in."""

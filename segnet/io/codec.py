@@ -1,15 +1,20 @@
 """What the module of a file format provides. `formats.py` is the table of these modules."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from segnet.io.raw import RawVolume, ScanTags
 from segnet.io.segments import Segment
+from segnet.stored.style import ClassStyle
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import LabelMap
 
 OTHER_FORMAT = "choose another with --format, such as nii.gz."
+Filled = Iterator[tuple[str, NDArray[np.bool_]]]  # Each structure's name and voxels.
 
 
 @dataclass(frozen=True)
@@ -54,4 +59,8 @@ class Codec:
     # Named segments. The names come from the header alone, and are None for a plain label map.
     read_names: Callable[[Path], list[str] | None] | None = None
     read_segments: Callable[[Path, Geometry | None], tuple[RawVolume, list[Segment]]] | None = None
+    read_styles: Callable[[Path], list[tuple[str, ClassStyle]]] | None = None
+    # For contours, in place of `read_segments`. It gets the scan's grid and tags, and says of each
+    # name whether it is wanted.
+    fill: Callable[[Path, Geometry, ScanTags, Callable[[str], bool]], Filled] | None = None
     keeps_values: bool = True  # False if segments must be numbered from 1.

@@ -7,7 +7,7 @@ import numpy as np
 
 from segnet.errors import UserError
 from segnet.io.codec import Codec, Source
-from segnet.io.dicom_files import is_dicom, refuse_contours, slice_files
+from segnet.io.dicom_files import is_dicom, slice_files
 from segnet.io.dicom_headers import Slice
 from segnet.io.dicom_pixels import values_of
 from segnet.io.dicom_scans import is_whole
@@ -30,8 +30,6 @@ def claims(source: Source) -> bool:
 
 def read(source: Source) -> RawVolume:
     path = source.path
-    if source.as_labels:
-        refuse_contours(path)
     series = chosen(path, source.series)
     _check_is_a_scan(path, series)
     stacks = [stack(path, own) for own in series.volumes.values()]

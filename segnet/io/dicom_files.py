@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from segnet.errors import UserError
 from segnet.io.formats import is_scan
 
 _SUFFIXES = (".dcm", ".dicom", ".ima")
-_STRUCTURE_SET = "1.2.840.10008.5.1.4.1.1.481.3"
+STRUCTURE_SETS = ("1.2.840.10008.5.1.4.1.1.481.3",)
 SEGMENTATIONS = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
 
 
@@ -41,29 +41,42 @@ def slice_files(folder: Path) -> list[Path]:
 
 
 def is_segmentation(file: Path) -> bool:
-    return is_dicom(file) and _sop_class(file) in SEGMENTATIONS
+    """Whether it is a SEG or an RTSTRUCT."""
+    return is_dicom(file) and _sop_class(file) in (*SEGMENTATIONS, *STRUCTURE_SETS)
 
 
 def segmentations(path: Path) -> list[Path]:
-    """The DICOM SEG objects in a folder, or the file if it is one."""
+    """The SEG and RTSTRUCT objects in a folder, or the file if it is one."""
     return list(filter(is_segmentation, files_under(path) if path.is_dir() else [path]))
+
+
+def holds_labels(path: Path, kinds: Collection[str], folder_too: bool) -> bool:
+    """Archives export each object into a folder of its own, which can stand for it."""
+    files = files_under(path) if folder_too and path.is_dir() else [path]
+    return any(is_dicom(file) and _sop_class(file) in kinds for file in files)
+
+
+def only_label_file(path: Path, kinds: Collection[str]) -> Path:
+    found = [file for file in segmentations(path) if _sop_class(file) in kinds]
+    if len(found) > 1:
+        raise UserError(
+            f"{path} holds {len(found)} {_kind_name(found[0])} objects",
+            details=[str(file) for file in found[:8]],
+            remedy="name the file that is meant; or, if each is one structure, write {class} for "
+            "the part of their paths that differs.",
+        )
+    return found[0]
 
 
 def no_scan(path: Path) -> UserError:
     return UserError(
-        f"{path} holds a DICOM SEG object: labels, and no scan",
+        f"{path} holds a {_kind_name(segmentations(path)[0])} object: labels, and no scan",
         remedy="give the folder of the series that it was drawn on.",
     )
 
 
-def refuse_contours(path: Path) -> None:
-    files = slice_files(path) if path.is_dir() else [path]
-    if _STRUCTURE_SET in map(_sop_class, files):
-        raise UserError(
-            f"{path} holds an RTSTRUCT: contours, and no voxels",
-            remedy="convert it to masks on the scan's grid, with dcmrtstruct2nii, plastimatch "
-            "convert, or 3D Slicer with SlicerRT, and point data.labels at these.",
-        )
+def _kind_name(file: Path) -> str:
+    return "DICOM SEG" if _sop_class(file) in SEGMENTATIONS else "DICOM RTSTRUCT"
 
 
 def _sop_class(file: Path) -> str:

@@ -12,12 +12,14 @@ from pydicom.pixels.utils import iter_pixels
 
 from segnet.errors import UserError
 from segnet.io.codec import Codec, Source
-from segnet.io.dicom_files import is_segmentation, no_scan, segmentations
+from segnet.io.dicom_files import SEGMENTATIONS, holds_labels, no_scan, only_label_file
 from segnet.io.dicom_seg_places import CONVERT, placed
 from segnet.io.dicom_seg_writing import check_mask, write
+from segnet.io.dicom_styles import SEGMENT_TYPE, style_of
 from segnet.io.dicom_tags import damaged, frame_levels, parsing, scan_tags, tags_at
 from segnet.io.raw import RawVolume, ScanTags, cut_short
 from segnet.io.segments import Segment
+from segnet.stored.style import ClassStyle
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.notices import notice
 from segnet.volumes.slices import on_own_slices
@@ -25,8 +27,7 @@ from segnet.volumes.volume import LabelMap, label_type
 
 
 def claims(source: Source) -> bool:
-    """Archives export each object into a folder of its own, which can stand for it."""
-    return bool(segmentations(source.path)) if source.as_labels else is_segmentation(source.path)
+    return holds_labels(source.path, SEGMENTATIONS, source.as_labels)
 
 
 def read(source: Source) -> RawVolume:
@@ -42,6 +43,12 @@ def read_tags(source: Source) -> ScanTags:
 def read_names(path: Path) -> list[str]:
     with parsing(path := _only_file(path)):
         return list(_names(pydicom.dcmread(path, stop_before_pixels=True)).values())
+
+
+def read_styles(path: Path) -> list[tuple[str, ClassStyle]]:
+    with parsing(path := _only_file(path)):
+        items = pydicom.dcmread(path, stop_before_pixels=True).SegmentSequence
+        return [(str(item.SegmentLabel), style_of(item, SEGMENT_TYPE, item)) for item in items]
 
 
 def read_segments(path: Path, scan: Geometry | None) -> tuple[RawVolume, list[Segment]]:
@@ -79,14 +86,7 @@ def read_segments(path: Path, scan: Geometry | None) -> tuple[RawVolume, list[Se
 
 
 def _only_file(path: Path) -> Path:
-    if len(found := segmentations(path)) > 1:
-        raise UserError(
-            f"{path} holds {len(found)} DICOM SEG objects",
-            details=[str(file) for file in found[:8]],
-            remedy="name the file that is meant; or, if each is one structure, write {class} for "
-            "the part of their paths that differs.",
-        )
-    return found[0]
+    return only_label_file(path, SEGMENTATIONS)
 
 
 def _names(tags: pydicom.Dataset) -> dict[int, str]:
@@ -155,5 +155,6 @@ CODEC = Codec(
     check_mask=check_mask,
     read_names=read_names,
     read_segments=read_segments,
+    read_styles=read_styles,
     keeps_values=False,
 )

@@ -11,7 +11,7 @@ import numpy as np
 
 from segnet.errors import UserError
 from segnet.io.dicom_channels import channel_names
-from segnet.io.dicom_files import no_scan, refuse_contours, segmentations, slice_files
+from segnet.io.dicom_files import no_scan, segmentations, slice_files
 from segnet.io.dicom_headers import Slice, slices_in
 from segnet.io.dicom_pixels import values_of
 from segnet.io.dicom_stack import SAME_PLACE_MM, are_alike, heights_mm, stack
@@ -63,7 +63,6 @@ def series_in(path: Path) -> list[Series]:
 
 def chosen(path: Path, wanted: str | None) -> Series:
     if not (found := series_in(path)):
-        refuse_contours(path)
         if segmentations(path):
             raise no_scan(path)
         raise UserError(f"{path} holds no DICOM image", remedy="check the path.")

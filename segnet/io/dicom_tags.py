@@ -27,8 +27,9 @@ def scan_tags(file: Path) -> ScanTags:
 
 
 def tags_in(tags: pydicom.Dataset) -> ScanTags:
-    said = tags_at([tags], "Modality", "PatientID", "FrameOfReferenceUID")
-    return ScanTags(*(str(value or "").strip() or None for value in said))
+    said = tags_at([tags], "Modality", "PatientID", "FrameOfReferenceUID", "SeriesInstanceUID")
+    modality, patient, frame, series = (str(value or "").strip() or None for value in said)
+    return ScanTags(modality, patient, frame, (series,) if series else ())
 
 
 @contextmanager

@@ -50,6 +50,14 @@ FORMATS = [
         by_content=True,
         option="dicom-seg",
     ),
+    Format(
+        "DICOM RTSTRUCT",
+        "segnet.io.rtstruct",
+        (DICOM_SEG,),
+        segments=True,
+        by_content=True,
+        option="rtstruct",
+    ),
     Format("DICOM", "segnet.io.dicom", by_content=True),
 ]
 
@@ -63,10 +71,15 @@ def format_of(source: Source) -> Format | None:
     return next((row for row, claims in by_content if claims and claims(source)), None)
 
 
-def mask_format(suffix: str) -> Format:
-    if row := _named_like(Path(suffix)):
+def mask_format(kind: str) -> Format:
+    """`kind` is an extension, or the option of a format that shares its extension."""
+    if row := next((row for row in FORMATS if row.option == kind), _named_like(Path(kind))):
         return row
-    raise no_format(Path(suffix))
+    raise no_format(Path(kind))
+
+
+def extension_for(kind: str) -> str:
+    return kind if kind.startswith(".") else mask_format(kind).extensions[0]
 
 
 def no_format(path: Path) -> UserError:
@@ -130,11 +143,11 @@ def header_of(path: Path) -> Path:
 
 
 def named_format(name: str) -> str:
-    """The extension for a name such as `nii.gz` or `dicom-seg`."""
-    known = {row.option or own[1:]: own for row in FORMATS for own in row.extensions}
-    if (suffix := known.get(name.lower().removeprefix("."))) is None:
+    """The kind of mask for a name such as `nii.gz` or `rtstruct`."""
+    known = {row.option or own[1:]: row.option or own for row in FORMATS for own in row.extensions}
+    if (kind := known.get(name.lower().removeprefix("."))) is None:
         raise UserError(f"unknown format '{name}'", remedy=f"choose one of {', '.join(known)}.")
-    return suffix
+    return kind
 
 
 def _named_like(path: Path) -> Format | None:

@@ -32,7 +32,9 @@ from segnet.io.raw import (
     found_data_file,
 )
 from segnet.io.segments import Segment
+from segnet.io.slicer_styles import style_of
 from segnet.io.units import millimetres
+from segnet.stored.style import ClassStyle
 from segnet.volumes.geometry import Floats, Geometry, as_floats
 from segnet.volumes.notices import warn
 from segnet.volumes.volume import LabelMap
@@ -90,6 +92,10 @@ def files_written(path: Path) -> list[Path]:
 def read_names(path: Path) -> list[str] | None:
     segments = _segments(path)
     return None if segments is None else [segment.name for segment in segments]
+
+
+def read_styles(path: Path) -> list[tuple[str, ClassStyle]]:
+    return [(segment.name, segment.style) for segment in _segments(path) or []]
 
 
 def read_segments(path: Path, scan: Geometry | None) -> tuple[RawVolume, list[Segment]]:
@@ -157,7 +163,8 @@ def _segments(path: Path) -> list[Segment] | None:
         if not layer.isdecimal() or not (value or "1").isdecimal():
             raise UserError(f"{path}: segment {number} has no proper layer", remedy=COPY_AGAIN)
         name = fields[f"Segment{number}_Name"].encode("utf-8", "replace").decode()
-        segments.append(Segment(name, int(layer), int(value) if value else None))
+        style = style_of(*(fields.get(f"Segment{number}_{key}", "") for key in ("Color", "Tags")))
+        segments.append(Segment(name, int(layer), int(value) if value else None, style))
     return segments
 
 
@@ -239,5 +246,11 @@ def _header_for(voxels: Path, lines: list[str], folder: Path) -> Path:
 
 
 CODEC = Codec(
-    read, write, files_read, files_written, read_names=read_names, read_segments=read_segments
+    read,
+    write,
+    files_read,
+    files_written,
+    read_names=read_names,
+    read_segments=read_segments,
+    read_styles=read_styles,
 )

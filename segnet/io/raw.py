@@ -53,6 +53,7 @@ class ScanTags:
     modality: str | None = None  # As DICOM spells it: CT, MR, PT, NM, US, SEG.
     patient_id: str | None = None
     frame_of_reference: str | None = None
+    series_uids: tuple[str, ...] = ()  # A scan's own, or those that contours were drawn on.
 
 
 def channels_first(values: NDArray[Any], geometry: Geometry, components: int) -> NDArray[Any]:

@@ -1,16 +1,17 @@
 """Reading scans and label maps from files, and from folders of DICOM files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from segnet.errors import UserError
-from segnet.io.codec import Codec, Source
+from segnet.io.codec import Codec, Filled, Source
 from segnet.io.exif import UPRIGHT
 from segnet.io.formats import format_of, no_format
 from segnet.io.raw import COPY_AGAIN, RawVolume, ScanTags, check_geometry, contradicts_itself
-from segnet.io.segments import Segment
+from segnet.io.segments import Segment, needs_scan
 from segnet.io.values import as_image, as_label_map
+from segnet.stored.style import ClassStyle
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import Image, LabelMap
 
@@ -46,11 +47,38 @@ def read_segment_names(path: Path) -> list[str] | None:
 def read_segmentation(path: Path, scan: Geometry | None = None) -> tuple[RawVolume, list[Segment]]:
     """Layers and their segments. They may span only what is drawn, and are not put on `scan`."""
     with _reading(Source(path, as_labels=True)) as codec:
+        if codec and codec.fill:
+            raise needs_scan(path)
         if codec is None or codec.read_segments is None:
             raise UserError(f"{path} holds no named segments", remedy=COPY_AGAIN)
         stored, segments = codec.read_segments(path, scan)
     check_geometry(path, stored.geometry)
     return stored, segments
+
+
+def read_segment_styles(path: Path) -> list[tuple[str, ClassStyle]]:
+    """From the header alone: each segment's name, with its colour and codes."""
+    with _reading(Source(path, as_labels=True)) as codec:
+        return codec.read_styles(path) if codec and codec.read_styles else []
+
+
+def holds_contours(path: Path) -> bool:
+    """Such segments have no grid of their own, and are read with `fill_contours`."""
+    with _reading(Source(path, as_labels=True)) as codec:
+        return bool(codec and codec.fill)
+
+
+def fill_contours(
+    path: Path,
+    scan: Geometry,
+    scan_tags: ScanTags | None = None,
+    wanted: Callable[[str], bool] = lambda name: True,
+) -> Filled:
+    """One structure at a time, on the scan's grid."""
+    with _reading(Source(path, as_labels=True)) as codec:
+        if codec is None or codec.fill is None:
+            raise UserError(f"{path} holds no contours", remedy=COPY_AGAIN)
+        yield from codec.fill(path, scan, scan_tags or ScanTags(), wanted)
 
 
 def read_tags(path: Path, series: str | None = None, as_labels: bool = False) -> ScanTags:

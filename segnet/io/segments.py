@@ -1,11 +1,14 @@
-"""Label files whose structures have names: 3D Slicer's .seg.nrrd, and DICOM SEG."""
+"""Label files whose structures have names: 3D Slicer's .seg.nrrd, DICOM SEG and RTSTRUCT."""
 
 import colorsys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from segnet.errors import UserError
-from segnet.stored.style import ClassStyle
+from segnet.stored.style import ClassStyle, Code
+
+TISSUE = Code(scheme="SCT", value="85756007", meaning="Tissue")  # Where nobody has said more.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,19 @@ def check_names(names: Iterable[str], suffix: str, most_bytes: int | None = None
         )
 
 
-def colour(number: int) -> tuple[float, float, float]:
-    """Red, green and blue, from 0 to 1. The golden ratio keeps any number of hues far apart."""
-    return colorsys.hsv_to_rgb((0.618034 * (number - 1)) % 1, 0.7, 0.9)
+def needs_scan(path: Path) -> UserError:
+    return UserError(
+        f"{path} is an RTSTRUCT, whose contours give voxels only with their scan",
+        remedy="give its series too: in data.images, or with --images.",
+    )
+
+
+def colour_of(segment: Segment, number: int) -> tuple[int, ...]:
+    """Red, green and blue, to 255. With none set, the golden ratio keeps the hues far apart."""
+    usual = as_hex(colorsys.hsv_to_rgb((0.618034 * (number - 1)) % 1, 0.7, 0.9))
+    return tuple(bytes.fromhex((segment.style.colour or usual)[1:]))
+
+
+def as_hex(parts: Iterable[float]) -> str:
+    """From red, green and blue between 0 and 1."""
+    return "#" + bytes(round(255 * min(max(float(part), 0), 1)) for part in parts).hex()

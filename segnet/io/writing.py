@@ -9,7 +9,7 @@ import numpy as np
 from segnet.errors import UserError
 from segnet.io.codec import OTHER_FORMAT, Mask, Source
 from segnet.io.formats import Format, mask_extension, mask_format
-from segnet.io.reading import check_name, read_label_map, read_segmentation
+from segnet.io.reading import check_name, fill_contours, read_label_map, read_segmentation
 from segnet.io.segments import Segment
 from segnet.io.values import as_label_map
 from segnet.runtime.files import atomic_write
@@ -35,13 +35,13 @@ def files_of_mask(path: Path) -> list[Path]:
 
 
 def check_mask_format(
-    suffix: str, classes: Classes, scan: Path | None = None, series: str | None = None
+    kind: str, classes: Classes, scan: Path | None = None, series: str | None = None
 ) -> None:
-    """Refuse, before any work is done, what `write_mask` would refuse of this extension.
+    """Refuse, before any work is done, what `write_mask` would refuse of this kind of mask.
 
     With no `scan`, only what concerns all scans is checked, such as the classes' names.
     """
-    row = mask_format(suffix)
+    row = mask_format(kind)
     if row.codec.write is None:
         raise UserError(f"segnet reads {row.name}, but cannot write it", remedy=OTHER_FORMAT)
     if row.codec.check_mask:
@@ -55,14 +55,15 @@ def write_mask(
     scan: Path | None = None,
     series: str | None = None,
     legend: Legend | None = None,
+    kind: str | None = None,
 ) -> None:
-    """The path's extension picks the format. Only those with named segments need the `classes`.
+    """The path's extension picks the format, unless `kind` does. Named segments need `classes`.
 
     `labels` lies on the grid of `scan`, and `series` picks from that as data.series does.
     """
     check_name(path)
-    check_mask_format(suffix := mask_extension(path), classes, scan, series)
-    row, segments = mask_format(suffix), list[Segment]()
+    check_mask_format(kind := kind or mask_extension(path), classes, scan, series)
+    row, segments = mask_format(kind), list[Segment]()
     legend = legend or Legend()
     colours = {classes[name][0]: own.colour for name, own in legend.styles.items() if own.colour}
     if row.segments:
@@ -72,7 +73,7 @@ def write_mask(
     with atomic_write(path) as staged:
         if write := row.codec.write:
             write(mask, staged)
-        _check_written(labels, row, staged, path)
+        _check_written(mask, row, staged, path)
 
 
 def _as_segments(
@@ -90,11 +91,17 @@ def _as_segments(
     return LabelMap(array, labels.geometry), segments[1:]
 
 
-def _check_written(labels: LabelMap, row: Format, staged: Path, path: Path) -> None:
-    grid = labels.geometry
+def _check_written(mask: Mask, row: Format, staged: Path, path: Path) -> None:
+    labels, grid = mask.labels, mask.labels.geometry
     try:
         with collect_notices():  # The scan's oddities were said already.
-            if row.segments:  # They may span only what is drawn.
+            if row.codec.fill:
+                written = LabelMap(np.zeros_like(labels.array), grid)
+                for own, (_, inside) in zip(
+                    mask.segments, fill_contours(staged, grid), strict=True
+                ):
+                    written.array[inside] = own.value
+            elif row.segments:  # They may span only what is drawn.
                 written = pasted(as_label_map(read_segmentation(staged, grid)[0], path), grid)
             else:
                 written = read_label_map(staged)

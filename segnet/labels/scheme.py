@@ -36,6 +36,7 @@ class LabelScheme:
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Of structures' names.
     priority: tuple[str, ...] = ()  # Which class wins where structures overlap.
     expected_count: int | None = None  # Of the classes, with the background.
+    leaves_out: bool = False  # Segments that are no class, since the user has listed the classes.
 
     @classmethod
     def declared(cls, data: Data) -> "LabelScheme":
@@ -43,7 +44,7 @@ class LabelScheme:
         scheme = cls(
             {}, data.ignore_label, data.regions, data.aliases, data.priority, data.num_classes
         )
-        return scheme.with_classes(data.classes or {})
+        return replace(scheme, leaves_out=bool(data.classes)).with_classes(data.classes or {})
 
     def with_classes(self, classes: ClassValues) -> "LabelScheme":
         """The background is the class that holds 0, or else the one that is so named."""

@@ -34,7 +34,9 @@ class NiftyNetMasks(PredictionStore):
     def files_of(self, mask: Path, probabilities: bool) -> list[Path]:
         return [mask]
 
-    def _write(self, prediction: Prediction, path: Path, scan: Path, series: str | None) -> None:
+    def _write(
+        self, prediction: Prediction, path: Path, scan: Path, series: str | None, kind: str | None
+    ) -> None:
         from segnet.io import nifti
 
         mask, found = prediction.mask, prediction.probabilities

@@ -22,7 +22,7 @@ from segnet.inference.notes import header_notes, log_notes, warn_of
 from segnet.inference.predictor import Ensemble, Prediction, PreprocessedScan
 from segnet.inference.store import PredictionStore
 from segnet.io import itk
-from segnet.io.formats import mask_extension
+from segnet.io.formats import mask_extension, mask_format
 from segnet.io.reading import read_image
 from segnet.io.writing import check_mask_format
 from segnet.pipeline.models import open_ensemble, open_predictor
@@ -130,8 +130,8 @@ def predict(
 
 def segment(jobs: Sequence[CaseJob], store: PredictionStore) -> Outcome:
     """Each rank works on its own cases, and ends up with the records and errors of all."""
-    for suffix in {mask_extension(job.mask) for job in jobs}:
-        check_mask_format(suffix, jobs[0].ensemble.scheme.values)
+    for kind in {job.kind for job in jobs}:
+        check_mask_format(kind, jobs[0].ensemble.scheme.values)
     store.make_ready([job.mask for job in jobs], (file for job in jobs for file in job.case.files))
     outcome, device = Outcome(jobs), jobs[0].ensemble.device
     stages = _CaseStages(store, outcome)
@@ -163,9 +163,8 @@ class _CaseStages:
                 raise case.problem
             # 3. Ask the store whether the mask is done.
             identity = identity_of(case, job.folder)
-            settings = digest([__version__, ensemble.settings, self.store.kind])
-            suffix = mask_extension(job.mask)
-            check_mask_format(suffix, ensemble.scheme.values, job.scan, job.series)
+            settings = digest([__version__, ensemble.settings, self.store.kind, *_option_of(job)])
+            check_mask_format(job.kind, ensemble.scheme.values, job.scan, job.series)
             if record := self.store.done(job.mask, identity, settings):
                 self.outcome.kept += 1
                 self._finish(job, record, "  (done before)")
@@ -201,7 +200,7 @@ class _CaseStages:
         prediction, record = result
         with self.outcome.recording_failure(job):
             record = completed(record, prediction)
-            self.store.write(prediction, job.mask, job.scan, job.series, record)
+            self.store.write(prediction, job.mask, job.scan, job.series, record, job.kind)
             self._finish(job, record)
 
     def _finish(self, job: CaseJob, record: MaskRecord, remark: str = "") -> None:
@@ -265,6 +264,12 @@ def summarise(outcome: Outcome, store: PredictionStore) -> None:
 
 def _is_heavy(ready: tuple[PreprocessedScan, MaskRecord]) -> bool:
     return ready[0].is_heavy
+
+
+def _option_of(job: CaseJob) -> list[str]:
+    """The format, where the mask's name is that of another's too."""
+    is_named = mask_format(mask_extension(job.mask)) == mask_format(job.kind)
+    return [] if is_named else [job.kind]
 
 
 def _spelt(dice: Dice) -> str:

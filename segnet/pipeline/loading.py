@@ -40,12 +40,14 @@ def settings_for_model(overrides: Sequence[str]) -> Settings:
     if isinstance(data := draft.tree.get("data"), dict) and set(data) <= {
         "series",
         "allow_unusual",
+        "colours",
+        "codes",
     }:
         allowed += ("data",)
     if others := [key for key in draft.tree if key not in allowed]:
         raise UserError(
             f"--set {others[0]}: with --model, the settings are device, threads, inference, "
-            "network, data.series and data.allow_unusual",
+            "network, data.series, data.allow_unusual, data.colours and data.codes",
             remedy="leave it out; preprocessing and classes always come from the model.",
         )
     return validated(draft, Settings)

@@ -17,7 +17,7 @@ from segnet.evaluation.metrics import dice_by_class
 from segnet.labels.scheme import LabelScheme
 from segnet.volumes.volume import LabelMap
 from tests.data.projects import data_of
-from tests.exports import save, write_rtstruct, write_segmentation
+from tests.exports import save, write_segmentation
 from tests.plans import setup_of
 from tests.scans import GRID, dice, edit_voxels, make_case, on_grid, voxels
 
@@ -81,15 +81,6 @@ def test_a_value_in_two_classes_or_both_a_class_and_ignored_is_refused(refusal):
     )
 
 
-def test_an_rtstruct_is_refused_with_how_to_convert_it(refusal):
-    for number in range(5):
-        write_rtstruct(Path(f"contours/Case0{number}.dcm"))
-    for labels in Path("scans").glob("*_segmentation.*"):
-        labels.unlink()
-    message = refusal("data.labels=contours/{case}.dcm")
-    assert "Case04.dcm holds an RTSTRUCT" in message and "dcmrtstruct2nii" in message
-
-
 def test_structures_that_overlap_need_a_priority():
     masks = {"Tumour": stored(TUMOUR * 255, "t.mha"), "LIVER": stored(LIVER, "l.nii.gz")}
     with pytest.raises(UserError, match=r"(?s)tumour and liver overlap in 24 voxels.*priority"):
@@ -125,7 +116,7 @@ def test_slicers_segments_are_matched_by_name_layered_or_cropped(layers, segment
 
 def test_empty_unknown_and_nameless_segments():
     assert not read(slicer([LIVER], {"liver": (0, 1)}, np.s_[:1, :1, :1]), **NAMED).any()
-    with pytest.raises(UserError, match=r"'Tumor' matches no class\. Did you mean 'tumour'"):
+    with pytest.raises(UserError, match=r"has no 'tumour', but 'Tumor'"):
         read(slicer([BOTH], {"liver": (0, 1), "Tumor": (0, 2)}), **NAMED)
     with pytest.raises(UserError, match="value 2 belongs to no segment"):
         read(slicer([BOTH], {"liver": (0, 1)}), **NAMED)
@@ -199,7 +190,9 @@ def test_scribbles_may_use_0_for_what_is_not_drawn(project):
         edit_voxels(f"scans/Case0{number}_segmentation.mhd", np.s_[0], 2)
     settings = ["data.ignore_label=0", "data.classes={gland: 1, background: 2}"]
     setup = setup_of(project, *settings, "data.validation=0")
-    assert setup.dataset.scheme == LabelScheme({"background": (2,), "gland": (1,)}, 0)
+    assert setup.dataset.scheme == LabelScheme(
+        {"background": (2,), "gland": (1,)}, 0, leaves_out=True
+    )
     labels = setup.loader.cases[0].labels
     expected = np.array([2, 1, 0])[voxels("scans/Case00_segmentation.mhd")]
     np.testing.assert_array_equal(labels.array, expected[1:])

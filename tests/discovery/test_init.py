@@ -10,7 +10,7 @@ import SimpleITK as sitk
 import segnet
 from segnet.data.find import find_sets
 from tests.data.projects import data_of
-from tests.exports import save, write_rtstruct, write_segmentation, write_series
+from tests.exports import save, write_segmentation, write_series
 from tests.hooked import HOOKED
 from tests.scans import make_case, on_grid, voxels
 
@@ -179,12 +179,10 @@ def test_dicom_exports_and_the_series_that_the_labels_were_drawn_on(
     assert "Nothing is left over" in said
 
 
-def test_series_on_one_grid_and_contours_are_not_guessed_at(ambiguity):
+def test_series_on_one_grid_are_not_guessed_at(ambiguity):
     for number in NUMBERS:
         for name in ("early", "late"):
             write_series(DATA / f"p{number}", make_case(number)[0], name, name + "{}")
-        write_rtstruct(DATA / f"p{number}/RS.dcm")
-    assert "dcmrtstruct2nii" in ambiguity()
     make([], "p#/gt.mha")
     assert "'late'  10 slices" in ambiguity()
 

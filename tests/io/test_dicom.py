@@ -11,12 +11,12 @@ from segnet.io import itk
 from segnet.io.raw import ScanTags
 from segnet.io.reading import read_image, read_label_map, read_tags
 from segnet.io.writing import check_mask_format
+from tests.contours import write_rtstruct
 from tests.exports import (
     PATIENT,
     slice_of,
     write_dicom_seg,
     write_enhanced,
-    write_rtstruct,
     write_series,
 )
 from tests.scans import GRID, make_case, voxels
@@ -48,7 +48,7 @@ def test_a_series_is_stacked_by_position_as_itk_does_it(name):
 def test_other_files_and_second_copies_do_not_disturb():
     files = write_series(FOLDER, SCAN, name="{}.dcm")
     shutil.copy(files[2], FOLDER / "6 (copy).dcm")
-    write_rtstruct(FOLDER / "RS.dcm")
+    write_rtstruct(FOLDER / "RS.dcm", files, {"gland": []})
     for name in ("notes.txt", "._5.dcm", "DICOMDIR", "mask.nii.gz"):
         (FOLDER / name).write_text("no slice")
     assert_is_the_scan(read_image(FOLDER))
@@ -112,9 +112,9 @@ def test_a_last_slice_that_is_cut_anywhere_is_refused(compressed):
 def test_one_slice_is_not_taken_for_the_scan_and_contours_are_explained():
     with pytest.raises(UserError, match="give the folder"):
         read_image(write_series(FOLDER, SCAN)[0])
-    write_rtstruct(FOLDER / "RS1")
+    write_rtstruct(FOLDER / "RS1", write_series(FOLDER, SCAN), {"gland": []})
     for path in (FOLDER, FOLDER / "RS1"):
-        with pytest.raises(UserError, match=r"(?s)RTSTRUCT.*dcmrtstruct2nii"):
+        with pytest.raises(UserError, match=r"(?s)RTSTRUCT.*only with their scan"):
             read_label_map(path)
 
 

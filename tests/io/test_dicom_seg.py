@@ -108,7 +108,7 @@ def test_a_series_with_lacking_wrong_and_rounded_tags_gets_its_seg(caplog):
     tags = written()
     measures = tags.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
     assert measures.SpacingBetweenSlices == pytest.approx(2.5, abs=0.01)
-    assert tags.PatientSex == "U" and "no FrameOfReferenceUID" in caplog.text
+    assert not tags.PatientSex and "no FrameOfReferenceUID" in caplog.text
     assert PATIENT not in caplog.text
     np.testing.assert_array_equal(read_back(), MASK)
 

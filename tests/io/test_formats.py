@@ -18,6 +18,7 @@ from segnet.io.codec import Source
 from segnet.io.formats import FORMATS, Format, format_of, named_format
 from segnet.io.reading import (
     files_of_scan,
+    fill_contours,
     read_image,
     read_label_map,
     read_segment_names,
@@ -41,7 +42,9 @@ EACH_EXTENSION = pytest.mark.parametrize(
 def test_each_row_has_what_it_promises(row):
     assert row.extensions or row.by_content
     assert row.by_content == bool(row.codec.claims)
-    assert not row.segments or (row.codec.read_names and row.codec.read_segments)
+    assert not row.segments or (
+        row.codec.read_names and (row.codec.read_segments or row.codec.fill)
+    )
 
 
 @EACH_EXTENSION
@@ -50,11 +53,17 @@ def test_a_mask_comes_back_from_each_format(row, suffix):
     labels, path = LabelMap(voxels(make_case(0)[1]), GRID), Path("out/a" + suffix)
     if not row.placed:
         labels = LabelMap(labels.array[4:5], Geometry((22, 18, 1), (0.2, 0.3, 1), planar=True))
-    write_mask(labels, path, CLASSES, series)
-    assert named_format(row.option or suffix) == suffix and format_of(Source(path)) == row
+    write_mask(labels, path, CLASSES, series, kind=row.option)
+    assert (
+        named_format(row.option or suffix) == (row.option or suffix)
+        and format_of(Source(path)) == row
+    )
     assert sorted(Path("out").iterdir()) == sorted(files_of_mask(path))
     assert sorted(files_of_scan(path)) == sorted(files_of_mask(path))
     assert read_segment_names(path) == (["gland"] if row.segments else None)
+    if row.codec.fill:
+        assert [inside.sum() for _, inside in fill_contours(path, GRID)] == [labels.array.sum()]
+        return
     found = read_segmentation(path, GRID)[0] if row.segments else read_label_map(path)
     assert found.array.sum() == labels.array.sum() and found.geometry.spacing_known
     assert found.geometry.spacing_mm == pytest.approx(labels.geometry.spacing_mm, rel=1e-4)
