@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -146,11 +147,12 @@ def test_slices_with_no_place_are_refused():
 def test_tags_come_from_the_series_that_is_meant_or_its_seg():
     files = write_series(FOLDER, SCAN)
     write_dicom_seg(FOLDER / "0.dcm", files, voxels(make_case(0)[1]).astype("u1"), ["gland"])
-    assert read_tags(FOLDER) == ScanTags("MR", "ID4711", "1.2.3.4711.1")
-    assert read_tags(FOLDER, as_labels=True) == ScanTags("SEG", "ID4711", "1.2.3.4711.1")
+    series = pydicom.dcmread(next(FOLDER.iterdir())).SeriesInstanceUID
+    assert read_tags(FOLDER) == ScanTags("MR", "ID4711", "1.2.3.4711.1", (series,))
+    assert astuple(read_tags(FOLDER, as_labels=True))[:3] == ("SEG", "ID4711", "1.2.3.4711.1")
     other = {"Modality": "CT", "PatientID": "", "FrameOfReferenceUID": "1.2"}
     write_series(FOLDER, SCAN, "ct", "A{}", lambda tags, _: tags.update(other))
-    assert read_tags(FOLDER, "ct") == ScanTags("CT", None, "1.2")
+    assert astuple(read_tags(FOLDER, "ct"))[:3] == ("CT", None, "1.2")
     assert read_tags(FOLDER, "t2").modality == "MR"
     sitk.WriteImage(SCAN, "a.mha")
     assert read_tags(Path("a.mha")) == ScanTags()
