@@ -17,7 +17,9 @@ from segnet.io.reading import read_image, read_turn
 from segnet.volumes.notices import notice
 
 _SMOOTHING = 1.5  # Pixels. A drawn outline misses an edge by about as much.
-_CLEARLY = 1.5  # How much steeper the picture must be along one outline than along the other.
+# How much steeper the picture must be along one outline than along the other. A short outline meets
+# edges by chance: on slices of the hippocampus, the wrong one was up to 1.7 times as steep.
+_CLEARLY, _CLEARLY_IF_LONG, _LONG_PIXELS = 2.0, 1.5, 2000
 
 
 def turned_like_scan(
@@ -36,10 +38,10 @@ def turned_like_scan(
     if stored.shape[-3:] != picture.shape[-3:]:
         return array
     if stored.shape == array.shape:
-        on_stored, on_shown = _steepness(picture, stored, array)
-        if on_shown > _CLEARLY * on_stored:
+        slope = _slope(picture)
+        if _follows_better(slope, array, stored):
             return array
-        if not on_stored > _CLEARLY * on_shown:
+        if not _follows_better(slope, stored, array):
             raise UserError(
                 f"{path.name} and {scan.name} differ in their EXIF orientation, and the mask fits "
                 f"the picture both as that is shown and as it is stored  {path}",
@@ -50,18 +52,22 @@ def turned_like_scan(
     return stored
 
 
-def _steepness(picture: NDArray[Any], one: NDArray[Any], other: NDArray[Any]) -> list[float]:
-    """The picture's mean slope along each mask's outline, where the other's does not run."""
+def _slope(picture: NDArray[Any]) -> NDArray[Any]:
     from scipy import ndimage
 
-    slopes = (
-        ndimage.gaussian_gradient_magnitude(channel, _SMOOTHING, axes=(1, 2)) for channel in picture
-    )
-    # The root keeps a few hard edges, such as the rim of the field of view, from deciding.
-    slope = np.sqrt(np.sum(list(slopes), axis=0))
+    slopes = [ndimage.gaussian_gradient_magnitude(own, _SMOOTHING, axes=(1, 2)) for own in picture]
+    return np.asarray(np.sum(slopes, axis=0))
+
+
+def _follows_better(slope: NDArray[Any], one: NDArray[Any], other: NDArray[Any]) -> bool:
+    """By the picture's slope along each mask's outline, where the other's does not run."""
     first, second = (_outline(own.reshape(-1, *slope.shape)[0]) for own in (one, other))
     parts = (slope[first & ~second], slope[second & ~first])
-    return [float(part.mean()) ** 2 for part in parts] if all(map(len, parts)) else [0, 0]
+    if not (length := min(map(len, parts))):
+        return False
+    # The root keeps a few hard edges, such as the rim of the field of view, from deciding.
+    own, others = (np.sqrt(part).mean() ** 2 for part in parts)
+    return bool(own > others * (_CLEARLY_IF_LONG if length >= _LONG_PIXELS else _CLEARLY))
 
 
 def _outline(labels: NDArray[Any]) -> NDArray[np.bool_]:

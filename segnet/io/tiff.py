@@ -36,15 +36,16 @@ def read(source: Source) -> RawVolume:
 def write(mask: Mask, path: Path) -> None:
     """The spacing goes into the description. ITK places it by its resolution, as it does a scan."""
     array, grid, turn, palette = pictures.stored_mask(mask, path, most_slices=math.inf)
-    options = {"photometric": "minisblack", "planarconfig": None, **_resolution(grid, mask.scan)}
+    options: dict[str, Any] = {"photometric": "minisblack", "planarconfig": None, "metadata": None}
+    options |= _resolution(grid, mask.scan)
     if palette is not None:
         options |= {"photometric": "palette", "colormap": palette.T.astype(np.uint16) * 257}
     if grid.spacing_known:
         options["description"] = ome_description(grid, array.dtype.name)
     if turn != exif.UPRIGHT:
         options["extratags"] = [(_ORIENTATION_TAG, "H", 1, turn, False)]
-    with path.open("wb") as stream, iio.imopen(stream, "w", plugin="tifffile") as file:
-        file.write(array, compression="packbits", metadata=None, **options)
+    with path.open("wb") as stream:
+        iio.imwrite(stream, array, plugin="tifffile", compression="packbits", **options)
 
 
 def _resolution(grid: Geometry, scan: Source | None) -> dict[str, Any]:
