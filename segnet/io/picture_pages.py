@@ -3,6 +3,7 @@
 A file's first bytes tell its format, since downloaded pictures often have another's extension.
 """
 
+import math
 import re
 import struct
 from collections.abc import Iterator, Mapping
@@ -32,7 +33,7 @@ _STARTS = {
 # The decoders have no error of their own for damage.
 _DAMAGE = (
     OSError, EOFError, SyntaxError, ValueError, RuntimeError, LookupError, TypeError,
-    ArithmeticError, struct.error,
+    ArithmeticError, AttributeError, struct.error,
 )  # fmt: skip
 _PLAIN_MODES = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB"}
 _DEEP_PNGS = (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # 16 bits, with colour or transparency.
@@ -73,6 +74,10 @@ def read_pages(path: Path) -> list[Page]:
         check_size(path, (*file.properties(index=0).shape[1::-1], count))
         if kind == "PNG" and (data := path.read_bytes())[24:26] in _DEEP_PNGS:
             return [_with_alpha_apart(imagecodecs.png_decode(data))]  # Pillow keeps only 8 bits.
+        if kind == "GIF" and count > 1:  # Each frame may have a palette of its own.
+            frames = file.read(index=..., mode="RGB")
+            is_grey = not np.ptp(frames, axis=-1).any()
+            return [Page(frame[..., : 1 if is_grey else 3]) for frame in frames]
         return [_frame(file, number, kind == "JPEG") for number in range(count)]
 
 
@@ -110,6 +115,8 @@ def _opened(path: Path) -> Iterator[Any]:
                 yield file
         except _DAMAGE as error:
             cause = re.sub(r"<[^>]*>", "it", str(error.__cause__ or error))
+            if "exceeds limit" in cause:  # Pillow's, on the number of pixels.
+                raise UserError(f"{path} is too large", remedy="save it as a TIFF.") from error
             raise UserError(f"{path} cannot be read: {cause}", remedy=COPY_AGAIN) from error
 
 
@@ -145,9 +152,7 @@ def _tiff_pages(path: Path, file: Any) -> Iterator[Page]:
         size, samples = (tags["ImageLength"], tags["ImageWidth"]), tags.get("SamplesPerPixel", 1)
         check_size(path, (*size[::-1], 1 if number else count), samples)
         _check_whole(path, tags)
-        # Of a stack over 4 GB, ImageJ lists only the first page.
-        said = re.search(r"(?s)^ImageJ=.*\bimages=(\d+)", tags["description"])
-        hidden = int(said[1]) if said and count == 1 else 1
+        hidden = _slices_said(tags["description"], math.prod(size) * samples) if count == 1 else 1
         array = file.read(index=0) if hidden > 1 else file.read(index=..., page=number)
         if tags["planar_configuration"] == 2:
             array = np.moveaxis(array.reshape(-1, samples, *size), 1, -1)
@@ -155,6 +160,15 @@ def _tiff_pages(path: Path, file: Any) -> Iterator[Page]:
         if len(planes) < hidden:
             raise UserError(f"{path} holds {len(planes)} of {hidden} slices", remedy=COPY_AGAIN)
         yield from (_tiff_page(path, plane, tags) for plane in planes)
+
+
+def _slices_said(description: str, values_per_slice: int) -> int:
+    """Of a large stack, ImageJ and tifffile may list only the first page."""
+    if found := re.search(r"(?s)^ImageJ=.*\bimages=(\d+)", description):
+        return int(found[1])
+    if found := re.search(r'^\{"shape": \[(\d+(?:, \d+)*)\]', description):
+        return math.prod(map(int, found[1].split(","))) // values_per_slice
+    return 1
 
 
 def _tiff_page(path: Path, pixels: NDArray[Any], tags: Tags) -> Page:

@@ -75,7 +75,7 @@ def _imagej(description: str) -> dict[str, str]:
 
 
 def _micro(text: str) -> str:
-    """ImageJ escapes the sign for micro, and Pillow reads UTF-8 as Latin-1."""
+    """ImageJ escapes the sign for micro, and some programs encode it twice."""
     return re.sub(r"(?i)\\u00B5|\\u03BC|Âµ|Î¼", "u", text)
 
 

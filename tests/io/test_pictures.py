@@ -120,3 +120,10 @@ def test_a_changed_byte_in_a_png_is_noticed():
     Path("a.png").write_bytes(data)
     with pytest.raises(UserError, match="checksum"):
         read_image(Path("a.png"))
+
+
+def test_the_frames_of_a_gif_are_slices():
+    stack = np.moveaxis(COLOURS, -1, 0)
+    first, *rest = map(PIL.Image.fromarray, stack)
+    first.save("a.gif", save_all=True, append_images=rest)
+    np.testing.assert_array_equal(read_image(Path("a.gif")).array, [stack])

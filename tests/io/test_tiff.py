@@ -8,6 +8,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import SimpleITK as sitk
+import tifffile
 
 from segnet import UserError
 from segnet.io.reading import read_image, read_label_map, read_raw
@@ -148,3 +149,22 @@ def test_a_channel_with_no_spacing_pairs_by_pixel_or_not_at_all():
     stack(2)
     with pytest.raises(UserError, match="gives no spacing"):
         aligned_channel(read_image(PATH), grid, "b")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"truncate": True},
+        {"imagej": True, "truncate": True, "metadata": {"axes": "ZYX"}},
+        {"bigtiff": True, "predictor": True},
+    ],
+)
+def test_large_stacks_have_all_their_slices(options):
+    array = np.concatenate([RAMP, RAMP]).astype(np.uint16)
+    tifffile.imwrite(PATH, array, compression="lzw" if "predictor" in options else None, **options)
+    np.testing.assert_array_equal(read_image(PATH).array[0], array)
+
+
+def test_colours_in_separate_planes_are_channels():
+    tifffile.imwrite(PATH, RAMP.astype(np.uint16), photometric="rgb", planarconfig="separate")
+    np.testing.assert_array_equal(read_image(PATH).array[:, 0], RAMP)
