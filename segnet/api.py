@@ -37,16 +37,29 @@ def load_config(path: PathLike, overrides: Sequence[str] = ()) -> Config:
     return read_config(Path(path).expanduser(), overrides)
 
 
-def init(folder: PathLike, output: PathLike = "config.yaml") -> Path:
-    """Look at a folder of scans and label maps, write a config for it, and return its path."""
+def init(
+    folder: PathLike,
+    output: PathLike = "config.yaml",
+    *,
+    images: str | Sequence[str] = (),
+    labels: str | Sequence[str] = (),
+    series: str | None = None,
+    classes: str | Sequence[str] = (),
+) -> Path:
+    """Look at a folder of scans and label maps, write a config for it, and return its path.
+
+    Where several answers are possible, the error lists the `images`, `labels` or `series` that
+    pick each. `classes` are the structures to keep.
+    """
     root, config = _absolute(folder).resolve(), _absolute(output)
     if not root.is_dir():
         raise UserError(f"{root} is no folder", remedy="give the folder that holds the scans.")
     if config.suffix.lower() not in (".yaml", ".yml"):
         raise UserError(f"-o takes a YAML file's name, and not {output}", remedy="write -o my.yaml")
+    from segnet.discovery.picks import Picks
     from segnet.pipeline import write_config
 
-    write_config.init(root, config, str(output))
+    write_config.init(root, config, str(output), Picks.of(root, images, labels, series, classes))
     return config
 
 

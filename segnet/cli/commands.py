@@ -97,11 +97,36 @@ def init(
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="FILE", help="The config to write.")
     ] = Path("config.yaml"),
+    images: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="The images to take; repeat it for channels."),
+    ] = None,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN",
+            help="The labels to take. For DICOM also rtstruct, dicom-seg, a title, or newest.",
+        ),
+    ] = None,
+    series: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="The DICOM series to take: a description or modality."),
+    ] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,NAME", help="The structures to keep.")
+    ] = None,
     debug: Debug = False,
 ) -> None:
     """Look at a folder of scans and label maps, and write a config for it."""
     with reporting(debug):
-        segnet.init(folder, output)
+        segnet.init(
+            folder,
+            output,
+            images=images or (),
+            labels=labels or (),
+            series=series,
+            classes=classes or (),
+        )
 
 
 @app.command(context_settings=_WITH_NIFTYNET_OPTIONS)

@@ -1,8 +1,6 @@
 """The cases that the `data` section or a call names, with their series and patients."""
 
-import os
 import re
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,11 +15,10 @@ from segnet.data.case import (
     with_channel_order,
     without,
 )
+from segnet.data.inbox import cases_from_paths
 from segnet.data.patterns import find_cases
 from segnet.data.table import read_cases
 from segnet.errors import UserError
-from segnet.io.dicom_files import holds_dicom, is_dicom
-from segnet.io.formats import extensions, header_of, is_scan, stem
 from segnet.text import join_some
 
 
@@ -141,41 +138,8 @@ def _missing(key: str, example: str) -> UserError:
     )
 
 
-def cases_from_paths(paths: Sequence[Path], channel: str) -> list[Case]:
-    """A case per scan. Scans of one name keep the part of their path that tells them apart."""
-    namesakes = defaultdict(list)
-    scans = (scan for path in paths for scan in _scans_at(path))
-    # Not `resolve`: a link keeps its own name.
-    for file in dict.fromkeys(Path(os.path.normpath(scan.absolute())) for scan in scans):
-        namesakes[stem(file).casefold()].append(file)
-    cases = []
-    for group in namesakes.values():
-        shared = os.path.commonpath([file.parent for file in group])
-        in_folder = Counter(file.parent for file in group)
-        for file in group:
-            last = stem(file) if in_folder[file.parent] == 1 else file.name
-            name = (file.parent.relative_to(shared) / last).as_posix()
-            cases.append(Case(name, {channel: file}))
-    return cases
-
-
-def _scans_at(path: Path) -> list[Path]:
-    """A folder with DICOM files directly in it is one scan. Any other holds scans."""
-    if not path.is_dir():  # One that is missing is listed with the other bad files.
-        return [header_of(path)]
-    inside = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
-    if any(map(is_dicom, inside)):
-        return [path]
-    if scans := [entry for entry in inside if is_scan(entry) or holds_dicom(entry)]:
-        return scans
-    raise UserError(
-        f"{path} holds no scan",
-        remedy=f"give folders of DICOM files, or files that end in {', '.join(extensions())}.",
-    )
-
-
 def cases_of_call(
-    inputs: Sequence[Path], images: Sequence[str], channels: Mapping[str, int]
+    inputs: Sequence[Path], images: Sequence[str], channels: Mapping[str, int], data: Data
 ) -> list[Case]:
     """Either files and folders, or a `[CHANNEL=]PATTERN` for each channel."""
     if bool(inputs) == bool(images):
@@ -195,7 +159,8 @@ def cases_of_call(
             remedy=f"give a pattern for each, such as {example}",
         )
     if inputs:
-        return cases_from_paths(inputs, first)
+        series = data.series.get(first) if isinstance(data.series, Mapping) else data.series
+        return cases_from_paths(inputs, first, series)
     if bare := [pattern for pattern in patterns.values() if "{case}" not in str(pattern)]:
         raise UserError(
             f"--images {bare[0]} has no {{case}}",

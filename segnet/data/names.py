@@ -46,6 +46,22 @@ def name_stems(names: Collection[str]) -> dict[str, str]:
     return {name: "_".join(stem) for name, stem in stems.items() if stem}
 
 
+def names_visit(name: str) -> bool:
+    """Such as baseline, visit_2, t0, or a date."""
+    dated = re.search(r"(?<!\d)((19|20)\d\d([-._]?\d\d){2}|(\d\d[-._]){2}(19|20)\d\d)", name)
+    counted = re.fullmatch(r"(?i)(study|exam|scan|year)[\W_]?\d+", name)
+    return bool(dated or counted) or not _words(name)
+
+
+def names_patient(name: str) -> bool:
+    own = "".join(_words(name))
+    return bool(_PATIENT.fullmatch(own) or re.fullmatch(r"(p|case|id)\d+", own))
+
+
+def names_cohort(name: str) -> bool:
+    return bool(_COHORT.fullmatch("".join(_words(name))))
+
+
 def _words(name: str) -> _Words:
     """In lower case, each number joined to the word before it, and with no word for a scan."""
     text = name.casefold()

@@ -10,7 +10,7 @@ from pathlib import Path
 from segnet.config.typed import odd_character
 from segnet.data.case import Case, Found, pair
 from segnet.errors import UserError
-from segnet.io.dicom_files import holds_dicom, is_segmentation
+from segnet.io.dicom_files import holds_dicom, is_dicom, is_segmentation
 from segnet.io.formats import extensions, header_of, is_scan
 from segnet.text import join_some, nfc
 
@@ -63,6 +63,10 @@ def structure_files(pattern: Path) -> Found:
     return found.get("", {})
 
 
+def fits(pattern: Path, path: Path) -> bool:
+    return _fit(pattern, path) is not None
+
+
 def _matches(pattern: Path) -> Matches:
     """As in a shell, hidden files do not fit."""
     root = _root(pattern)
@@ -70,14 +74,22 @@ def _matches(pattern: Path) -> Matches:
     exact = (glob.escape(f) if f.isascii() and not re.search(_TOKEN, f) else "*" for f in folders)
     wildcard = "/".join([*exact, "*"])  # Only a first sieve: the expression decides.
     files = (root / name for name in sorted(glob.glob(wildcard, root_dir=root)))  # noqa: PTH207
-    fits = ((file, _fit(pattern, file)) for file in files)
-    dicom = is_segmentation if pattern.name.endswith(".*") else holds_dicom  # No single slices.
+    tried = ((file, _fit(pattern, file)) for file in files)
+    dicom = _is_no_slice if pattern.name.endswith(".*") else holds_dicom
     names_img = pattern.name.lower().endswith((".img", ".img.gz"))  # Else its header is the scan.
     return {
         file: fit.groupdict().get("case", "")
-        for file, fit in fits
+        for file, fit in tried
         if fit and (is_scan(header_of(file) if names_img else file) or dicom(file))
     }
+
+
+def _is_no_slice(file: Path) -> bool:
+    if not is_dicom(file):
+        return False
+    from segnet.io.dicom_scans import is_whole_scan  # pydicom is slow to load.
+
+    return is_segmentation(file) or is_whole_scan(file)
 
 
 def _fit(pattern: Path, file: Path, case_length: int | None = None) -> re.Match[str] | None:
@@ -131,8 +143,8 @@ def _structure(
     pattern: Path, file: Path, cases: Collection[str], lengths: Collection[int]
 ) -> re.Match[str] | None:
     """Of the ways to cut a file's name into case and class, the one that gives a known case."""
-    fits = (_fit(pattern, file, length) for length in sorted(lengths, reverse=True))
-    return next((fit for fit in fits if fit and fit["case"] in cases), None)
+    tried = (_fit(pattern, file, length) for length in sorted(lengths, reverse=True))
+    return next((fit for fit in tried if fit and fit["case"] in cases), None)
 
 
 def _by_structure(

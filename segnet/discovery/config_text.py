@@ -4,21 +4,25 @@ import csv
 import io
 import logging
 import os
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from segnet.config.values import as_yaml
-from segnet.data.case import TEST_PREFIX, Case
+from segnet.data.case import TEST_PREFIX, Case, with_channel_order
 from segnet.data.grids import channel_order
 from segnet.data.patterns import find_cases
 from segnet.discovery.layout import Layout, Patterns, Setting, absolute_patterns
+from segnet.discovery.picks import Picks, refuse_unused
+from segnet.discovery.scans import RoleFinder, ending
 from segnet.discovery.settings import settings_for
 from segnet.text import join_some, plural
 
 log = logging.getLogger(__name__)
 
+_MOST_SHOWN = 3
 _HEADER = """\
 # Written by net_segment init. Paths start at this file's folder; docs/config.md lists all keys.
 """
@@ -30,7 +34,7 @@ _FOOTER = """\
 
 
 def config_files(
-    root: Path, layout: Layout, scans: Sequence[Path], config: Path
+    root: Path, layout: Layout, scans: Sequence[Path], config: Path, picks: Picks
 ) -> dict[Path, str]:
     """The files to write. It says what was paired and what is left over."""
     log.info("%s holds %s.", root, layout.kind)
@@ -41,14 +45,22 @@ def config_files(
         settings = _pattern_settings(layout, _relative_if_near(config.parent, root))
         prefix = TEST_PREFIX
     else:
-        groups, prefix = _with_unique_names(groups), ""
-        settings = {"cases": Setting(table.name, "The cases lie in several places.")}
-        files[table] = _table(root, layout, groups, config.parent)
+        groups, prefix = _with_unique_names(groups) or _listed(root, layout.cases), ""
+        settings = {"cases": Setting(table.name, "No one pattern finds these cases.")}
+        files[table] = _table([case for group in groups for case in group], config.parent)
     cases = [case for group in groups for case in group]
+    others = _other_label_maps(cases)
+    cases = [case for case in cases if case not in others]
     pool = [case for case in cases if case.subset != "test" and not case.problem]
-    settings |= settings_for([case for case in pool if case.label_files]) | layout.settings
-    if broken := [prefix + c.name if c.subset == "test" else c.name for c in cases if c.problem]:
-        settings["exclude"] = Setting(broken, "Each of these lacks an image.")
+    if not layout.has_series:  # References leave only what the flags pick.
+        refuse_unused(root, "images", picks.images, [p for c in cases for p in c.images.values()])
+        refuse_unused(root, "labels", picks.labels, [p for c in cases for p in c.label_files])
+    labelled = [case for case in pool if case.label_files]
+    settings |= settings_for(labelled, picks, layout.has_series) | layout.settings
+    broken = [case for case in cases if case.problem]
+    for left, why in ((broken, "Cases that lack an image."), (others, "Other label maps.")):
+        if names := [prefix + case.name if case.subset == "test" else case.name for case in left]:
+            settings["exclude"] = _excluded(names, why, settings.get("exclude"))
     if bare := [case.name for case in pool if not case.label_files]:
         settings["unlabelled"] = Setting("skip", f"No label map: {plural(len(bare), 'scan')}.")
     _log_leftovers(root, scans, cases)
@@ -57,10 +69,49 @@ def config_files(
     return files | {config: f"{_HEADER}model_dir: {name}\ndata:\n{lines}{_FOOTER}"}
 
 
+def _other_label_maps(cases: Sequence[Case]) -> list[Case]:
+    """The images' pattern also fits a second rater's a1_b.nii, beside a1.nii and a1_a.nii."""
+    labelled, roles = {case.name for case in cases if case.label_files}, RoleFinder()
+    return [
+        case
+        for case in cases
+        if not case.label_files and not labelled.isdisjoint(_pieces(case.name))
+        if roles.of(case.images.values()) == {"label"}
+    ]
+
+
+def _pieces(name: str) -> list[str]:
+    """What stands before and after each separator."""
+    return [
+        own
+        for cut in re.finditer(r"[\W_]", name)
+        for own in (name[: cut.start()], name[cut.end() :])
+    ]
+
+
+def _excluded(names: Sequence[str], why: str, earlier: Setting | None) -> Setting:
+    if earlier and isinstance(earlier.value, list):
+        return Setting([*earlier.value, *names], f"{earlier.comment} {why}")
+    return Setting(names, why)
+
+
+def _listed(root: Path, cases: Sequence[Case]) -> list[list[Case]]:
+    """By set."""
+    order = channel_order(cases) if len(cases[0].images) > 1 else None
+    groups = defaultdict(list)
+    for case in with_channel_order(cases, order or ()):
+        groups[case.subset].append(case)
+    for subset, group in groups.items():
+        whole = [c for c in group if not c.problem and (c.label_files or subset == "test")]
+        log.info("Paired for %s: %s", subset, plural(len(whole), "case"))
+        for case in whole[:_MOST_SHOWN]:
+            log.info("  %s: %s", case.name, join_some(f.relative_to(root) for f in case.files))
+    return list(groups.values())
+
+
 def _with_finest_first(root: Path, layout: Layout) -> Layout:
     """Masks lie on the first channel's grid, so it should be the one that the labels lie on."""
-    first = layout.groups[0][0]
-    if len(first.images) < 2:
+    if not layout.groups or len((first := layout.groups[0][0]).images) < 2:
         return layout
     order = channel_order(find_cases(*absolute_patterns(first, root))) or first.images
     groups = [
@@ -126,26 +177,37 @@ def _with_unique_names(groups: Sequence[list[Case]]) -> list[list[Case]]:
     ]
 
 
-def _table(root: Path, layout: Layout, groups: Sequence[list[Case]], folder: Path) -> str:
-    channels, text = list(layout.groups[0][0].images), io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
-    table.writerow(["case", *channels, "label", "set"])
-    for (patterns, _), group in zip(layout.groups, groups, strict=True):
-        for case in group:
-            label = case.label or _with_class(root, patterns, case)
-            paths = [*(case.images.get(channel) for channel in channels), label]
-            cells = (_relative_if_near(folder, path).as_posix() if path else "" for path in paths)
-            table.writerow([case.name, *cells, case.subset])
+def _table(cases: Sequence[Case], folder: Path) -> str:
+    def cell(path: Path | None) -> str:
+        return _relative_if_near(folder, path).as_posix() if path else ""
+
+    channels = max((list(case.images) for case in cases), key=len)
+    rows = [
+        {
+            "case": case.name,
+            **{channel: cell(case.images.get(channel)) for channel in channels},
+            "label": cell(case.label or _with_class(case)),
+            "patient": case.patient,
+            "series": next(iter(case.series.values()), None),
+            "set": case.subset,
+        }
+        for case in cases
+    ]
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    text = io.StringIO()
+    table = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
+    table.writeheader()
+    table.writerows(rows)
     return text.getvalue()
 
 
-def _with_class(root: Path, patterns: Patterns, case: Case) -> Path | None:
-    """The case's own pattern for its structures: a mask's path, with {class} for its name."""
+def _with_class(case: Case) -> Path | None:
+    """The pattern for the case's structures: a mask's path, with {class} for its name."""
     for name, file in case.structures.items():
-        depth = next(n for n, p in enumerate(Path(str(patterns.labels)).parts) if "{class}" in p)
-        parts = list(file.relative_to(root).parts)
-        parts[depth] = "{class}".join(parts[depth].rsplit(name, 1))
-        return root.joinpath(*parts)
+        extension = file.name[len(file.name) - len(ending(file)) :]
+        before, _, after = str(file).removesuffix(extension).rpartition(name)
+        same = all(ending(other) == ending(file) for other in case.structures.values())
+        return Path(f"{before}{{class}}{after}{extension if same else '.*'}")
     return None
 
 
@@ -156,4 +218,5 @@ def _lines(key: str, setting: Setting, indent: str) -> str:
         parts = {name: v if isinstance(v, Setting) else Setting(v) for name, v in value.items()}
         below = "".join(_lines(name, part, indent + "  ") for name, part in parts.items())
         return f"{indent}{as_yaml(key)}:{comment}\n{below}"
-    return f"{indent}{as_yaml(key)}: {as_yaml(value)}{comment}\n"
+    start = f"{indent}# " if setting.is_off else indent
+    return f"{start}{as_yaml(key)}: {as_yaml(value)}{comment}\n"

@@ -1,7 +1,15 @@
 """What was recognised in a folder."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from segnet.data.case import Case
+from segnet.data.scans import words
+
+SETS = dict.fromkeys(["train", "training", "tr"], "training")
+SETS |= dict.fromkeys(["val", "valid", "validation"], "validation")
+SETS |= dict.fromkeys(["test", "testing", "ts"], "test")
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,7 @@ class Patterns:
 class Setting:
     value: object
     comment: str = ""
+    is_off: bool = False  # It is written as a comment, for the user to take up.
 
 
 @dataclass
@@ -23,6 +32,20 @@ class Layout:
     kind: str
     groups: list[tuple[Patterns, str]]  # With their set: training, validation or test.
     settings: dict[str, Setting] = field(default_factory=dict)  # Other keys under `data`.
+    cases: Sequence[Case] = ()  # In place of the groups, where no pattern finds them.
+    has_series: bool = False  # References have told which series each case is.
+
+    @classmethod
+    def of_cases(cls, kind: str, cases: Sequence[Case], has_series: bool = False) -> "Layout":
+        if all(case.subset != "training" for case in cases):
+            cases = [replace(case, subset="training") for case in cases]
+        return cls(kind, [], cases=cases, has_series=has_series)
+
+
+def set_of(path_text: str) -> str:
+    """As its folders say."""
+    said = [SETS[word] for word in words(path_text.rpartition("/")[0]) if word in SETS]
+    return said[0] if said else "training"
 
 
 def absolute_patterns(patterns: Patterns, root: Path) -> tuple[dict[str, Path], Path | None]:

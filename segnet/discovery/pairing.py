@@ -4,9 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from segnet.discovery.scans import Role, RoleFinder, label_words, named_like_images, sample_of
+from segnet.data.scans import label_words
+from segnet.discovery.scans import Role, RoleFinder, named_like_images, sample_of
 
 _MOST_TRIED = 40
 _MOST_TOKENS = 12
@@ -25,7 +27,13 @@ class Pairing:
 
     images: dict[str, FilesByCase]
     labels: dict[str, FilesByCase]
-    paired: int
+
+    @cached_property
+    def paired(self) -> int:
+        with_image, drawn = (
+            set[str]().union(*side.values()) for side in (self.images, self.labels)
+        )
+        return len(with_image & drawn)
 
     @property
     def files(self) -> set[Path]:
@@ -117,12 +125,8 @@ def _pairing(related: Mapping[str, FilesByCase], roles: RoleFinder) -> Pairing |
             kinds[template] = roles.of(sample_of(shared, 3 if len(owned) < 10 else 2))
     labels = _label_templates(kinds)
     images = [template for template in kinds if template not in labels and kinds[template]]
-    with_image, drawn = ({name for t in side for name in owned[t]} for side in (images, labels))
-    if len(with_image & drawn) < 2:
-        return None
-    return Pairing(
-        {t: owned[t] for t in images}, {t: owned[t] for t in labels}, len(with_image & drawn)
-    )
+    pairing = Pairing({t: owned[t] for t in images}, {t: owned[t] for t in labels})
+    return pairing if pairing.paired > 1 else None
 
 
 def _label_templates(kinds: Mapping[str, set[Role]]) -> list[str]:

@@ -1,10 +1,13 @@
 """The scans in a folder, and whether each is an image or a label map."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from segnet.data.scans import Scan, label_words, scans_in, words
 from segnet.errors import UserError
 from segnet.io.dicom_files import files_under, is_dicom, is_segmentation
 from segnet.io.formats import DICOM_SEG, extension, is_scan
@@ -15,28 +18,32 @@ from segnet.stored.masks import holds_masks
 from segnet.volumes.notices import collect_notices
 
 Role = Literal["image", "label"]
-_LABEL_WORDS = (
-    r"label(map)?s?|masks?|msk|d?seg|segs|segmentations?|gt|(ground)?truth|annotations?|rois?"
-    r"|contours?|manual"
-)
 _IMAGE_WORDS = r"images?|imgs?|imaging|scans?|volumes?|ct|mri?|t|flair|adc|dwi"  # t: of T1 and T2.
 _MOST_CLASSES = 200
 _SAMPLES = 3
 
 
-def scans_in(root: Path) -> list[Path]:
-    """Files, and folders with DICOM files directly in them. What segnet wrote is left out."""
-    scans: dict[Path, None] = {}
-    own: dict[Path, bool] = {}
-    for file in files_under(root):
-        if file.parent not in own:
-            own[file.parent] = holds_masks(file.parent)
-        if is_scan(file) or is_segmentation(file):
-            if not own[file.parent]:
-                scans[file] = None
-        elif file.parent not in scans and is_dicom(file):
-            scans[file.parent] = None
-    return list(scans)
+@dataclass(frozen=True)
+class Contents:
+    scans: Sequence[Scan]
+    objects: Sequence[Path]  # RTSTRUCT and SEG files.
+
+    @classmethod
+    def of(cls, root: Path) -> "Contents":
+        objects = filter(is_segmentation, files_under(root))
+        return cls(scans_in(root), [file for file in objects if not holds_masks(file.parent)])
+
+    @property
+    def scan_paths(self) -> list[Path]:
+        """A DICOM volume that is alone in its folder goes by the folder, whatever it is called."""
+        sharing = Counter(scan.path.parent for scan in self.scans if scan.dicom)
+        paths = (
+            s.path.parent
+            if s.dicom and s.path.is_file() and sharing[s.path.parent] == 1
+            else s.path
+            for s in self.scans
+        )
+        return list(dict.fromkeys(paths))
 
 
 def ending(scan: Path) -> str:
@@ -44,14 +51,6 @@ def ending(scan: Path) -> str:
     if scan.is_dir() or not (is_scan(scan) or scan.suffix.lower() == DICOM_SEG):
         return ""
     return extension(scan) if is_scan(scan) else DICOM_SEG
-
-
-def words(text: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)]
-
-
-def label_words(text: str) -> int:
-    return sum(bool(re.fullmatch(_LABEL_WORDS, word)) for word in words(text))
 
 
 def named_like_images(text: str) -> bool:
@@ -90,6 +89,8 @@ def _role(file: Path) -> Role:
         return "image"
     if read_segment_names(file) is not None:
         return "label"
+    if is_dicom(file) and not label_words(f"{file.parent.name} {file.name}"):
+        return "image"
     try:
         stored = read_raw(file, as_labels=True)
     except NotLabels:

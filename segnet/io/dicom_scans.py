@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from segnet.errors import UserError
 from segnet.io.dicom_files import is_dicom
 from segnet.io.dicom_headers import Slice, slices_in
-from segnet.io.dicom_series import Series, series_in, without_asides
+from segnet.io.dicom_series import Series, matching, series_in, without_asides
 from segnet.io.raw import ScanTags
 from segnet.volumes.notices import collect_notices
 
@@ -29,6 +29,8 @@ class DicomScan:
     tags: ScanTags
     files: tuple[Path, ...]
     instance_uids: frozenset[str]
+    study_uid: str | None
+    slices: Sequence[Slice] = field(repr=False, compare=False)
 
 
 def scans_in(path: Path) -> list[DicomScan]:
@@ -38,6 +40,13 @@ def scans_in(path: Path) -> list[DicomScan]:
     with collect_notices():  # Reading says them.
         found = without_asides(series_in(path))
     return [scan for series in found for scan in _scans_of(series, found)]
+
+
+def matching_scans(scans: Sequence[DicomScan], wanted: str) -> list[DicomScan]:
+    """Those that `data.series` would pick among these."""
+    found = matching([Series(scan.uid, scan.description, scan.slices) for scan in scans], wanted)
+    files = {series.slices[0].file for series in found}
+    return [scan for scan in scans if not files.isdisjoint(scan.files)]
 
 
 def is_whole_scan(file: Path) -> bool:
@@ -77,4 +86,14 @@ def _scans_of(series: Series, found: Sequence[Series]) -> list[DicomScan]:
 def _scan(path: Path, series: str | None, slices: Sequence[Slice]) -> DicomScan:
     first, files = slices[0].instance, tuple(dict.fromkeys(one.file for one in slices))
     uids = frozenset(one.instance.uid for one in slices)
-    return DicomScan(path, series, first.series_uid, first.description, first.tags, files, uids)
+    return DicomScan(
+        path,
+        series,
+        first.series_uid,
+        first.description,
+        first.tags,
+        files,
+        uids,
+        first.study_uid,
+        slices,
+    )

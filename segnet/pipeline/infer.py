@@ -95,7 +95,7 @@ def infer_scans(
 ) -> dict[str, Path]:
     """Any scans: the same stages, with no labels to score against."""
     ensemble = open_ensemble(models, settings)  # 1
-    cases = cases_of_call(inputs, patterns, ensemble.plan.channels)  # 2
+    cases = cases_of_call(inputs, patterns, ensemble.plan.channels, settings.data)  # 2
     cases = with_patients_and_series(cases, settings.data)
     log.info("Segmenting %s", plural(len(cases), "scan"))
     jobs = [CaseJob(case, ensemble, folder, case.name, suffix) for case in cases]

@@ -3,27 +3,32 @@
 import logging
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from segnet.config.dump import config_as_yaml
 from segnet.config.schema import Config
 from segnet.errors import UserError
 from segnet.runtime.files import make_folder, read_text, write_text
 
+if TYPE_CHECKING:
+    from segnet.discovery.picks import Picks
+
 log = logging.getLogger(__name__)
 
 
-def init(root: Path, config: Path, as_typed: str) -> None:
+def init(root: Path, config: Path, as_typed: str, picks: "Picks") -> None:
     # Here, since reading scans needs torch, and converting a config does not.
     from segnet.discovery.config_text import config_files
     from segnet.discovery.recognise import recognise
-    from segnet.discovery.scans import scans_in
+    from segnet.discovery.scans import Contents
     from segnet.io.reading import check_name
 
     _refuse_to_replace(config)
-    scans = scans_in(root)
+    contents = Contents.of(root)
+    scans = [*contents.scan_paths, *contents.objects]
     for scan in scans:
         check_name(scan)
-    files = config_files(root, recognise(root, scans), scans, config)
+    files = config_files(root, recognise(root, contents, picks), scans, config, picks)
     make_folder(config.parent)
     for path in files:
         _refuse_to_replace(path)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segnet import UserError
-from segnet.data.find import cases_from_paths
+from segnet.data.inbox import cases_from_paths
 from segnet.data.patterns import find_cases
 from tests.strategies import seeded
 

@@ -1,0 +1,64 @@
+"""What counts as a scan in a folder. `init` and `infer` both ask here."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from segnet.errors import UserError
+from segnet.io.dicom_files import files_under, is_dicom
+from segnet.io.formats import is_scan
+from segnet.stored.masks import holds_masks
+
+if TYPE_CHECKING:  # pydicom is imported only if there is DICOM.
+    from segnet.io.dicom_scans import DicomScan
+
+_LABEL_WORDS = (
+    r"label(map)?s?|masks?|msk|d?seg|segs|segmentations?|gt|(ground)?truth|annotations?|rois?"
+    r"|contours?|manual"
+)
+
+
+@dataclass(frozen=True)
+class Scan:
+    path: Path  # A file, or the folder of a DICOM series. Several series may share a folder.
+    dicom: "DicomScan | None" = None  # None also for a folder that holds a damaged file.
+
+    @property
+    def is_dicom(self) -> bool:
+        return self.dicom is not None or self.path.is_dir()
+
+
+def scans_in(root: Path) -> list[Scan]:
+    """At any depth, without the masks that segnet wrote. Other label maps look like scans."""
+    scans: list[Scan] = []
+    searched: set[Path] = set()
+    own: dict[Path, bool] = {}
+    for file in files_under(root):
+        if is_scan(file):
+            if file.parent not in own:
+                own[file.parent] = holds_masks(file.parent)
+            if not own[file.parent]:
+                scans.append(Scan(file))
+        elif searched.isdisjoint(file.parents) and is_dicom(file):
+            # Folder by folder, since anonymisers give several patients' series one UID.
+            searched.add(file.parent)
+            scans += _dicom_scans(file.parent)
+    return scans
+
+
+def words(text: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)]
+
+
+def label_words(text: str) -> int:
+    return sum(bool(re.fullmatch(_LABEL_WORDS, word)) for word in words(text))
+
+
+def _dicom_scans(folder: Path) -> list[Scan]:
+    from segnet.io import dicom_scans
+
+    try:
+        return [Scan(one.path, one) for one in dicom_scans.scans_in(folder)]
+    except UserError:  # Whoever reads it says what is wrong, with the faults of the other scans.
+        return [Scan(folder)]
