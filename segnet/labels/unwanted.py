@@ -54,8 +54,8 @@ def resembles(one: str, other: str) -> bool:
     short, long = sorted(map(_stem, (first, second)), key=len)
     if len(short) >= _SHORTEST_STEM and (long.startswith(short) or long.endswith(short)):
         return True
-    fewer, more = sorted((first, second), key=len)
-    pairs = [(short, long), *((_stem(fewer), word) for word in more)]
+    pairs = [(short, long)]
+    pairs += [(_stem(a), word) for a, b in ((first, second), (second, first)) for word in b]
     return any(a and difflib.SequenceMatcher(None, a, b).ratio() >= _ALIKE for a, b in pairs)
 
 
