@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage, generate_uid
-from scipy import ndimage
 
 from segnet.io.codec import Mask, Source
 from segnet.io.dicom_references import (
@@ -23,7 +22,7 @@ from segnet.io.dicom_styles import STRUCTURE_TYPE, add_codes, long_string
 from segnet.io.segments import Segment, check_names, colour_of
 from segnet.version import __version__
 from segnet.volumes.geometry import Floats
-from segnet.volumes.polygons import outlines
+from segnet.volumes.polygons import Plane, outlines
 
 _KIND = "DICOM RTSTRUCT"
 _LONGEST_NAME = 64  # Bytes.
@@ -46,18 +45,19 @@ def write(mask: Mask, path: Path) -> None:
     made.ReferencedFrameOfReferenceSequence = [_reference(list(headers.values()))]
     made.StructureSetROISequence, made.ROIContourSequence = [], []
     made.RTROIObservationsSequence = []
-    boxes = ndimage.find_objects(planes, len(mask.segments))
-    for number, (segment, box) in enumerate(zip(mask.segments, boxes, strict=True), start=1):
+    present = [np.bincount(plane.ravel(), minlength=len(mask.segments) + 1) for plane in planes]
+    for number, segment in enumerate(mask.segments, start=1):
         contours = [
             _contour(points, headers[slices[z].file], slices[z])
-            for z in (range(box[0].start, box[0].stop) if box else ())
+            for z, pixels in enumerate(present)
+            if pixels[number]
             for points in _outlines_mm(planes[z] == number, slices[z])
         ]
         _add_structure(made, number, segment, contours, mask.model)
     made.save_as(path, enforce_file_format=True)
 
 
-def _outlines_mm(plane: np.ndarray, one: Slice) -> Iterator[Floats]:
+def _outlines_mm(plane: Plane, one: Slice) -> Iterator[Floats]:
     steps = one.axes.reshape(2, 3) * one.spacing_mm[:2, None]
     return (polygon @ steps + one.position_mm for polygon in outlines(plane))
 

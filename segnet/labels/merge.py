@@ -1,8 +1,10 @@
 """Merging named masks, from a file each or from segments, into one label map."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,13 +45,8 @@ def merge_masks(masks: Iterable[NamedMask], scheme: LabelScheme) -> LabelMap:
         if (value := scheme.value_of_structure(mask.name)) is None:
             problems.append(_unknown(mask, scheme))
             continue
-        places = np.flatnonzero(mask.inside)
-        before = labels.array.reshape(-1)[places]
-        for other in np.unique(before).tolist():
-            if ranks[value] < ranks[other]:
-                labels.array.reshape(-1)[places[before == other]] = value
-            elif ranks[value] == ranks[other] and value != other:
-                disputes.append((other, value, places[before == other], mask.file))
+        for other, places in _paint(labels.array, mask.inside, value, ranks).items():
+            disputes.append((other, value, np.concatenate(places), mask.file))
     if labels is None:
         raise UserError("has no label map")
     for one, other, places, file in disputes:  # A class of higher priority may have settled it.
@@ -64,6 +61,23 @@ def merge_masks(masks: Iterable[NamedMask], scheme: LabelScheme) -> LabelMap:
     if problems:
         raise MultiError(problems)
     return labels
+
+
+def _paint(
+    labels: NDArray[Any], inside: NDArray[np.bool_], value: int, ranks: Mapping[int, int]
+) -> dict[int, list[NDArray[np.intp]]]:
+    """Plane by plane, to spare memory. Returns the flat places that equal ranks keep, by value."""
+    disputed = defaultdict(list)
+    for z in np.flatnonzero(inside.any(axis=(1, 2))):
+        plane, own = labels[z], inside[z]
+        before = plane[own]
+        # Values come in long runs, whose starts are far fewer to sort.
+        for other in np.unique(before[np.append(True, before[1:] != before[:-1])]).tolist():
+            if ranks[value] < ranks[other]:
+                plane[own & (plane == other)] = value
+            elif ranks[value] == ranks[other] and value != other:
+                disputed[other].append(np.flatnonzero(own & (plane == other)) + z * plane.size)
+    return disputed
 
 
 def _unknown(mask: NamedMask, scheme: LabelScheme) -> UserError:
