@@ -16,7 +16,7 @@ from segnet.volumes.volume import Image, LabelMap, Volume
 
 UNEVEN = 0.1  # Of a gap: how far a slice may lie from its place in an even stack.
 _OFF_LINE = 0.5  # Pixels.
-_ON_PLANE = 0.05  # Of the distance between planes.
+_MANY_PLANES = 512  # Beyond, half a slice is not worth twice the memory.
 
 
 def stack_grid(first: Geometry, positions_mm: Floats) -> Geometry | None:
@@ -46,15 +46,16 @@ def stack_grid(first: Geometry, positions_mm: Floats) -> Geometry | None:
 
 
 def _even_steps(heights_mm: Floats) -> int:
-    """Into how many steps to part the range, so that each of these heights has its own plane."""
-    rises = heights_mm - heights_mm[0]
-    finest = rises[-1] / np.diff(rises).min()
-    # Between a thin and a thick block, the gap is often one and a half thin slices.
-    for steps in (round(finest), round(2 * finest)):
-        places = rises * steps / rises[-1]
-        if np.abs(places - np.rint(places)).max() < _ON_PLANE:
-            return int(steps)
-    return math.ceil(finest)
+    """Into how many steps to part the range, so that each of these heights has its own plane.
+
+    A slice reaches half-way to the next, so half the least gap gives each its true thickness.
+    """
+    shares = (heights_mm - heights_mm[0]) / np.ptp(heights_mm)
+    finest = 1 / np.diff(shares).min()
+    steps = round(2 * finest) if 2 * finest < _MANY_PLANES else math.ceil(finest - 1e-3)
+    # Positions are rounded, which makes the least gap a little too small.
+    choices = (steps, steps - 1) if steps - 1 >= finest else (steps,)
+    return int(min(choices, key=lambda n: np.abs(n * shares - np.rint(n * shares)).max()))
 
 
 def own_planes(grid: Geometry) -> NDArray[np.int64]:
