@@ -24,6 +24,7 @@ BENCHMARKS = {
     "store": "the cost of infer for 300 and 3,000 tiny scans",
     "patches": "training patches per second, beside MONAI and TorchIO",
     "cases": "time and memory for checking and preprocessing a data set",
+    "dicom": "checking DICOM beside SimpleITK's reading, and a series with 40 structures",
     "metrics": "Dice and surface distances, beside MONAI's",
     "gpu": "training speed and memory on a card, beside a MONAI loop",
     "step": "milliseconds a training step: eager, as CUDA graphs, and compiled",

@@ -87,7 +87,7 @@ def _of_grid(grid: Geometry, plan: ModelPlan, trained: TrainingRanges) -> Iterat
         theirs = " to ".join(dict.fromkeys(map(format_shape, np.array(ranges).T)))
         return f"{what} {format_shape(own)} mm, theirs {theirs} mm"
 
-    spacing_mm = np.array(grid.spacing_mm)
+    spacing_mm = np.array(grid.acquired_mm)
     spacing, extent = (
         beyond(spacing_mm, trained.spacing_mm),
         beyond(grid.extent_mm, trained.extent_mm),

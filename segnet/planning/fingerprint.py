@@ -74,7 +74,7 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
         channels=dataset.channels,
         classes=dict(dataset.scheme.values),
         cases=len(cases),
-        spacing_mm=_median([grid.spacing_mm for grid in grids]),
+        spacing_mm=_median([grid.acquired_mm for grid in grids]),
         extent_mm=_median([grid.extent_mm for grid in grids]),
         largest_mm=as_floats(np.max([grid.extent_mm for grid in grids], axis=0)),
         largest_voxels=as_floats(np.max([grid.size for grid in grids], axis=0)),
@@ -136,7 +136,7 @@ def _ranges(stats: Sequence[CaseStats], channels: Mapping[str, int]) -> Training
 
     intensities = np.array([own.intensities for own in stats])
     return TrainingRanges(
-        spacing_mm=tuple(ranges([own.geometry.spacing_mm for own in stats])),
+        spacing_mm=tuple(ranges([own.geometry.acquired_mm for own in stats])),
         extent_mm=tuple(ranges([own.geometry.extent_mm for own in stats])),
         lows=tuple(ranges(intensities[..., 0])),
         highs=tuple(ranges(intensities[..., 1])),

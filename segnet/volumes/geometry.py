@@ -41,6 +41,16 @@ class Geometry:
         return np.array(self.spacing_mm, np.float64) * np.array(self.size, np.float64)
 
     @property
+    def acquired_mm(self) -> tuple[float, ...]:
+        """The spacing, but for uneven slices their mean distance. The grid is finer than that."""
+        if not self.slices_mm:
+            return self.spacing_mm
+        span_mm = np.abs(np.subtract(self.slices_mm[-1], self.slices_mm[0]) @ self.axes)
+        spacing, along = list(self.spacing_mm), int(span_mm.argmax())
+        spacing[along] = float(span_mm[along]) / (len(self.slices_mm) - 1)
+        return tuple(spacing)
+
+    @property
     def affine(self) -> Floats:
         """The 4 x 4 map from a voxel's x, y, z index to its place in the patient."""
         return affine_map(self.axes * self.spacing_mm, self.origin_mm)

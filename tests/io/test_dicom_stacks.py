@@ -105,6 +105,7 @@ def test_training_sees_labels_upright_in_their_true_place_and_size(how, label):
     scan, labels = case_of(label)
     assert scan.geometry.skew < 1e-6 and np.unique(labels.array).tolist() == [0, 1]
     assert scan.array[0][labels.array == 1].mean() > 270  # It is 300 inside, and 100 outside.
+    assert scan.geometry.acquired_mm[2] == pytest.approx(np.ptp(places @ NORMAL) / 9, rel=1e-3)
     found_ml = labels.array.sum() * labels.geometry.voxel_mm3 / 1000
     assert found_ml == pytest.approx(true_ml(drawn, places), rel=0.03)
     z, y, x = np.nonzero(drawn)
