@@ -48,7 +48,9 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     config = _write_config(scratch / "checked", data, "mask.nii.gz")
     bare, checking = in_new_process(_read_bare, folders), in_new_process(_check, config)
     print_header("Series", "Files", "SimpleITK, CPU-seconds", "Checking, CPU-seconds", "Ratio")
-    print_row(len(folders), f"{files:,}", f"{bare:.2f}", f"{checking:.2f}", f"{checking / bare:.1f}")
+    print_row(
+        len(folders), f"{files:,}", f"{bare:.2f}", f"{checking:.2f}", f"{checking / bare:.1f}"
+    )
 
     grid = Geometry(as_triple(options.size), (0.98, 0.98, 2.0))
     structures = clinic_structures(grid, options.structures)

@@ -17,7 +17,7 @@ _PICTURES = {
     "CR", "DX", "MG", "RG", "IO", "PX", "XA", "RF", "BMD", "RTIMAGE",
     "US", "OP", "XC", "ES", "GM", "DMS", "NM",
 }  # fmt: skip
-_IN_SLICES = ("CT", "MR", "PT")
+IN_SLICES = ("CT", "MR", "PT")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def is_whole(slices: Sequence[Slice]) -> bool:
     modality, is_placed = slices[0].instance.tags.modality, slices[0].position_mm is not None
     if is_placed:
         return modality in _PICTURES and not slices[0].has_thickness
-    return modality not in _IN_SLICES
+    return modality not in IN_SLICES
 
 
 def _scans_of(series: Series, found: Sequence[Series]) -> list[DicomScan]:
@@ -75,7 +75,7 @@ def _scans_of(series: Series, found: Sequence[Series]) -> list[DicomScan]:
     apart = len(files) == 1 or all(one.position_mm is None for one in series.slices)
     if apart and all(map(is_whole_scan, files)):
         return [_scan(file, None, slices_in(file)) for file in files]
-    if series.is_aside and series.slices[0].instance.tags.modality in _IN_SLICES:
+    if series.is_aside and series.slices[0].instance.tags.modality in IN_SLICES:
         return []
     folder = Path(os.path.commonpath([file.parent for file in files]))
     others = (own.slices[0].file for own in found if own is not series)

@@ -39,6 +39,11 @@ def placed(
     steps_mm = np.column_stack([x * between_columns, y * between_rows])
     if scan and (on_slices := _on_irregular_slices(tags, places, steps_mm, scan)) is not None:
         return scan, on_slices
+    if np.ptp([float(tags_at(level, "SliceThickness")[0] or 0) for level in levels]) > 0.01:
+        raise UserError(
+            f"{path} has frames of several thicknesses, which can only be read on their own series",
+            remedy="give that series as its scan; in evaluate, with --images.",
+        )
     origin = places[np.argmin(places @ axes[2])]
     offsets_mm = (places - origin) @ axes.T
     step = _step_mm(path, offsets_mm[:, 2], _said_steps(levels[0], axes[2], scan))

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.uid import generate_uid
+from pydicom.uid import CTImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 from segnet.errors import UserError, first_line, need_extra
 from segnet.io.codec import Mask, Source
+from segnet.io.dicom_files import holds_dicom
+from segnet.io.dicom_headers import Instance, Slice
 from segnet.io.dicom_references import (
     EXPORT_AGAIN,
     check_placed,
@@ -20,60 +22,130 @@ from segnet.io.dicom_references import (
     slices_under,
     source_headers,
 )
+from segnet.io.dicom_scans import IN_SLICES
+from segnet.io.dicom_series import any_slice
+from segnet.io.dicom_stack import heights_mm
 from segnet.io.dicom_styles import SEGMENT_TYPE, add_codes, long_string
 from segnet.io.segments import check_names, colour_of
 from segnet.version import __version__
+from segnet.volumes.geometry import Geometry
+from segnet.volumes.slices import upright_grid
 
 _KIND = "DICOM SEG"
 _LONGEST_LABEL = 64  # Bytes.
+_OF_FRAMES = (
+    "NumberOfFrames", "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence",
+    "SpacingBetweenSlices", "DimensionOrganizationType",
+)  # fmt: skip
 
 
 def check_mask(names: Sequence[str], scan: Source | None) -> None:
     check_names(names, ".dcm", _LONGEST_LABEL)
     need_extra("dicom", "writing DICOM SEG", "highdicom")
-    if scan:
+    # An X-ray or a film has no place, and its SEG refers to its frames instead.
+    if scan and not (holds_dicom(scan.path) and _is_picture(any_slice(scan.path, scan.series))):
         check_placed(scan, _KIND)
 
 
 def write(mask: Mask, path: Path) -> None:
     folder, slices, planes = slices_under(mask)
-    files = list(dict.fromkeys(one.file for one in slices))
-    sources = _sources(folder, files)
+    sources = _picture(slices[0]) if _is_picture(slices[0]) else _stand_ins(folder, slices)
     # highdicom refuses some of what anonymisers write, so these go round it.
     kept = copied_tags(sources[0])
     for element in kept:
         sources[0].add_new(element.tag, element.VR, None)
-    # highdicom takes planes in the order of the sources, and of an enhanced file's frames.
-    order = np.argsort([one.frame for one in slices]) if len(files) == 1 else slice(None)
     try:
-        made = _segmentation(sources, planes[order], mask)
+        made = _segmentation(sources, planes, mask)
     except (ValueError, AttributeError, KeyError, TypeError) as error:
         raise UserError(
             f"no DICOM SEG object can refer to {folder}: {first_line(error)}", remedy=EXPORT_AGAIN
         ) from error
     for element in kept:
         made.add(element)
-    # highdicom copies the series' tag, which is often wrong, and readers place frames by it.
-    measures = made.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
-    measures.SpacingBetweenSlices = format_number_as_ds(mask.labels.geometry.spacing_mm[2])
-    measures.SliceThickness = measures.get("SliceThickness") or measures.SpacingBetweenSlices
+    if not _is_picture(slices[0]):
+        _refer_to_slices(made, slices)
+        _set_measures(made, slices, mask.labels.geometry)
     made.save_as(path)
 
 
-def _sources(folder: Path, files: Sequence[Path]) -> Sequence[pydicom.Dataset]:
-    sources = source_headers(folder, files, _KIND)
-    first = sources[0]
-    # The slices were found to be alike but for rounding; highdicom wants them equal.
-    for tags in sources:
-        if "ImageOrientationPatient" in first:
-            tags.ImageOrientationPatient = first.ImageOrientationPatient
-    first.setdefault("SliceThickness", None)
-    for own in first.get("PerFrameFunctionalGroupsSequence", [])[:1]:
-        shared = first.setdefault("SharedFunctionalGroupsSequence", [pydicom.Dataset()]).value[0]
-        for keyword in ("PlaneOrientationSequence", "PixelMeasuresSequence"):
-            if keyword in own:
-                shared.add(own[keyword])
-    return sources
+def _is_picture(one: Slice) -> bool:
+    return one.position_mm is None and one.instance.tags.modality not in IN_SLICES
+
+
+def _picture(one: Slice) -> list[pydicom.Dataset]:
+    tags = pydicom.dcmread(one.file, stop_before_pixels=True, force=True)
+    tags.decode()  # Its text goes into an object with another character set.
+    tags.pop("FrameOfReferenceUID", None)
+    return [tags]
+
+
+def _stand_ins(scan: Path, slices: Sequence[Slice]) -> list[pydicom.Dataset]:
+    """Each slice as a classic file whose UID is its number.
+
+    highdicom knows no SPECT, mosaic or echoes, and wants equal what differs only by rounding.
+    """
+    first = source_headers(scan, list(dict.fromkeys(one.file for one in slices)), _KIND)[0]
+    shared = {own.tag: own for own in first if own.keyword not in _OF_FRAMES}
+    model, stand_ins = slices[0], []
+    for number, one in enumerate(slices):
+        own = pydicom.Dataset()
+        own.SOPClassUID, own.SOPInstanceUID = CTImageStorage, f"1.{number}"
+        own.Columns, own.Rows = model.size
+        own.ImageOrientationPatient = _decimals(model.axes)
+        own.ImagePositionPatient = _decimals(one.position_mm)
+        own.PixelSpacing = _decimals(model.spacing_mm[1::-1])
+        own.SliceThickness = format_number_as_ds(float(model.spacing_mm[2]))
+        stand_ins.append(pydicom.Dataset(shared | {element.tag: element for element in own}))
+    return stand_ins
+
+
+def _refer_to_slices(made: pydicom.Dataset, slices: Sequence[Slice]) -> None:
+    """In place of their stand-ins."""
+    for frame in made.PerFrameFunctionalGroupsSequence:
+        for source in frame.DerivationImageSequence[0].SourceImageSequence:
+            one = slices[int(source.ReferencedSOPInstanceUID.split(".")[1])]
+            source.update(_reference(one.instance))
+            if one.instance.frames > 1:
+                source.ReferencedFrameNumber = one.frame + 1
+            if one.tile:
+                source.SpatialLocationsPreserved = "NO"
+    instances = {one.instance.uid: one.instance for one in slices}
+    made.SourceImageSequence = [_reference(own) for own in instances.values()]
+    series = made.ReferencedSeriesSequence[0]
+    series.ReferencedInstanceSequence = [_reference(own) for own in instances.values()]
+
+
+def _reference(instance: Instance) -> pydicom.Dataset:
+    item = pydicom.Dataset()
+    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = instance.sop_class, instance.uid
+    return item
+
+
+def _set_measures(made: pydicom.Dataset, slices: Sequence[Slice], grid: Geometry) -> None:
+    """Readers place frames by the distance of slices. Uneven ones each give their thickness."""
+    shared = made.SharedFunctionalGroupsSequence[0]
+    measures = shared.PixelMeasuresSequence[0]
+    if grid.size[2] == len(slices):
+        measures.SpacingBetweenSlices = format_number_as_ds(upright_grid(grid).spacing_mm[2])
+        if not slices[0].has_thickness:
+            measures.SliceThickness = measures.SpacingBetweenSlices
+        return
+    del shared.PixelMeasuresSequence
+    heights = heights_mm(slices)
+    thickness = np.gradient(heights)
+    if np.ptp(said := [one.spacing_mm[2] for one in slices]):
+        thickness = np.array(said)
+    normal = np.cross(*grid.axes.T[:2])
+    for frame in made.PerFrameFunctionalGroupsSequence:
+        height = normal @ np.array(frame.PlanePositionSequence[0].ImagePositionPatient, np.float64)
+        own = pydicom.Dataset()
+        own.PixelSpacing = measures.PixelSpacing
+        own.SliceThickness = _decimals(thickness[np.abs(heights - height).argmin()])
+        frame.PixelMeasuresSequence = [own]
+
+
+def _decimals(numbers: Any) -> list[str]:
+    return [format_number_as_ds(float(number)) for number in np.ravel(numbers)]
 
 
 def _segmentation(sources: Sequence[pydicom.Dataset], planes: Any, mask: Mask) -> Any:

@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from segnet import UserError
 from segnet.io import itk
+from segnet.io.formats import named_format
 from segnet.io.raw import ScanTags
 from segnet.io.reading import read_image, read_label_map, read_tags
 from segnet.io.writing import check_mask_format
@@ -209,10 +210,10 @@ def test_an_ultrasounds_regions_give_its_spacing_if_they_agree():
     assert not write_ultrasound((3, 0.02, 0.02), (3, 0.01, 0.01)).spacing_known
 
 
-def test_a_picture_with_no_place_gets_no_seg_and_that_is_known_beforehand():
+def test_a_picture_with_no_place_gets_no_rtstruct_and_that_is_known_beforehand():
     write_ultrasound((3, 0.02, 0.02))
     with pytest.raises(UserError, match="does not say where in the patient"):
-        check_mask_format(".dcm", {"background": (0,), "a": (1,)}, FOLDER)
+        check_mask_format(named_format("rtstruct"), {"background": (0,), "a": (1,)}, FOLDER)
 
 
 def test_one_slice_with_no_thickness_has_no_volume():

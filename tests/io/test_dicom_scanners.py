@@ -18,6 +18,8 @@ from segnet.data.load import read_scan
 from segnet.io.dicom_scans import scans_in
 from segnet.io.dicom_walk import header_of
 from segnet.io.reading import read_image, read_tags
+from segnet.io.writing import write_mask
+from segnet.volumes.volume import LabelMap
 from tests.exports import slice_of, write_series
 from tests.scanners import enhanced, item, mosaic, saved, spect, x_ray
 from tests.scans import GRID, make_case, voxels
@@ -192,11 +194,7 @@ def test_an_echo_that_lacks_a_slice_is_refused():
 
 
 def test_the_b_values_of_one_file_are_channels():
-    def each(n):
-        return {"MRDiffusionSequence": [item(DiffusionBValue=800.0 if n < 10 else 0.0)]}
-
-    tags = enhanced(SCAN, uid.EnhancedMRImageStorage, each, [VALUES, 2 * VALUES])
-    assert_reads(saved(tags, Path("dwi.dcm")), 2 * VALUES, VALUES)
+    assert_reads(saved(two_b_values(SCAN), Path("dwi.dcm")), 2 * VALUES, VALUES)
 
 
 def test_a_folder_says_which_scans_it_holds():
@@ -248,3 +246,48 @@ def test_a_remembered_header_is_forgotten_when_its_file_changes():
         (tags := slice_of(SCAN, 0)).PatientID = patient
         os.utime(saved(tags, FOLDER / "a.dcm"), (1e9 + number, 1e9 + number))
         assert read_tags(FOLDER).patient_id == patient
+
+
+def film(scan):
+    tags = x_ray(scan)
+    tags.SOPClassUID, tags.Modality = uid.UltrasoundMultiFrameImageStorage, "US"
+    tags.set_pixel_data(voxels(scan), "MONOCHROME2", 16)
+    return tags
+
+
+def two_b_values(scan):
+    def each(n):
+        return {"MRDiffusionSequence": [item(DiffusionBValue=800.0 if n < 10 else 0.0)]}
+
+    return enhanced(scan, uid.EnhancedMRImageStorage, each, [VALUES, 2 * VALUES])
+
+
+@pytest.mark.parametrize(
+    ("make", "frame_of"),
+    [
+        (lambda scan: enhanced(scan, uid.EnhancedMRImageStorage), lambda z: 10 - z),
+        (two_b_values, lambda z: 20 - z),
+        (spect, lambda z: 10 - z),
+        (mosaic, lambda z: None),
+        (x_ray, lambda z: None),
+        (film, lambda z: z + 1),
+    ],
+)
+def test_a_scan_in_one_file_gets_a_seg_that_refers_to_its_frames(make, frame_of):
+    file = saved(source := make(SCAN), Path("scan.dcm"))
+    grid = read_image(file).geometry
+    drawn = voxels(make_case(0)[1]).astype(np.uint8)[slice(4, 5) if grid.planar else slice(None)]
+    write_mask(LabelMap(drawn, grid), Path("seg.dcm"), {"background": (0,), "a": (1,)}, file)
+    seg = pydicom.dcmread("seg.dcm")
+    planes = seg.pixel_array.reshape(-1, *drawn.shape[1:])
+    assert planes.sum() == drawn.sum() > 0
+    for plane, frame in zip(planes, seg.PerFrameFunctionalGroupsSequence, strict=True):
+        (z,) = (z for z, own in enumerate(drawn) if np.array_equal(own, plane))
+        (said,) = frame.DerivationImageSequence[0].SourceImageSequence
+        assert said.ReferencedSOPInstanceUID == source.SOPInstanceUID
+        assert said.ReferencedSOPClassUID == source.SOPClassUID
+        assert said.get("ReferencedFrameNumber") == frame_of(z)
+        if make not in (x_ray, film):
+            place = frame.PlanePositionSequence[0].ImagePositionPatient
+            assert place == pytest.approx(SCAN.TransformIndexToPhysicalPoint((0, 0, z)), abs=1e-3)
+    assert len(seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence) == 1
