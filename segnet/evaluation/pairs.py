@@ -17,6 +17,7 @@ from segnet.io.raw import check_size
 from segnet.io.reading import (
     holds_contours,
     read_image,
+    read_irregular_grid,
     read_label_map,
     read_segment_names,
     read_segmentation,
@@ -59,6 +60,8 @@ def read_pair(case: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[L
         mask = case.read(prediction)
     else:
         mask = _read_prediction(case, prediction, reading)
+    if not unplaced:
+        mask = LabelMap(mask.array, _with_own_slices(mask.geometry, case.source))
     if boxed:
         if reading.trust_headers and not case.own:
             for reference in _boxes(source.label_files, mask.geometry):
@@ -76,6 +79,8 @@ def read_pair(case: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[L
     turned = oriented_like(mask, labels.geometry)
     if labels.geometry.matches(turned.geometry):
         return LabelMap(turned.array, labels.geometry), labels
+    if mask.geometry.slices_mm:  # Only the scan tells where a label map's uneven slices lie.
+        return mask, read_labels(source, mask.geometry, reading)
     if not case.own:
         raise _on_another_grid(prediction, mask.geometry, labels.geometry)
     with collect_notices():
@@ -106,6 +111,7 @@ def _grid_for_box(case: EvalCase, prediction: Path) -> Geometry:
         grid = _scan_grid(case.source)
     elif not boxed:
         grid = read_label_map(files[0]).geometry
+        grid = _irregular_grid(case.source) or grid
     elif contours := [file for file in (prediction, *files) if holds_contours(file)]:
         raise needs_scan(contours[0])
     else:
@@ -117,6 +123,19 @@ def _grid_for_box(case: EvalCase, prediction: Path) -> Geometry:
         if not shares_lattice(box, grid):
             raise _on_another_grid(prediction, box, grid)
     return grid
+
+
+def _with_own_slices(grid: Geometry, case: Case) -> Geometry:
+    """A mask's header cannot say which of its planes are the slices of an uneven scan."""
+    scan = _irregular_grid(case)
+    return scan if scan and scan.matches(grid) else grid
+
+
+def _irregular_grid(case: Case) -> Geometry | None:
+    if not case.images:
+        return None
+    channel, path = next(iter(case.images.items()))
+    return read_irregular_grid(path, case.series.get(channel)) if path.exists() else None
 
 
 def _is_boxed(path: Path) -> bool:

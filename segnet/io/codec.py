@@ -50,6 +50,8 @@ class Codec:
     files_read: Callable[[Path], list[Path]] = _itself  # With those that a header points to.
     files_written: Callable[[Path], list[Path]] = _itself
     read_tags: Callable[[Source], ScanTags] | None = None
+    # From headers alone, for a format whose slices may be tilted or uneven.
+    read_grid: Callable[[Source], Geometry] | None = None
     palette_key: Callable[[Path], bytes | None] | None = None
     read_turn: Callable[[Path], int] | None = None  # The EXIF orientation that `read` applies.
     # Whether a path is of this format, for one that no extension tells.

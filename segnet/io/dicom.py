@@ -11,14 +11,14 @@ from segnet.io.dicom_files import is_dicom, slice_files
 from segnet.io.dicom_headers import Slice
 from segnet.io.dicom_pixels import values_of
 from segnet.io.dicom_scans import is_whole
-from segnet.io.dicom_series import Series, any_slice, chosen, series_in
+from segnet.io.dicom_series import Series, any_slice, chosen, series_in, stacked
 from segnet.io.dicom_stack import stack
 from segnet.io.dicom_tags import scan_tags
 from segnet.io.raw import RawVolume, ScanTags, check_size
 from segnet.io.suv import suv_factors
 from segnet.text import join_some
 from segnet.volumes.geometry import Geometry
-from segnet.volumes.notices import notice, warn
+from segnet.volumes.notices import collect_notices, notice, warn
 from segnet.volumes.slices import spread
 
 _PROJECTIONS = {"TOMO", "GATED TOMO"}
@@ -86,8 +86,13 @@ def read_tags(source: Source) -> ScanTags:
     return any_slice(path, source.series).instance.tags if path.is_dir() else scan_tags(path)
 
 
+def read_grid(source: Source) -> Geometry:
+    with collect_notices():  # Reading says them.
+        return stacked(source.path, chosen(source.path, source.series))[1]
+
+
 def files_read(path: Path) -> list[Path]:
     return slice_files(path) if path.is_dir() else [path]
 
 
-CODEC = Codec(read, files_read=files_read, read_tags=read_tags, claims=claims)
+CODEC = Codec(read, files_read=files_read, read_tags=read_tags, read_grid=read_grid, claims=claims)

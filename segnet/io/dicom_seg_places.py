@@ -17,7 +17,6 @@ from segnet.volumes.slices import own_planes
 CONVERT = "open it with its scan in 3D Slicer, and save it as .seg.nrrd."
 _OFF_SLICE = 0.25  # Of the distance between slices.
 _SAME_PLACE_MM = 0.01
-_REFERENCED_INSTANCE = 0x00081155
 
 
 def placed(
@@ -68,20 +67,22 @@ def placed(
 def _of_a_picture(
     path: Path, tags: pydicom.Dataset, levels: Sequence[Any], scan: Geometry | None
 ) -> tuple[Geometry, NDArray[np.int64]]:
-    """An X-ray or a film has no place, so its SEG lies on the frames that it refers to."""
+    """An X-ray has no place, so its SEG lies on its pixels."""
+    size = int(tags.Columns), int(tags.Rows), 1
     sources = (tags_at(level, "SourceImageSequence")[0] or [{}] for level in levels)
-    frames = [int(own[0].get("ReferencedFrameNumber") or 1) - 1 for own in sources]
-    size = int(tags.Columns), int(tags.Rows), max(frames) + 1
-    is_one = len({uid.value for uid in tags.iterall() if uid.tag == _REFERENCED_INSTANCE}) <= 1
-    if scan and (scan.size[:2] != size[:2] or scan.size[2] < size[2]):
-        raise UserError(f"{path} has another size than its scan", remedy=CONVERT)
-    if not is_one or (scan and scan.size[2] > 1 and scan.spacing_known):
+    pictures = {
+        (own[0].get("ReferencedSOPInstanceUID"), str(own[0].get("ReferencedFrameNumber")))
+        for own in sources
+    }
+    if len(pictures) > 1 or (scan and scan.size[2] > 1):
         raise UserError(f"{path} does not say where in the patient its frames lie", remedy=CONVERT)
+    if scan and scan.size != size:
+        raise UserError(f"{path} has another size than its scan", remedy=CONVERT)
     check_size(path, size)
     pixel = tags_at(levels[0], "PixelSpacing")[0]
     spacing = as_floats([*(pixel or (1, 1))[::-1], 1])
-    own = Geometry(size, spacing, planar=size[2] == 1, spacing_known=bool(pixel) and size[2] == 1)
-    return scan or own, np.array([(0, 0, z) for z in frames], np.int64)
+    own = Geometry(size, spacing, planar=True, spacing_known=bool(pixel))
+    return scan or own, np.zeros((len(levels), 3), np.int64)
 
 
 def _on_irregular_slices(

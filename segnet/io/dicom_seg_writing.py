@@ -1,6 +1,7 @@
 """Writing a mask as a DICOM SEG object of its series, through highdicom, which is an extra."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ _OF_FRAMES = (
 def check_mask(names: Sequence[str], scan: Source | None) -> None:
     check_names(names, ".dcm", _LONGEST_LABEL)
     need_extra("dicom", "writing DICOM SEG", "highdicom")
-    # An X-ray or a film has no place, and its SEG refers to its frames instead.
+    # An X-ray has no place, and its SEG lies on its pixels instead.
     if scan and not (holds_dicom(scan.path) and _is_picture(any_slice(scan.path, scan.series))):
         check_placed(scan, _KIND)
 
@@ -69,7 +70,8 @@ def write(mask: Mask, path: Path) -> None:
 
 
 def _is_picture(one: Slice) -> bool:
-    return one.position_mm is None and one.instance.tags.modality not in IN_SLICES
+    is_alone = one.position_mm is None and one.instance.frames == 1
+    return is_alone and one.instance.tags.modality not in IN_SLICES
 
 
 def _picture(one: Slice) -> list[pydicom.Dataset]:
@@ -102,13 +104,16 @@ def _stand_ins(scan: Path, slices: Sequence[Slice]) -> list[pydicom.Dataset]:
 def _refer_to_slices(made: pydicom.Dataset, slices: Sequence[Slice]) -> None:
     """In place of their stand-ins."""
     for frame in made.PerFrameFunctionalGroupsSequence:
-        for source in frame.DerivationImageSequence[0].SourceImageSequence:
-            one = slices[int(source.ReferencedSOPInstanceUID.split(".")[1])]
-            source.update(_reference(one.instance))
-            if one.instance.frames > 1:
-                source.ReferencedFrameNumber = one.frame + 1
-            if one.tile:
-                source.SpatialLocationsPreserved = "NO"
+        # Frames share these items, so each gets new ones.
+        derived = deepcopy(frame.DerivationImageSequence[0])
+        source = derived.SourceImageSequence[0]
+        one = slices[int(source.ReferencedSOPInstanceUID.removeprefix("1."))]
+        source.update(_reference(one.instance))
+        if one.instance.frames > 1:
+            source.ReferencedFrameNumber = one.frame + 1
+        if one.tile:
+            source.SpatialLocationsPreserved = "NO"
+        frame.add_new("DerivationImageSequence", "SQ", [derived])
     instances = {one.instance.uid: one.instance for one in slices}
     made.SourceImageSequence = [_reference(own) for own in instances.values()]
     series = made.ReferencedSeriesSequence[0]

@@ -99,6 +99,13 @@ def read_turn(path: Path) -> int:
         return codec.read_turn(path) if codec and codec.read_turn else UPRIGHT
 
 
+def read_irregular_grid(path: Path, series: str | None = None) -> Geometry | None:
+    """From headers alone. None unless the scan's slices are tilted or uneven."""
+    with _reading(source := Source(path, series)) as codec:
+        grid = codec.read_grid(source) if codec and codec.read_grid else None
+    return grid if grid and grid.slices_mm else None
+
+
 def files_of_scan(path: Path) -> list[Path]:
     """All the files that reading it would open."""
     with _reading(Source(path)) as codec:

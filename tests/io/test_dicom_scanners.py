@@ -248,11 +248,13 @@ def test_a_remembered_header_is_forgotten_when_its_file_changes():
         assert read_tags(FOLDER).patient_id == patient
 
 
-def film(scan):
-    tags = x_ray(scan)
+def test_the_frames_of_a_film_are_slices_with_no_spacing():
+    tags = x_ray(SCAN)
     tags.SOPClassUID, tags.Modality = uid.UltrasoundMultiFrameImageStorage, "US"
-    tags.set_pixel_data(voxels(scan), "MONOCHROME2", 16)
-    return tags
+    tags.set_pixel_data(VALUES, "MONOCHROME2", 16)
+    image = read_image(saved(tags, Path("film.dcm")))
+    np.testing.assert_array_equal(image.array[0], VALUES)
+    assert not image.geometry.spacing_known
 
 
 def two_b_values(scan):
@@ -270,7 +272,6 @@ def two_b_values(scan):
         (spect, lambda z: 10 - z),
         (mosaic, lambda z: None),
         (x_ray, lambda z: None),
-        (film, lambda z: z + 1),
     ],
 )
 def test_a_scan_in_one_file_gets_a_seg_that_refers_to_its_frames(make, frame_of):
@@ -287,7 +288,7 @@ def test_a_scan_in_one_file_gets_a_seg_that_refers_to_its_frames(make, frame_of)
         assert said.ReferencedSOPInstanceUID == source.SOPInstanceUID
         assert said.ReferencedSOPClassUID == source.SOPClassUID
         assert said.get("ReferencedFrameNumber") == frame_of(z)
-        if make not in (x_ray, film):
+        if make is not x_ray:
             place = frame.PlanePositionSequence[0].ImagePositionPatient
             assert place == pytest.approx(SCAN.TransformIndexToPhysicalPoint((0, 0, z)), abs=1e-3)
     assert len(seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence) == 1

@@ -16,10 +16,13 @@ from segnet.config.schema import Data
 from segnet.data.case import Case
 from segnet.data.labels import ReadOptions
 from segnet.data.load import read_case
+from segnet.evaluation.pairs import EvalCase, read_pair
 from segnet.io.reading import read_image
+from segnet.io.writing import write_mask
 from segnet.volumes.geometry import apply_map
-from segnet.volumes.slices import own_planes
-from tests.exports import write_dicom_seg, write_series
+from segnet.volumes.slices import own_planes, spread
+from segnet.volumes.volume import LabelMap
+from tests.exports import save, write_dicom_seg, write_series
 from tests.hooked import HOOKED, write_model
 from tests.scanners import NORMAL, TWO_THICKNESSES, write_stack
 from tests.scans import GRID, make_case, on_grid, voxels
@@ -150,3 +153,23 @@ def test_masks_lie_on_the_scans_own_slices_with_true_volumes(how):
     with Path("nii.gz/out/volumes.csv").open(encoding="utf-8-sig") as table:
         (row,) = csv.DictReader(table)
     assert float(row["volume_ml"]) == pytest.approx(true_ml(own, places), rel=0.03)
+
+
+@pytest.mark.parametrize("how", [STACKS["tilted"], STACKS["both"]])
+def test_a_true_mask_scores_one_against_each_kind_of_label(how):
+    files, _ = write_stack(Path("scans/p1"), SCAN, **how)
+    drawn, grid = voxels(LABELS).astype(np.uint8), read_image(Path("scans/p1")).geometry
+    mask = LabelMap(spread(drawn, grid, as_labels=True), grid)
+    classes = {"background": (0,), "1": (1,)}
+    kinds = {"nifti/p1.nii.gz": None, "seg/p1.dcm": None, "contours/p1.dcm": "rtstruct"}
+    for name, kind in kinds.items():
+        Path(name).parent.mkdir()
+        write_mask(mask, Path(name), classes, Path("scans/p1"), kind=kind)
+    by_itk = sitk.GetImageFromArray(drawn)
+    by_itk.CopyInformation(sitk.ReadImage([str(file) for file in files]))
+    save(by_itk, Path("itk/p1.nii.gz"))
+    for one, other in [("nifti", "seg"), ("nifti", "contours"), ("nifti", "itk"), ("seg", "itk")]:
+        label, prediction = (next(Path(own).iterdir()) for own in (other, one))
+        case = EvalCase(Case("p1", {"image": Path("scans/p1")}, label), prediction)
+        for found in read_pair(case, prediction, ReadOptions.of(Data())):
+            np.testing.assert_array_equal(found.array, mask.array)
