@@ -166,7 +166,7 @@ def _slices_said(description: str, values_per_slice: int) -> int:
     """Of a large stack, ImageJ and tifffile may list only the first page."""
     if found := re.search(r"(?s)^ImageJ=.*\bimages=(\d+)", description):
         return int(found[1])
-    if found := re.search(r'^\{"shape": \[(\d+(?:, \d+)*)\]', description):
+    if found := re.search(r'^\{.*"shape": \[(\d+(?:, \d+)*)\]', description):
         return math.prod(map(int, found[1].split(","))) // values_per_slice
     return 1
 
