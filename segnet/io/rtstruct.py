@@ -199,11 +199,13 @@ def _scan_tags(tags: pydicom.Dataset, structures: list[_Structure]) -> ScanTags:
         for own in study.get("RTReferencedSeriesSequence") or ()
     ]
     frames = {own.frame_of_reference for own in structures if own.frame_of_reference}
-    frames = frames or {str(frame.get("FrameOfReferenceUID") or "") for frame in referenced}
+    listed = {str(frame.get("FrameOfReferenceUID") or "") for frame in referenced} - {""}
+    if len(listed) == 1 and len(frames) <= 1:  # Structures that were copied keep their old frame.
+        frames = listed
     return ScanTags(
         "RTSTRUCT",
         str(tags.get("PatientID") or "").strip() or None,
-        frames.pop() or None if len(frames) == 1 else None,
+        frames.pop() if len(frames) == 1 else None,
         tuple(str(own.SeriesInstanceUID) for own in series if own.get("SeriesInstanceUID")),
     )
 

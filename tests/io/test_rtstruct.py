@@ -11,6 +11,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from segnet.errors import UserError
+from segnet.io.dicom_tags import scan_tags
 from segnet.io.reading import (
     fill_contours,
     read_image,
@@ -140,6 +141,14 @@ def test_contours_beyond_the_scan_are_cut_off_and_those_elsewhere_refused(files,
         read()
 
 
+def test_copied_structures_are_in_the_one_frame_that_their_set_lists(files):
+    def copied(tags):
+        tags.StructureSetROISequence[0].ReferencedFrameOfReferenceUID = "1.2.3.9"
+
+    write_rtstruct(PATH, files, {"a": squares(GRID, [2])}, copied)
+    assert read_tags(PATH).frame_of_reference == read_tags(SERIES).frame_of_reference
+
+
 def test_a_structure_of_another_frame_or_of_crossing_planes_is_refused(files):
     def two_frames(tags):
         tags.StructureSetROISequence[1].ReferencedFrameOfReferenceUID = "1.2.3.9"
@@ -175,6 +184,8 @@ def test_the_sarcoma_contours_give_the_masks_of_ibsi(shared):
     cases = sorted((shared / "data/sarcoma").iterdir())
     assert len(cases) == 34
     for case in cases:
+        frames = [scan_tags(min((case / "image").iterdir())), read_tags(case / "mask", None, True)]
+        assert frames[0].frame_of_reference == frames[1].frame_of_reference
         expected = read_label_map(case / "mask.nii.gz")
         found = dict(fill_contours(case / "mask", expected.geometry))["GTV_Mass_PET"]
         assert 2 * (found & (expected.array > 0)).sum() > 0.99 * (
