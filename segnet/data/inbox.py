@@ -53,7 +53,10 @@ def _scans_at(path: Path, series: str | None) -> list[Path]:
     files = [scan.path for scan in found if not scan.is_dicom and scan.path.parent != path]
     # Those that lie in the folder itself were asked for, whatever they are.
     direct = [entry for entry in path.iterdir() if is_scan(entry) and not entry.is_dir()]
-    kept = direct + _without_label_maps(files, dicom, path)
+    has_volumes = any(scan.path.is_dir() for scan in dicom) or not all(
+        map(is_picture, direct + files)
+    )
+    kept = direct + _without_label_maps(files, dicom, path, has_volumes)
     if _is_the_scan(path, dicom, kept, series):
         return [path]
     if scans := sorted([*kept, *_dicom_entries(path, dicom, series)]):
@@ -66,14 +69,23 @@ def _scans_at(path: Path, series: str | None) -> list[Path]:
     )
 
 
-def _without_label_maps(files: Sequence[Path], dicom: Sequence[Scan], inbox: Path) -> list[Path]:
-    """Patients' folders also hold masks, and the previews and icons of a DICOM export."""
-    exports = {scan.path.relative_to(inbox).parts[:1] for scan in dicom}
+def _without_label_maps(
+    files: Sequence[Path], dicom: Sequence[Scan], inbox: Path, has_volumes: bool
+) -> list[Path]:
+    """Patients' folders also hold masks, and pictures that are previews of their volumes."""
+    places = {file: file.relative_to(inbox) for file in files}
+    exports = {top for scan in dicom for top in scan.path.relative_to(inbox).parts[:1]}
+    # A word that all of a patient's files have, as in MSK_001, is no sign.
+    fewest = {top: label_words(top) for top in exports}
+    for place in places.values():
+        count = label_words(place.as_posix())
+        fewest[place.parts[0]] = min(fewest.get(place.parts[0], count), count)
     kept, left = [], []
-    for file in files:
-        place = file.relative_to(inbox)
-        is_preview = is_picture(file) and place.parts[:1] in exports
-        if is_preview or label_words(place.as_posix()):
+    for file, place in places.items():
+        top = place.parts[0]
+        is_preview = is_picture(file) and has_volumes
+        in_labels = label_words(top) and not any(map(str.isdigit, top))
+        if is_preview or in_labels or label_words(place.as_posix()) > fewest[top]:
             left.append(place)
         else:
             kept.append(file)

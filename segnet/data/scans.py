@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from segnet.errors import UserError
-from segnet.io.dicom_files import files_under, is_dicom
+from segnet.io.dicom_files import files_under, is_dicom, is_segmentation
 from segnet.io.formats import is_scan
 from segnet.stored.masks import holds_masks
 
@@ -37,14 +37,19 @@ def scans_in(root: Path) -> list[Scan]:
     for file in files_under(root):
         if is_scan(file):
             if file.parent not in own:
-                own[file.parent] = holds_masks(file.parent)
+                own[file.parent] = is_among_masks(file, root)
             if not own[file.parent]:
                 scans.append(Scan(file))
-        elif searched.isdisjoint(file.parents) and is_dicom(file):
+        elif searched.isdisjoint(file.parents) and is_dicom(file) and not is_segmentation(file):
             # Folder by folder, since anonymisers give several patients' series one UID.
             searched.add(file.parent)
             scans += _dicom_scans(file.parent)
     return scans
+
+
+def is_among_masks(file: Path, root: Path) -> bool:
+    """Whether it lies in a folder of masks that segnet wrote, which may have subfolders."""
+    return any(map(holds_masks, (file.parent, *(p for p in file.parents if root in p.parents))))
 
 
 def words(text: str) -> list[str]:

@@ -161,11 +161,12 @@ def _each_place(pairing: Pairing) -> list[str]:
     """Each kind of label map, with the images whose paths are most like its own."""
     answers = []
     for labels in _each(pairing.labels):
-        shared = {
-            own: _shared_length([own.split("/"), labels.split("/")])
+        parts = labels.split("/")
+        likeness = {
+            own: (_shared_length([own.split("/"), parts]), own.count("/") == labels.count("/"))
             for own in _each(pairing.images)
         }
-        near = [flag("images", own) for own in shared if shared[own] == max(shared.values())]
+        near = [flag("images", own) for own in likeness if likeness[own] == max(likeness.values())]
         answers.append(" ".join([*near, flag("labels", labels)]))
     return answers
 

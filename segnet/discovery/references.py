@@ -70,14 +70,14 @@ def settled(root: Path, links: Sequence[Link], picks: Picks) -> list[Link]:
     by_scan: dict[object, list[Link]] = defaultdict(list)
     for link in links:
         by_scan[link.scan.path, link.scan.uid].append(link)
-    groups = [_best(own, _NEWEST in picks.labels) for own in by_scan.values()]
+    groups = [_best(root, own, picks.labels) for own in by_scan.values()]
     if not picks.series and not picks.images:
         _refuse_several_kinds_of_scan(root, [own[0].scan for own in groups])
     if disputed := [own for own in groups if len(own) > 1]:
         raise offer(
             f"{root} is ambiguous: {len(disputed)} of its labelled series have several RTSTRUCT "
             "or SEG objects",
-            _label_flags(root, disputed, picks),
+            _label_flags(root, groups, picks),
             [f"{o.labels.file.relative_to(root)}  '{o.labels.title}'" for o in disputed[0][:8]],
         )
     return [own[0] for own in groups]
@@ -100,7 +100,7 @@ def _picked_scans(root: Path, scans: Sequence[DicomScan], picks: Picks) -> Seque
 
 def _is_picked(root: Path, labels: LabelObject, picks: Sequence[str]) -> bool:
     kinds = [pick for pick in picks if pick in KINDS.values()]
-    others = [pick for pick in picks if pick not in (*kinds, _NEWEST)]
+    others = [p for p in picks if p not in (*kinds, _NEWEST) and not (root / p).is_file()]
     if kinds and KINDS[labels.is_contours] not in kinds:
         return False
     return not others or any(p == labels.title or fits(root / p, labels.file) for p in others)
@@ -112,13 +112,15 @@ def _nearest(file: Path, scans: Sequence[DicomScan]) -> list[DicomScan]:
     return [scan for scan, depth in zip(scans, shared, strict=True) if depth == max(shared)]
 
 
-def _best(links: Sequence[Link], newest: bool) -> list[Link]:
-    direct = [link for link in links if link.is_direct] or links
+def _best(root: Path, links: Sequence[Link], picks: Sequence[str]) -> list[Link]:
+    """Of one series' objects. A file that is named settles its own series, and no other."""
+    named = [link for link in links if link.labels.file.relative_to(root).as_posix() in picks]
+    direct = named or [link for link in links if link.is_direct] or links
     copies: dict[object, Link] = {}
     for link in direct:
         copies.setdefault((link.labels.uid, link.labels.file.stat().st_size), link)
     last = max(link.labels.made for link in direct)
-    return [link for link in copies.values() if not newest or link.labels.made == last]
+    return [link for link in copies.values() if _NEWEST not in picks or link.labels.made == last]
 
 
 def _refuse_several_kinds_of_scan(root: Path, scans: Sequence[DicomScan]) -> None:
@@ -148,19 +150,22 @@ def _series_flags(scans: Sequence[DicomScan]) -> Iterator[str]:
             yield flag("series", scan.description if is_telling else scan.uid)
 
 
-def _label_flags(root: Path, disputed: Sequence[Sequence[Link]], picks: Picks) -> list[str]:
-    """Each of them leaves fewer objects. Where it does not leave one, `init` asks again."""
-    objects = [link.labels for link in disputed[0]]
+def _label_flags(root: Path, groups: Sequence[Sequence[Link]], picks: Picks) -> list[str]:
+    """For the first series in dispute. Where a flag does not settle all, `init` asks again."""
+    objects = next([link.labels for link in own] for own in groups if len(own) > 1)
     if len({own.is_contours for own in objects}) > 1:
         return [flag("labels", kind) for kind in KINDS.values()]
-    titles = Counter(link.labels.title for own in disputed for link in own)
-    if len({own.title for own in objects}) == len(objects) and all(own.title for own in objects):
-        answers = [
-            f"{flag('labels', title)}  # {plural(count, 'object')}"
-            for title, count in titles.most_common(_MOST_OFFERED)
-        ]
-    else:
-        answers = [flag("labels", _in_any_case(root, own.file, objects)) for own in objects]
+    answers = []
+    for own in objects[:_MOST_OFFERED]:
+        path = own.file.relative_to(root).as_posix()
+        # A title or a pattern leaves out the series that have no such object, so most must.
+        for pick in filter(None, (own.title, _in_any_case(root, own.file, objects))):
+            counts = [sum(_is_picked(root, o.labels, [pick]) for o in group) for group in groups]
+            if max(counts) == 1 and sum(counts) > max(len(groups) / 2, 1):
+                answers.append(f"{flag('labels', pick)}  # {plural(sum(counts), 'case')}")
+                break
+        else:
+            answers.append(f"{flag('labels', path)}  # For this series alone")
     if len({own.made for own in objects}) > 1 and _NEWEST not in picks.labels:
         answers.append(f"{flag('labels', _NEWEST)}  # The last that was saved for each series")
     return answers

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from segnet.data.scans import Scan, label_words, scans_in, words
+from segnet.data.scans import Scan, is_among_masks, label_words, scans_in, words
 from segnet.errors import UserError
 from segnet.io.dicom_files import files_under, is_dicom, is_segmentation
 from segnet.io.formats import DICOM_SEG, extension, is_scan
 from segnet.io.reading import read_raw, read_segment_names
 from segnet.io.values import NotLabels, as_label_map, check_drawn
 from segnet.labels.scheme import count_values
-from segnet.stored.masks import holds_masks
 from segnet.volumes.notices import collect_notices
 
 Role = Literal["image", "label"]
@@ -31,7 +30,7 @@ class Contents:
     @classmethod
     def of(cls, root: Path) -> "Contents":
         objects = filter(is_segmentation, files_under(root))
-        return cls(scans_in(root), [file for file in objects if not holds_masks(file.parent)])
+        return cls(scans_in(root), [file for file in objects if not is_among_masks(file, root)])
 
     @property
     def scan_paths(self) -> list[Path]:

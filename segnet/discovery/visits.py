@@ -15,7 +15,7 @@ from segnet.discovery.picks import Picks
 from segnet.discovery.scans import RoleFinder
 
 _DEEPEST = 5
-_LEAST_PATIENTS = 5  # Fewer folders of unknown meaning are likelier sites or diagnoses.
+_LEAST_PATIENTS = 5  # Fewer folders that lend their names to their files are likelier diagnoses.
 _CHANNEL = r"(?i)ct|mri?|pet|flair|adc|dwi|t[12](w|c|ce|gd)?"
 
 
@@ -84,5 +84,8 @@ def _are_visits(cases: Collection[tuple[str, str]]) -> bool:
         return True
     if all(map(names_patient, visits)) or all(map(names_cohort, sizes)):
         return False
+    if all(visit.startswith(patient) for patient, visit in cases):  # Such as benign/benign_1.
+        return len(sizes) >= max(*sizes.values(), _LEAST_PATIENTS)
+    # Studies have more patients than visits, and fewer sites than patients in each.
     repeat = len(visits) <= len(cases) / 2
-    return len(sizes) >= max(*sizes.values(), 2 if repeat else _LEAST_PATIENTS)
+    return len(sizes) >= max(*sizes.values(), 2 if repeat else 3)

@@ -27,7 +27,8 @@ def test_an_inbox_of_patients_folders_in_any_format():
     series("in/p1/DICOM/ST0/SE0", 1)
     series("in/p2/2019", 2)
     series("in/p2/2020", 2, study=2)
-    for name in ("a.nii", "p3/a.nii", "p4/v1/t2.mha", "p1/mask.nii", "done/a.nii"):
+    masks = ("p1/mask.nii", "MSK4/v1/seg.mha", "labels/a.nii", "done/p3/a.nii")
+    for name in ("a.nii", "p3/a.nii", "MSK4/v1/t2.mha", *masks):
         save(scan, Path("in", name))
     Path("in/p1/icon.png").touch()
     Path("in/done/.segnet-masks.jsonl").touch()
@@ -37,7 +38,7 @@ def test_an_inbox_of_patients_folders_in_any_format():
         "p2/2019": "in/p2/2019",
         "p2/2020": "in/p2/2020",
         "p3/a": "in/p3/a.nii",
-        "p4/v1/t2": "in/p4/v1/t2.mha",
+        "MSK4/v1/t2": "in/MSK4/v1/t2.mha",
     }
 
 

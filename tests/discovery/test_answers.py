@@ -58,6 +58,7 @@ def test_monai_labels_few_final_masks_win_unless_the_others_are_asked_for():
     [
         ("anna#/@/image.nii", "anna#/@/label.nii", ("baseline", "followup")),
         ("p#/@/image.nii", "p#/@/label.nii", ("2019-0#-01", "2020-0#-07")),
+        ("lee#/@/image.nii", "lee#/@/label.nii", ("#345", "99#8")),
         ("images/p#/@.nii", "labels/p#/@.nii", ("visit1", "visit2")),
         ("site#/p#/@/t2.nii", "site#/p#/@/seg.nii", ("t0", "t1")),
     ],
@@ -92,6 +93,17 @@ def test_each_flag_picks_its_format(cli):
     assert answers(cli) == {
         f"--images {{case}}.{own}": expected(f"a#.{own}", "a#_gt.mha", numbers=TWO)
         for own in ("mha", "nii")
+    }
+
+
+def test_each_flag_picks_its_place(cli):
+    for place in ("", "other/"):
+        make(place + "a#.mha", place + "a#_gt.mha", TWO)
+    assert answers(cli) == {
+        f"--images {at}{{case}}.mha --labels {at}{{case}}_gt.mha": expected(
+            f"{at}a#.mha", f"{at}a#_gt.mha", numbers=TWO
+        )
+        for at in ("", "other/")
     }
 
 
@@ -197,6 +209,16 @@ def test_each_flag_picks_its_version_of_the_contours(cli):
     first, last = (expected("p#/ct", f"p#/2020010{day}.dcm", numbers=TWO) for day in (2, 3))
     meant = {"--labels auto": first, "--labels approved": last, "--labels newest": last}
     assert answers(cli) == meant
+
+
+def test_a_second_set_of_one_patient_costs_no_other_patient(cli):
+    for number in TWO:
+        contours(f"p{number}/RS.{number}.dcm", slices := series(f"p{number}", number), GLAND)
+    contours("p2/RS.7.dcm", slices, GLAND)
+    assert answers(cli) == {
+        f"--labels p2/{name}": {("p1", "p1/RS.1.dcm"), ("p2", f"p2/{name}")}
+        for name in ("RS.2.dcm", "RS.7.dcm")
+    }
 
 
 @pytest.mark.parametrize("refers_to", [None, "1.2.9"])
