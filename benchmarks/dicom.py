@@ -57,7 +57,10 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     case = scratch / "large/case"
     write_rtstruct(case / "RS.dcm", _write_series(case / "image", grid, 0), structures)
     names = list(structures)
-    config = _write_config(scratch / "read", case.parent, "RS.dcm", classes=names, priority=names)
+    classes = {name: value for value, name in enumerate(names, start=1)}
+    config = _write_config(
+        scratch / "read", case.parent, "RS.dcm", classes=classes, priority=names[1:]
+    )
     seconds, cpu_seconds, peak = in_new_process(_read_large, config, case)
     print()
     print_header("Voxels", "Structures", "Seconds", "CPU-seconds", "Peak memory")
@@ -65,7 +68,7 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     print_row(format_shape(grid.size), len(names), *cells)
 
 
-def _write_config(folder: Path, data: Path, labels: str, **more: list[str]) -> Path:
+def _write_config(folder: Path, data: Path, labels: str, **more: object) -> Path:
     paths = {"images": str(data / "{case}/image"), "labels": str(data / "{case}" / labels)}
     settings = {"model_dir": "model", "cache_dir": "cache", "threads": 1, "data": paths | more}
     folder.mkdir()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from segnet.data.case import Case
 from segnet.errors import UserError
+from segnet.io.dicom_files import is_dicom
 from segnet.io.reading import files_of_scan
 from segnet.runtime.files import checksum, digest
 from segnet.stored.masks import ScanIdentity
@@ -17,7 +18,10 @@ def identity_of(case: Case, mask_folder: Path) -> ScanIdentity:
     names = sorted(case.images)
     paths = [case.images[name].resolve() for name in names]
     asked = [case.series.get(name) for name in names]
-    series = [own if path.is_dir() else None for own, path in zip(asked, paths, strict=True)]
+    series = [
+        own if path.is_dir() or is_dicom(path) else None
+        for own, path in zip(asked, paths, strict=True)
+    ]
     contents = file_checksums([case.images[name] for name in names])
     nearby = [_seen_from(mask_folder.resolve(), path) for path in paths]
     aliases = [digest([nearby, series])]

@@ -15,8 +15,10 @@ from segnet.io.dicom_headers import Instance, PlainPixels, Slice
 from segnet.io.dicom_tags import damaged, parsing
 
 _MEASURED = ("CT", "PT", "NM")  # Their values have a unit, however they are to be shown.
-_IMAGE_PIXEL = (0x00280002, 0x00280004, 0x00280006, 0x00280008, 0x00280010, 0x00280011)
-_BITS_AND_PIXELS = (0x00280100, 0x00280101, 0x00280102, 0x00280103, 0x7FE00010)
+_OF_PIXELS = (
+    "SamplesPerPixel", "PhotometricInterpretation", "PlanarConfiguration", "NumberOfFrames", "Rows",
+    "Columns", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation", "PixelData",
+)  # fmt: skip
 
 
 def values_of(slices: Sequence[Slice]) -> NDArray[np.float32]:
@@ -66,7 +68,7 @@ def _decoded(file: Path) -> NDArray[Any]:
     """From a copy with pixels alone, since ITK would invert them, or give all frames one scale."""
     with parsing(file):
         tags, bare = pydicom.dcmread(file, force=True), pydicom.Dataset()
-        bare.update({tag: tags[tag] for tag in (*_IMAGE_PIXEL, *_BITS_AND_PIXELS) if tag in tags})
+        bare.update({name: tags[name] for name in _OF_PIXELS if name in tags})
         bare.file_meta = pydicom.FileMetaDataset()
         bare.file_meta.TransferSyntaxUID = tags.file_meta.TransferSyntaxUID
         bare.SOPClassUID = pydicom.uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage

@@ -13,7 +13,8 @@ from pydicom.valuerep import validate_value
 from segnet.errors import UserError
 from segnet.io.codec import Mask, Source
 from segnet.io.dicom_files import is_dicom
-from segnet.io.dicom_series import Slice, any_slice, chosen, stacked
+from segnet.io.dicom_headers import Slice
+from segnet.io.dicom_series import any_slice, chosen, stacked
 from segnet.io.dicom_styles import long_string
 from segnet.volumes.notices import warn
 from segnet.volumes.slices import own_planes

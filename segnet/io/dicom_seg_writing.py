@@ -87,7 +87,7 @@ def _stand_ins(scan: Path, slices: Sequence[Slice]) -> list[pydicom.Dataset]:
     highdicom knows no SPECT, mosaic or echoes, and wants equal what differs only by rounding.
     """
     first = source_headers(scan, list(dict.fromkeys(one.file for one in slices)), _KIND)[0]
-    shared = {own.tag: own for own in first if own.keyword not in _OF_FRAMES}
+    shared: dict[Any, Any] = {own.tag: own for own in first if own.keyword not in _OF_FRAMES}
     model, stand_ins = slices[0], []
     for number, one in enumerate(slices):
         own = pydicom.Dataset()

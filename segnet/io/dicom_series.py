@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from pydicom.uid import SecondaryCaptureImageStorage
 
 from segnet.errors import UserError
 from segnet.io.dicom_channels import channel_names
@@ -144,10 +145,12 @@ def _parted(slices: Sequence[Slice]) -> tuple[list[Slice], list[Slice]]:
     types = [(one.instance.sop_class, one.instance.image_type) for one in proper]
     usual, count = Counter(types).most_common(1)[0]
     alike = are_alike(proper, proper[types.index(usual)])
+    # A screenshot may have copied the size and the place of a slice.
+    other_kind = None if usual[0] == SecondaryCaptureImageStorage else SecondaryCaptureImageStorage
     kept = {
         one
         for one, own, fits in zip(proper, types, alike, strict=True)
-        if fits or own == usual or count <= len(proper) / 2
+        if own == usual or count <= len(proper) / 2 or (fits and own[0] != other_kind)
     }
     return [one for one in slices if one in kept], [one for one in slices if one not in kept]
 

@@ -9,6 +9,7 @@ import pydicom
 from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage, generate_uid
 
 from segnet.io.codec import Mask, Source
+from segnet.io.dicom_headers import Slice
 from segnet.io.dicom_references import (
     check_placed,
     copied_tags,
@@ -17,7 +18,6 @@ from segnet.io.dicom_references import (
     slices_under,
     source_headers,
 )
-from segnet.io.dicom_series import Slice
 from segnet.io.dicom_styles import STRUCTURE_TYPE, add_codes, long_string
 from segnet.io.segments import Segment, check_names, colour_of
 from segnet.version import __version__

@@ -22,7 +22,7 @@ _KEYWORDS = (
     "AcquisitionTime", "FrameReferenceTime", "ActualFrameDuration",
 )  # fmt: skip
 _PRIVATE = (*_DECAY_REFERENCES.values(), _PHILIPS_TO_SUV, _PHILIPS_TO_BQML)
-_NEEDED = [Tag(own) for own in (*_KEYWORDS, *_PRIVATE)]
+_NEEDED = [*map(Tag, _KEYWORDS), *map(Tag, _PRIVATE)]
 _ENHANCED_UNITS = {"Bq/ml": "BQML", "{SUVbw}g/ml": "GML", "g/ml{SUVbw}": "GML"}
 
 

@@ -102,7 +102,8 @@ def upright(volume: Volume) -> Volume:
     grid, shifts = volume.geometry, _shifts(volume.geometry)
     if not shifts.any():
         return volume
-    straight, (width, height, _) = upright_grid(grid), grid.size
+    straight = upright_grid(grid)
+    width, height, _ = grid.size
     array = np.zeros((*volume.array.shape[:-3], *straight.shape), volume.array.dtype)
     if isinstance(volume, Image):
         array[...] = volume.array.min(axis=(1, 2, 3), keepdims=True)
@@ -139,7 +140,7 @@ def _shifts(grid: Geometry) -> NDArray[np.int64]:
     if not grid.slices_mm:
         return np.zeros((grid.size[2], 2), np.int64)
     step = grid.affine[:3, 2] @ grid.axes[:, :2] / grid.spacing_mm[:2]
-    return np.rint(np.outer(range(grid.size[2]), step)).astype(np.int64)
+    return np.asarray(np.rint(np.outer(range(grid.size[2]), step)), np.int64)
 
 
 def _heights(grid: Geometry) -> Floats:

@@ -27,6 +27,7 @@ from tests.scans import GRID, make_case, voxels
 FOLDER = Path("p1")
 SCAN = make_case(0)[0]
 VALUES = voxels(SCAN)
+AXES = slice_of(SCAN, 0).ImageOrientationPatient
 SAMPLES = Path(pydicom.__file__).parent / "data/test_files"
 
 
@@ -54,6 +55,7 @@ def dose_page():
         localiser(ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]),
         localiser(ImageType=["DERIVED", "SECONDARY", "PROJECTION IMAGE"]),
         dose_page(),
+        localiser(SOPClassUID=uid.SecondaryCaptureImageStorage, ImageOrientationPatient=AXES),
     ],
 )
 def test_a_picture_among_the_slices_is_left_out_and_named(extra, caplog):
