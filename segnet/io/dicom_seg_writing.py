@@ -63,7 +63,9 @@ def write(mask: Mask, path: Path) -> None:
         ) from error
     for element in kept:
         made.add(element)
-    if not _is_picture(slices[0]):
+    if _is_picture(slices[0]):
+        made.setdefault("PatientOrientation", None)
+    else:
         _refer_to_slices(made, slices)
         _set_measures(made, slices, mask.labels.geometry)
     made.save_as(path)

@@ -11,11 +11,13 @@ from segnet.text import format_shape
 from segnet.volumes.geometry import Floats, Geometry, as_floats, as_triple
 from segnet.volumes.notices import warn
 from segnet.volumes.orientation import Turn
+from segnet.volumes.slices import upright_grid
 
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # By the code of the unit: metres and microns.
 _NO_SKEW = 1e-4
 _SCANNER, _ALIGNED = 1, 2  # Codes of a form. Higher ones stand for templates.
+_TILTED = b"segnet_tilted_slices"  # As a mask's description: its skewed sform is the true one.
 _ROUNDING = 0.01
 _REGISTRATION_SCALE = 0.35  # How far an affine registration may stretch one head onto another.
 _QUATERNION = ("quatern_b", "quatern_c", "quatern_d")
@@ -32,6 +34,9 @@ def sizes_of(header: Any) -> list[int]:
 def read_geometry(path: Path, header: Any) -> tuple[Geometry, Contradiction | None]:
     sizes = sizes_of(header)
     sform = _RAS_TO_LPS @ header.get_sform() if header["sform_code"] > 0 else None
+    if sform is not None and header["descrip"] == _TILTED and _is_skewed(sform):
+        grid = as_floats(_lengths(sform)), as_floats(sform[:3, 3]), as_floats(_directions(sform))
+        return Geometry(as_triple((*sizes, 1)[:3]), *grid), None
     spacing, known = _spacing(path, header, sform)
     qform = _qform(path, header, spacing) if header["qform_code"] > 0 else None
     affine = _chosen(path, header, qform, sform, spacing)
@@ -57,6 +62,12 @@ def set_geometry(geometry: Geometry, header: Any) -> None:
     header.set_xyzt_units("mm")
     header.set_sform(_RAS_TO_LPS @ geometry.affine, _SCANNER)
     header.set_qform(_RAS_TO_LPS @ geometry.affine, _SCANNER if geometry.skew < _NO_SKEW else 0)
+    if geometry.slices_mm and geometry.skew >= _NO_SKEW and geometry.spacing_known:
+        # ITK refuses a skewed sform alone. This qform lacks the tilt, as ITK's series does.
+        upright = upright_grid(geometry).affine
+        upright[:3, 3] = geometry.origin_mm
+        header.set_qform(_RAS_TO_LPS @ upright, _SCANNER)
+        header["descrip"] = _TILTED
 
 
 def _spacing(path: Path, header: Any, sform: Floats | None) -> tuple[Floats, bool]:

@@ -15,6 +15,7 @@ from pydicom import uid
 from segnet import UserError
 from segnet.data.case import Case
 from segnet.data.load import read_scan
+from segnet.inference.identity import identity_of
 from segnet.io.dicom_scans import scans_in
 from segnet.io.dicom_walk import header_of
 from segnet.io.reading import read_image, read_tags
@@ -294,3 +295,9 @@ def test_a_scan_in_one_file_gets_a_seg_that_refers_to_its_frames(make, frame_of)
             place = frame.PlanePositionSequence[0].ImagePositionPatient
             assert place == pytest.approx(SCAN.TransformIndexToPhysicalPoint((0, 0, z)), abs=1e-3)
     assert len(seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence) == 1
+
+
+def test_the_mask_of_one_b_value_is_not_taken_for_that_of_another():
+    file = saved(two_b_values(SCAN), Path("dwi.dcm"))
+    cases = (Case("dwi", {"image": file}, series={"image": own}) for own in ("b=0", "b=800"))
+    assert len({identity_of(case, Path("masks")).content for case in cases}) == 2

@@ -153,6 +153,10 @@ def test_masks_lie_on_the_scans_own_slices_with_true_volumes(how):
     with Path("nii.gz/out/volumes.csv").open(encoding="utf-8-sig") as table:
         (row,) = csv.DictReader(table)
     assert float(row["volume_ml"]) == pytest.approx(true_ml(own, places), rel=0.03)
+    by_itk = sitk.ReadImage("nii.gz/out/p1.nii.gz")
+    assert voxels(by_itk).sum() * np.prod(by_itk.GetSpacing()) == pytest.approx(
+        1000 * float(row["volume_ml"]), rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("how", [STACKS["tilted"], STACKS["both"]])
