@@ -42,9 +42,10 @@ def scans_in(root: Path) -> list[Scan]:
                 scans.append(Scan(file))
         elif searched.isdisjoint(file.parents) and is_dicom(file) and not is_segmentation(file):
             # Folder by folder, since anonymisers give several patients' series one UID.
-            searched.add(file.parent)
-            scans += _dicom_scans(file.parent)
-    return scans
+            place = file if _is_loose(file) else file.parent
+            searched.add(place)
+            scans += _dicom_scans(place)
+    return list(dict.fromkeys(scans))
 
 
 def is_among_masks(file: Path, root: Path) -> bool:
@@ -60,10 +61,23 @@ def label_words(text: str) -> int:
     return sum(bool(re.fullmatch(_LABEL_WORDS, word)) for word in words(text))
 
 
-def _dicom_scans(folder: Path) -> list[Scan]:
+def _is_loose(file: Path) -> bool:
+    """A DICOM file that is no slice, and lies beside folders, says nothing about what they hold."""
+    from segnet.io.dicom_headers import slices_in
+    from segnet.io.dicom_scans import is_whole
+
+    if not any(file.parent.glob("[!.]*/")):
+        return False
+    try:
+        return not (slices := slices_in(file)) or is_whole(slices)
+    except UserError:  # It may be a slice.
+        return False
+
+
+def _dicom_scans(path: Path) -> list[Scan]:
     from segnet.io import dicom_scans
 
     try:
-        return [Scan(one.path, one) for one in dicom_scans.scans_in(folder)]
+        return [Scan(one.path, one) for one in dicom_scans.scans_in(path)]
     except UserError:  # Whoever reads it says what is wrong, with the faults of the other scans.
-        return [Scan(folder)]
+        return [Scan(path)]

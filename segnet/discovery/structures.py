@@ -101,6 +101,7 @@ def _of_contours(
     log.info("Classes (%d): %s", len(kept), join_some(kept, 60))
     if others:
         log.info("Structures that are left out (%d): %s", len(others), join_some(others, 30))
+        log.info("Where two names mean one structure, list one under data.aliases of the other.")
     if not chosen and len(lines) > 1:
         log.info("Delete the classes that you do not want, or pick them with --classes NAME,NAME.")
     return settings

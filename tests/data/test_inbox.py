@@ -59,6 +59,8 @@ def test_each_file_that_holds_a_whole_volume_is_a_scan():
         pydicom.dcmread(f"p{number}/all.dcm").save_as(f"in/p{number}.dcm")
     assert found("in") == {"p1": "in/p1.dcm", "p2": "in/p2.dcm"}
     assert found("p1") == {"p1": "p1"}
+    Path("p1").rename("in/copy")
+    assert found("in") == {"copy": "in/copy", "p1": "in/p1.dcm", "p2": "in/p2.dcm"}
 
 
 def test_a_damaged_series_stays_a_case_for_its_reader_to_refuse():
