@@ -68,7 +68,8 @@ def _decoded(file: Path) -> NDArray[Any]:
     """From a copy with pixels alone, since ITK would invert them, or give all frames one scale."""
     with parsing(file):
         tags, bare = pydicom.dcmread(file, force=True), pydicom.Dataset()
-        bare.update({name: tags[name] for name in _OF_PIXELS if name in tags})
+        for name in (name for name in _OF_PIXELS if name in tags):
+            bare.add(tags[name])
         bare.file_meta = pydicom.FileMetaDataset()
         bare.file_meta.TransferSyntaxUID = tags.file_meta.TransferSyntaxUID
         bare.SOPClassUID = pydicom.uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage
