@@ -6,6 +6,7 @@ from matplotlib.path import Path as Polygon
 from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage, generate_uid
 
 from segnet.volumes.geometry import apply_map
+from tests.scans import GRID
 
 
 def item(**values):
@@ -116,3 +117,10 @@ def plainly_filled(path, files):
             inside = Polygon(corners).contains_points(centres).reshape(shape)
             masks[names[roi.ReferencedROINumber]][z] |= inside
     return masks
+
+
+def as_a_head_ct(tags, z):
+    """A gantry tilt, and thicker slices from the fifth on."""
+    height = z + 1.3 * max(z - 4, 0)
+    place = apply_map(GRID.affine, (0, 0.7 * height, height))
+    tags.ImagePositionPatient = place.round(4).tolist()

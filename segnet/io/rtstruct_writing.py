@@ -59,7 +59,7 @@ def write(mask: Mask, path: Path) -> None:
 
 def _outlines_mm(plane: Plane, one: Slice) -> Iterator[Floats]:
     steps = one.axes.reshape(2, 3) * one.spacing_mm[:2, None]
-    return (polygon @ steps + one.position_mm for polygon in outlines(plane))
+    return (polygon @ steps + np.asarray(one.position_mm) for polygon in outlines(plane))
 
 
 def _structure_set(source: pydicom.Dataset, model: str) -> pydicom.Dataset:

@@ -100,7 +100,7 @@ def _check_written(mask: Mask, row: Format, staged: Path, path: Path) -> None:
                 for own, (_, inside) in zip(
                     mask.segments, fill_contours(staged, grid), strict=True
                 ):
-                    written.array[inside] = own.value
+                    written.array[inside] = own.value or 0
             elif row.segments:  # They may span only what is drawn.
                 written = pasted(as_label_map(read_segmentation(staged, grid)[0], path), grid)
             else:

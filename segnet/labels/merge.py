@@ -45,8 +45,8 @@ def merge_masks(masks: Iterable[NamedMask], scheme: LabelScheme) -> LabelMap:
         if (value := scheme.value_of_structure(mask.name)) is None:
             problems.append(_unknown(mask, scheme))
             continue
-        for other, places in _paint(labels.array, mask.inside, value, ranks).items():
-            disputes.append((other, value, np.concatenate(places), mask.file))
+        for other, planes in _paint(labels.array, mask.inside, value, ranks).items():
+            disputes.append((other, value, np.concatenate(planes), mask.file))
     if labels is None:
         raise UserError("has no label map")
     for one, other, places, file in disputes:  # A class of higher priority may have settled it.
@@ -55,7 +55,8 @@ def merge_masks(masks: Iterable[NamedMask], scheme: LabelScheme) -> LabelMap:
             problems.append(
                 UserError(
                     f"{names[one]} and {names[other]} overlap in {shared}  {file}",
-                    remedy="say which wins with data.priority, such as [tumour, liver].",
+                    remedy="say which wins with data.priority, such as [tumour, liver]. Segments "
+                    "that data.classes does not list are left out.",
                 )
             )
     if problems:

@@ -1,6 +1,7 @@
 """Opening trained models for inference."""
 
 import logging
+import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,8 +55,14 @@ def open_predictor(run_dir: RunDir, settings: Settings) -> Predictor:
         network,
         device,
         settings.inference.allow_unlike,
-        run_dir.path.resolve().name,
+        _name_of(run_dir.path.resolve()),
     )
+
+
+def _name_of(model: Path) -> str:
+    """For the masks that it draws. They are handed on, so it holds no more of the path."""
+    is_fold = re.fullmatch(r"fold_\d+", model.name)
+    return f"{model.parent.name}/{model.name}" if is_fold else model.name
 
 
 def trained_network(model: SavedModel, source: Path, settings: Settings) -> nn.Module:

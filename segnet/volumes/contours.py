@@ -19,6 +19,7 @@ _FLAT = 0.25  # Of the same: how far the points of one contour may differ in hei
 _FLAT_MM = 0.5  # For contours in planes of their own.
 _SAME_PLANE_MM = 0.05
 _MOST_PIXELS = 2**26  # Of the raster that oblique contours are filled on.
+_THICKEST_MM = 12  # Planes that are further apart are of separate pieces.
 _MOST_THICKNESSES = 5.1  # The thickest slices of one series, in its thinnest.
 
 
@@ -166,7 +167,7 @@ def _usual_gap_mm(stack: _Stack, scan: Geometry, others: Callable[[], Iterable[D
         for other in (_stacked(own, scan) for own in others() if own.contours):
             if other and abs(other.normal @ stack.normal) > 0.999:
                 gaps += np.diff(other.heights_mm).tolist()
-    if not gaps:
+    if not (gaps := [gap for gap in gaps if gap <= _THICKEST_MM]):
         return float(np.abs(stack.normal @ scan.affine[:3, :3]).max())
     return float(np.quantile(gaps, 0.25, method="lower"))
 
@@ -177,9 +178,9 @@ def _slabs(heights_mm: Floats, usual_mm: float) -> Floats:
     A series may have slices of several thicknesses, so a gap that repeats is not a wide one.
     """
     gaps = np.diff(heights_mm)
-    joined = gaps < 1.5 * usual_mm
+    joined, widest = gaps < 1.5 * usual_mm, min(_MOST_THICKNESSES * usual_mm, _THICKEST_MM)
     for n in range(len(gaps) - 1):
-        if np.isclose(gaps[n], gaps[n + 1], rtol=0.05) and gaps[n] < _MOST_THICKNESSES * usual_mm:
+        if np.isclose(gaps[n], gaps[n + 1], rtol=0.05) and gaps[n] < widest:
             near = slice(max(n - 1, 0), n + 3)  # With the gaps where the thickness changes.
             joined[near] |= gaps[near] < 1.05 * gaps[n]
     own = np.concatenate([[0], np.where(joined, gaps, 0), [0]])
@@ -216,7 +217,9 @@ def _fill_oblique(inside: Voxels, stack: _Stack, slabs: Floats, scan: Geometry, 
         fill(plane, [((own @ frame.T - low) / pixel)[:, :2] for own in contours], xor)
 
     to_frame = affine_map(frame, np.zeros(3)) @ scan.affine
-    box = apply_map(np.linalg.inv(to_frame), low + box_corners((2, 2, 2)) * (high - low))
+    box = apply_map(
+        np.linalg.inv(to_frame).astype(np.float64), low + box_corners((2, 2, 2)) * (high - low)
+    )
     start = np.floor(box.min(axis=0)).clip(0, scan.size).astype(int)
     stop = (np.ceil(box.max(axis=0)) + 1).clip(0, scan.size).astype(int)
     y, x = np.mgrid[start[1] : stop[1], start[0] : stop[0]]

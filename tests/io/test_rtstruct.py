@@ -26,7 +26,7 @@ from segnet.volumes.geometry import Geometry, apply_map, as_floats
 from segnet.volumes.orientation import oriented_like
 from segnet.volumes.slices import on_own_slices, own_planes
 from segnet.volumes.volume import LabelMap
-from tests.contours import box, ellipse, placed, plainly_filled, write_rtstruct
+from tests.contours import as_a_head_ct, box, ellipse, placed, plainly_filled, write_rtstruct
 from tests.exports import write_enhanced, write_series
 from tests.scans import GRID, make_case
 
@@ -100,6 +100,7 @@ def test_contours_fit_a_scan_that_was_converted_to_another_axis_order(files):
     [
         ([1, 4, 7], range(9)),  # Three times as thick.
         ([1.8, 2.2, 2.6, 3, 3.4, 6.6, 7], [2, 3, 7]),  # Thinner, and in two pieces.
+        ([1.1, 8.1], [1, 8]),  # Too far apart for neighbours.
         ([0.2, 1.2, 2.2, 4.2, 6.2, 8.2], range(10)),  # Two thicknesses.
     ],
 )
@@ -201,13 +202,6 @@ def written(kind="rtstruct", path=PATH, scan=SERIES):
     labels = on_own_slices(LabelMap(array, grid))
     write_mask(labels, path, CLASSES, scan, legend=LEGEND, kind=kind)
     return labels
-
-
-def as_a_head_ct(tags, z):
-    """A gantry tilt, and thicker slices from the fifth on."""
-    height = z + 1.3 * max(z - 4, 0)
-    place = apply_map(GRID.affine, (0, 0.7 * height, height))
-    tags.ImagePositionPatient = place.round(4).tolist()
 
 
 @pytest.mark.parametrize("edit", [None, as_a_head_ct])

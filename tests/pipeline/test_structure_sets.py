@@ -9,11 +9,15 @@ import pydicom
 import pytest
 
 import segnet
-from segnet.io.reading import read_segment_styles
+from segnet.config.schema import Data
+from segnet.data.case import Case
+from segnet.data.labels import ReadOptions, read_labels
+from segnet.io.reading import read_image, read_segment_styles
 from segnet.io.writing import write_mask
 from segnet.labels.unwanted import resembles
+from segnet.volumes.slices import on_own_slices
 from segnet.volumes.volume import LabelMap
-from tests.contours import box, ellipse, item, placed, write_rtstruct
+from tests.contours import as_a_head_ct, box, ellipse, item, placed, write_rtstruct
 from tests.exports import write_series
 from tests.hooked import HOOKED
 from tests.scans import GRID, make_case
@@ -25,7 +29,7 @@ threads: 1
 training: {steps: 1}
 data:
   images: "{case}/image"
-  labels: "{case}/RS.dcm"
+  labels: "{case}/RS*.dcm"
   classes: {parotid_l: 1}
 """
 
@@ -97,6 +101,41 @@ def test_check_lists_every_name_and_a_misspelt_class_is_no_background(cli):
         segnet.check("config.yaml", overrides=[HOOKED, *settings])
 
 
+@pytest.mark.parametrize("name", ["all.dcm", "all.seg.nrrd"])
+def test_segments_that_are_no_class_are_left_out_of_other_formats_too(name):
+    write_series(Path("image"), make_case(0)[0])
+    array = np.arange(np.prod(GRID.shape)).reshape(GRID.shape) % 4
+    classes = {"background": (0,), "couch": (1,), "liver": (2,), "spleen": (3,)}
+    write_mask(LabelMap(array, GRID), Path(name), classes, Path("image"))
+    case, data = Case("a", {"ct": Path("image")}, Path(name)), Data(classes={"Liver": 9})
+    found = read_labels(case, GRID, ReadOptions.of(data))
+    np.testing.assert_array_equal(found.array, 9 * (array == 2))
+
+
+def test_a_structure_that_was_left_undrawn_gets_a_warning(caplog):
+    write_clinic()
+    tags = pydicom.dcmread("p1/RS.dcm")
+    del tags.ROIContourSequence[0].ContourSequence
+    tags.save_as("p1/RS.dcm")
+    segnet.check("config.yaml", overrides=[HOOKED])
+    assert "parotid_l is drawn in 2 cases, but not in p1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("data.colours={parotid_l: red}", "hexadecimal"),
+        ("data.codes={parotid_l: 45289007}", "a scheme, a value and a meaning"),
+        ('data.colours={parotid: "#ff0000"}', "no class 'parotid'"),
+    ],
+)
+def test_a_wrong_colour_or_code_is_explained(setting, message):
+    write_clinic()
+    with pytest.raises(segnet.UserError) as caught:
+        segnet.check("config.yaml", overrides=[HOOKED, setting])
+    assert message in str(caught.value)
+
+
 def test_the_set_of_another_patient_is_refused(cli):
     write_clinic()
     Path("p1/RS.dcm").write_bytes(Path("p0/RS.dcm").read_bytes())
@@ -138,3 +177,14 @@ def test_contours_are_scored_as_labels_and_as_predictions(kind):
         call["images"] = "{case}/image"
     assert dice(predictions="masks", labels="{case}/RS.dcm", **call) == pytest.approx([0.4])
     assert dice(predictions="{case}/RS.dcm", labels="masks", **call) == pytest.approx([0.4])
+
+
+def test_a_nifti_mask_of_a_tilted_uneven_scan_is_scored_on_its_own_slices():
+    write_series(Path("p0/image"), make_case(0)[0], edit=as_a_head_ct)
+    grid, classes = read_image(Path("p0/image")).geometry, {"background": (0,), "a": (1,)}
+    labels = on_own_slices(LabelMap(np.random.default_rng(0).integers(0, 2, grid.shape), grid))
+    write_mask(labels, Path("p0/RS.dcm"), classes, Path("p0/image"), kind="rtstruct")
+    write_mask(labels, Path("masks/p0.nii.gz"), classes, Path("p0/image"))
+    call = {"images": "{case}/image", "overrides": ["data.classes={a: 1}"]}
+    assert dice(predictions="masks", labels="{case}/RS.dcm", **call) == [1]
+    assert dice(predictions="{case}/RS.dcm", labels="masks", **call) == [1]
