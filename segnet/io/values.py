@@ -23,7 +23,7 @@ def as_image(stored: RawVolume, name: object) -> Image:
     if stored.array.dtype.kind == "c":
         raise UserError(f"{name} holds complex numbers", remedy="export their magnitude.")
     with np.errstate(over="ignore"):  # What float32 cannot hold counts as not finite.
-        array = np.array(stored.array, dtype=np.float32, order="C")
+        array = np.require(stored.array, np.float32, ["C", "W", "E"])
     if stored.array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
         if not finite.any():
             raise UserError(f"{name} holds no finite voxel", remedy="export the scan again.")

@@ -102,7 +102,7 @@ def upright(volume: Volume) -> Volume:
     grid, shifts = volume.geometry, _shifts(volume.geometry)
     if not shifts.any():
         return volume
-    straight = upright_grid(grid)
+    straight: Geometry = upright_grid(grid)
     width, height, _ = grid.size
     array = np.zeros((*volume.array.shape[:-3], *straight.shape), volume.array.dtype)
     if isinstance(volume, Image):
