@@ -27,7 +27,6 @@ BENCHMARKS = {
     "dicom": "checking DICOM beside SimpleITK's reading, and a series with 40 structures",
     "metrics": "Dice and surface distances, beside MONAI's",
     "gpu": "training speed and memory on a card, beside a MONAI loop",
-    "step": "milliseconds a training step: eager, as CUDA graphs, and compiled",
     "niftynet-step": "CPU-seconds a step of a NiftyNet config",
     "niftynet-configs": "whether NiftyNet configs convert, and their actions run",
     "soak": "whether a run that is killed a hundred times ends with the same weights",

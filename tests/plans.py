@@ -62,9 +62,9 @@ def state_of(plan, device=CPU):
     return TrainingState(build_network(plan.model), plan, device)
 
 
-def step_of(plan, device=CPU, kind=TrainStep):
+def step_of(plan, device=CPU):
     state = state_of(plan, device)
-    return kind(state, Objective(plan, state.network))
+    return TrainStep(state, Objective(plan, state.network))
 
 
 def setup_of(config, *settings):

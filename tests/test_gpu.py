@@ -5,7 +5,6 @@ import json
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -14,8 +13,7 @@ import torch
 import segnet
 from segnet.registry import LOSSES, NETWORKS
 from segnet.runtime.devices import choose_device
-from segnet.stored.plan import OptimizerName
-from segnet.training.cuda import REHEARSALS, GraphedStep, compile_objective
+from segnet.training.compiling import compile_objective
 from segnet.transforms.loader import Batch
 from tests.models import probabilities
 from tests.plans import patches_of, plan_of, state_of, step_of
@@ -23,7 +21,6 @@ from tests.processes import run
 from tests.runs import advised, summary_of
 from tests.scans import dice, make_case
 
-REPLAYED = [name for name in get_args(OptimizerName) if name not in ("adagrad", "rmsprop")]
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA card"),
@@ -46,11 +43,11 @@ def test_the_card_draws_the_patches_that_the_cpu_draws(more):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_step_never_waits_for_the_card(name):
     plan, device = plan_of(f"network.name={name}"), choose_device("cuda")
-    step, loader = step_of(plan, device, GraphedStep), patches_of(plan, device)
+    step, loader = step_of(plan, device), patches_of(plan, device)
     try:
-        for number in range(REHEARSALS + 2):
+        for number in range(3):
             fetched = loader.fetch(number)  # In a run, another thread waits for large copies.
-            torch.cuda.set_sync_debug_mode("default" if number in (0, REHEARSALS) else "error")
+            torch.cuda.set_sync_debug_mode("default" if number == 0 else "error")
             loss = step.compute_gradients(loader.resample(fetched))
             step.apply_gradients(0.01)
             torch.cuda.set_sync_debug_mode("default")
@@ -60,13 +57,11 @@ def test_the_step_never_waits_for_the_card(name):
 
 
 @pytest.mark.parametrize("name", LOSSES)
-def test_each_loss_can_be_replayed(name):
+def test_each_loss_is_finite_on_the_card(name):
     plan, device = plan_of(f"training.loss={name}"), choose_device("cuda")
     batch = patches_of(plan, device).draw(0)
     weighted = Batch(batch.image, batch.target, (batch.image[:, 0] > -0.5).float())
-    assert np.isfinite(
-        losses_of(step_of(plan, device, GraphedStep), [weighted] * (REHEARSALS + 2))
-    ).all()
+    assert np.isfinite(losses_of(step_of(plan, device), [weighted] * 2)).all()
 
 
 def test_a_large_view_arrives_whole():
@@ -90,40 +85,18 @@ def exact_card(monkeypatch):
     return replace(choose_device("cuda"), precision=torch.float32)
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [
-        *(f"training.optimizer.name={name}" for name in REPLAYED),
-        "training.regularisation.l2=0.1",
-        "network.name=monai_vnet",  # It has dropout.
-    ],
-)
-def test_replayed_steps_follow_new_patches_weights_rates_and_seeds(exact_card, setting):
-    plan = plan_of(setting)
-    drawn = map(patches_of(plan, exact_card).draw, range(8))
-    batches = [Batch(b.image, b.target, (b.image[:, 0] > -0.5).float()) for b in drawn]
-    replayed, plain = step_of(plan, exact_card, GraphedStep), step_of(plan, exact_card)
-    replayed.warm_up(batches[0])
-    assert losses_of(replayed, batches) == pytest.approx(losses_of(plain, batches), rel=1e-4)
-    torch.testing.assert_close(
-        replayed.state.tensors(), plain.state.tensors(), atol=1e-4, rtol=1e-3
-    )
-
-
 @pytest.mark.parametrize("name", ["unet", "monai_dynunet"])
 def test_the_card_learns_as_the_cpu_does(exact_card, name):
     plan = plan_of(f"network.name={name}")
     batches = list(map(patches_of(plan).draw, range(5)))
     sent = [Batch(batch.image.cuda(), batch.target.cuda()) for batch in batches]
     expected = losses_of(step_of(plan), batches)
-    assert losses_of(step_of(plan, exact_card, GraphedStep), sent) == pytest.approx(
-        expected, rel=0.01
-    )
+    assert losses_of(step_of(plan, exact_card), sent) == pytest.approx(expected, rel=0.01)
 
 
-def test_a_replayed_step_that_is_not_finite_changes_nothing():
+def test_a_step_that_is_not_finite_changes_nothing():
     plan, device = plan_of(), choose_device("cuda")
-    step, batch = step_of(plan, device, GraphedStep), patches_of(plan, device).draw(0)
+    step, batch = step_of(plan, device), patches_of(plan, device).draw(0)
     state = step.state
     losses_of(step, [batch] * 5)
     before = snapshot(state)
@@ -139,10 +112,9 @@ def test_compiled_gradients_agree_with_plain_ones(exact_card, name, caplog):
     first, second = map(patches_of(plan, exact_card).draw, range(2))
     found = []
     for compiles in (True, False):
-        step = step_of(plan, exact_card, GraphedStep)
+        step = step_of(plan, exact_card)
         if compiles:
             compile_objective(step, first)
-        step.warm_up(first)
         step.compute_gradients(second)
         found.append(torch.cat([own.grad.flatten() for own in step.state.network.parameters()]))
     assert "torch.compile failed" not in caplog.text

@@ -17,7 +17,7 @@ _DRAWS_PER_CASE, _LEAST_STEPS, _STEPS_PER_CLASS = 20, 2000, 500
 _UNMEASURED_SECONDS = 600.0
 _TRAINING_SHARE = 0.93  # Of a time budget. The rest goes to starting, validating and saving.
 _VALIDATING, _SAVING = 0.02, 0.02  # Shares of the budget.
-_FORWARD_SHARE = 0.4  # Of a step. An accelerator's passes are not replayed, so they count in full.
+_FORWARD_SHARE = 0.4  # Of a step on a CPU. An accelerator's passes wait for the host.
 _SAVED_WEIGHTS_PER_SECOND = 10e6
 
 

@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
+from segnet.model.networks import is_built_in
 from segnet.runtime import ranks
 from segnet.runtime.devices import keep_freed_memory
 from segnet.stored.plan import Plan
 from segnet.text import join_some, plural
-from segnet.training import cuda
 from segnet.training.budget import Budget
 from segnet.training.checkpoint import Checkpointer
+from segnet.training.compiling import compile_objective, compiling_pays
 from segnet.training.data_parallel import data_parallel, loader_of_rank
 from segnet.training.logs import MetricsLog
 from segnet.training.objective import Objective
@@ -59,16 +60,16 @@ def fit(
 
 def make_step(state: TrainingState, plan: Plan, loader: PatchLoader, budget: Budget) -> TrainStep:
     """The step that suits the device, ready to run."""
-    objective = Objective(plan, state.network)
+    step = TrainStep(state, Objective(plan, state.network), data_parallel(state.model))
     if state.device.where.type == "cpu":
         keep_freed_memory()
-    if not cuda.can_replay(plan, state.device):
-        return TrainStep(state, objective, data_parallel(state.model))
-    step, batch = cuda.GraphedStep(state, objective), loader.draw(state.counters.step)
-    if cuda.compiling_pays(plan.patches, budget, state.counters):
-        cuda.compile_objective(step, batch)
-    step.warm_up(batch)
-    budget.charge_preparation(state.counters)  # Or it would use up the learning rate's warm-up.
+    # A user's network may keep state from call to call, and so does DistributedDataParallel.
+    if state.device.is_cuda and is_built_in(plan.model.network.name) and not ranks.launched():
+        batch = loader.draw(state.counters.step)
+        if compiling_pays(plan.patches, budget, state.counters):
+            compile_objective(step, batch)
+        step.rehearse(batch)
+        budget.charge_preparation(state.counters)  # Or it would use up the rate's warm-up.
     return step
 
 

@@ -33,11 +33,7 @@ class Muon(Optimizer):
                 for kernel, ahead, update in zip(kernels, aheads, updates, strict=True):
                     gain = max(1, update.shape[0] / update.shape[1]) ** 0.5
                     change = update.reshape(ahead.shape).movedim(-1, 1)
-                    kernel.mul_(kept)
-                    if isinstance(group["lr"], Tensor):
-                        kernel.addcmul_(change, group["lr"], value=-gain)
-                    else:
-                        kernel.sub_(change, alpha=group["lr"] * gain)
+                    kernel.mul_(kept).sub_(change, alpha=group["lr"] * gain)
 
     def _look_ahead(self, kernel: Any, momentum: float) -> Tensor:
         state = self.state[kernel]
@@ -117,5 +113,4 @@ def lr_factor(schedule: Schedule, progress: float) -> float:
 def set_rates(optimizers: Sequence[Optimizer], factor: float) -> None:
     for optimizer in optimizers:
         for group in optimizer.param_groups:
-            rate = factor * optimizer.defaults["lr"]
-            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+            group["lr"] = factor * optimizer.defaults["lr"]

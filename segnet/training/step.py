@@ -40,7 +40,7 @@ class TrainStep:
         """
         state, counters = self.state, self.state.counters
         state.device.seed(int(np.random.default_rng([seed, 2, counters.step]).integers(2**63)))
-        with self.undoable() as undo:
+        with self._undoable() as undo:
             pending = self.compute_gradients(batch)
             meanwhile()
             losses = all_gather_numbers(pending.item())  # The one wait.
@@ -76,19 +76,20 @@ class TrainStep:
 
     def apply_gradients(self, lr_factor: float) -> None:
         set_rates(self.state.optimizers, lr_factor)
-        self.step_optimizers()
-
-    def step_optimizers(self) -> None:
         for optimizer in self.state.optimizers:
             optimizer.step()
 
-    def copy_buffers(self) -> list[tuple[Tensor, Tensor]]:
-        return [(buffer, buffer.clone()) for buffer in self.state.network.buffers()]
+    def rehearse(self, batch: Batch) -> None:
+        """Let libraries pick their kernels. Weights, buffers and optimisers stay as they are."""
+        with self._undoable() as undo:
+            self.compute_gradients(batch).item()
+            undo()
 
     @contextmanager
-    def undoable(self) -> Iterator[Callable[[], None]]:
+    def _undoable(self) -> Iterator[Callable[[], None]]:
         """A forward pass changes batch norm's statistics. A failure puts them back."""
-        state, copies = self.state, self.copy_buffers()
+        state = self.state
+        copies = [(buffer, buffer.clone()) for buffer in state.network.buffers()]
 
         def undo() -> None:
             for buffer, before in copies:

@@ -8,8 +8,8 @@ from segnet.registry import LOSSES, NETWORKS
 from segnet.stored.plan import PatchPlan
 from segnet.stored.run import Counters
 from segnet.training.budget import Budget
-from segnet.training.cuda import compile_objective, compiling_pays, rehearse
-from segnet.training.optimizers import Muon, lr_factor, make_optimizers, orthogonalised, set_rates
+from segnet.training.compiling import compile_objective, compiling_pays
+from segnet.training.optimizers import Muon, lr_factor, make_optimizers, orthogonalised
 from tests.plans import CPU, patches_of, plan_of, state_of, step_of
 
 META = replace(CPU, where=torch.device("meta"))
@@ -111,23 +111,10 @@ def test_matrices_that_are_orthogonalised_together_come_out_as_they_do_alone():
     torch.testing.assert_close(orthogonalised(matrices), alone, atol=1e-4, rtol=0)
 
 
-def test_muon_takes_its_rate_from_a_tensor_as_from_a_number():
-    torch.manual_seed(0)
-    start, gradient = torch.randn(2, 16, 2, 3, 1, 1)
-    kernels = [start.clone(), start.clone()]
-    for kernel, rate in zip(kernels, (0.0, torch.zeros(())), strict=True):
-        kernel.grad, muon = gradient, Muon([kernel], 0.1)
-        muon.param_groups[0]["lr"] = rate
-        set_rates([muon], 0.5)
-        muon.step()
-    torch.testing.assert_close(*kernels)
-    assert not torch.equal(kernels[0], start)
-
-
 def test_warming_up_changes_nothing():
     plan = plan_of()
     step = step_of(plan)
-    rehearse(step, patches_of(plan).draw(0))
+    step.rehearse(patches_of(plan).draw(0))
     torch.testing.assert_close(step.state.tensors(), state_of(plan).tensors(), atol=0, rtol=0)
 
 
