@@ -16,7 +16,7 @@ from segnet.data.grids import finer_grid
 from segnet.data.labels import ReadOptions
 from segnet.data.load import looks_like_labels, read_case, read_finer_labels, read_maps
 from segnet.data.modality import PERCENTILES, guess_modality, sampled_values
-from segnet.data.tags import check_same_patient
+from segnet.data.tags import check_same_patient, check_wanted_series
 from segnet.errors import UserError
 from segnet.labels.scheme import Counts, LabelScheme, count_values
 from segnet.stored.plan import Modality
@@ -71,6 +71,8 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
     with collect_notices() as notices:
         tags = check_same_patient(case)
         scan, labels, channels = read_case(case, reading)
+        if labels:
+            check_wanted_series(case)
         maps = read_maps(case, scan.geometry, reading)
         masks = [one for one in scan.array if looks_like_labels(Image(one[None], scan.geometry))]
         if is_mask := looks_like_labels(scan):

@@ -1,4 +1,4 @@
-"""What the DICOM headers of a case say, and whether its files are of one patient."""
+"""What the DICOM headers of a case say, and whether its files are the ones that are meant."""
 
 import re
 from collections.abc import Sequence
@@ -45,6 +45,15 @@ def check_same_patient(case: Case, masks: Sequence[Path] = ()) -> CaseTags:
                 "registered, and only their tags differ, list the case in data.allow_unusual.",
             )
     return _summary(case, found)
+
+
+def check_wanted_series(case: Case) -> None:
+    """A mask of another sequence gets a note, but a model that learnt from one shows nothing."""
+    for name, path in case.images.items():
+        if (wanted := case.series.get(name)) and path.is_dir():
+            from segnet.io.dicom_series import check_fit  # pydicom is slow to load.
+
+            check_fit(path, wanted)
 
 
 def _summary(case: Case, found: Sequence[tuple[str, ScanTags]]) -> CaseTags:

@@ -40,6 +40,10 @@ def differences_from_training(
     if (trained := plan.training_ranges) is None:
         return []
     found = list(_of_grid(reoriented.geometry, plan, trained))
+    reorients = plan.preprocessing.orientation != "file"
+    if trained.needs_orientation and reorients and not reoriented.geometry.orientation_known:
+        text = "its header does not say how it lies, and the model tells left from right"
+        found.append(Difference(text, is_fatal=True))
     tag_of = dict(zip(plan.channels, tags, strict=False))
     how = plan.preprocessing.normalisation
     names = [name for name, count in plan.channels.items() for _ in range(count)]

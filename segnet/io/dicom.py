@@ -1,6 +1,7 @@
 """DICOM scans: a folder of slices, or one file that holds a whole volume or an X-ray."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,7 @@ def read(source: Source) -> RawVolume:
         factors = suv_factors(path, pet)
         array *= np.array([factors.get(one.file, 1) for one in every], np.float32)[:, None, None]
     array = array.reshape(-1, len(slices), *grid.shape[1:])
+    grid = replace(grid, orientation_known=slices[0].has_axes or grid.planar)
     return RawVolume(spread(array, grid, source.as_labels), grid)
 
 

@@ -63,7 +63,9 @@ def _spect(tags: pydicom.Dataset, detector: pydicom.Dataset, frames: int) -> lis
 
 def _mosaic(file: Path, tags: pydicom.Dataset) -> list[Place]:
     """Its position is that of one large picture with the same centre as the first slice."""
-    from nibabel.nicom import csareader
+    with warnings.catch_warnings():  # nibabel calls its DICOM readers experimental.
+        warnings.simplefilter("ignore", UserWarning)
+        from nibabel.nicom import csareader
 
     reader: Any = csareader
     header = reader.get_csa_header(tags) or {"tags": {}}

@@ -83,6 +83,17 @@ def chosen(path: Path, wanted: str | None) -> Series:
     )
 
 
+def check_fit(path: Path, wanted: str) -> None:
+    """`chosen` takes a folder's only series whatever is wanted; this does not."""
+    if not matching(found := series_in(path), wanted):
+        raise UserError(
+            f"{path} holds no series that data.series fits",
+            details=[str(series) for series in found],
+            remedy="if this series is meant, add its description to data.series, as in 't2|tse'; "
+            "if not, list the case in data.exclude.",
+        )
+
+
 def any_slice(path: Path, wanted: str | None) -> Slice:
     with collect_notices():  # Reading says them.
         return chosen(path, wanted).slices[0]

@@ -82,7 +82,8 @@ def _geometry(path: Path, fields: Any, spacing_known: bool) -> Geometry:
     to_lps = _RAS_TO_LPS[:3, :3]
     origin = to_lps @ (centre - axes @ (spacing * np.divide(size, 2)))
     placement = as_floats(spacing), as_floats(origin), as_floats(to_lps @ axes)
-    return Geometry(size, *placement, spacing_known=spacing_known)
+    is_oriented = bool(fields["goodRASFlag"] > 0)
+    return Geometry(size, *placement, spacing_known=spacing_known, orientation_known=is_oriented)
 
 
 CODEC = Codec(read, write)

@@ -50,7 +50,8 @@ def read_geometry(path: Path, header: Any) -> tuple[Geometry, Contradiction | No
     unit = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
     spacing[: len(sizes)] *= unit
     grid = as_floats(spacing), as_floats(origin * unit), as_floats(direction)
-    return Geometry(as_triple((*sizes, 1)[:3]), *grid, len(sizes) == 2, known), contradiction
+    size, has_form = as_triple((*sizes, 1)[:3]), sform is not None or qform is not None
+    return Geometry(size, *grid, len(sizes) == 2, known, orientation_known=has_form), contradiction
 
 
 def copy_geometry(original: Any, header: Any) -> None:

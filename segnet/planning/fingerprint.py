@@ -70,6 +70,7 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
     boxes = [_box_mm(own.values(), grid) for own, grid in drawn if own]
     paths = [_median([_path_mm(*one) for one in group]) for group in by_class]
     sideways = np.mean([np.abs(grid.axes[0]) for grid in grids], axis=0)
+    is_one_sided, mirrored = one_sided(names, drawn), tuple(mirrored_pairs(names, drawn))
     return Fingerprint(
         channels=dataset.channels,
         classes=dict(dataset.scheme.values),
@@ -82,14 +83,14 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
         thinnest_mm=as_floats(np.min(paths, axis=0)),
         intensities=tuple(_intensities(stats, by_class, dataset.channels)),
         left_right_axis=int(np.argmax(sideways)),
-        one_sided=one_sided(names, drawn),
-        mirrored=tuple(mirrored_pairs(names, drawn)),
+        one_sided=is_one_sided,
+        mirrored=mirrored,
         single_pieces=always(lambda one: one.largest_piece >= _WHOLE * one.voxels),
         solid=always(lambda one: not one.encloses),
         ignored_share=float(np.median([_ignored_share(s, dataset.scheme.ignored) for s in stats])),
         rarest_share=min(map(len, by_class)) / len(cases),
         size_spread=float(np.median([np.std([_log_length(*s) for s in g]) for g in by_class])),
-        ranges=_ranges(stats, dataset.channels),
+        ranges=_ranges(stats, dataset.channels, is_one_sided or bool(mirrored)),
     )
 
 
@@ -129,7 +130,9 @@ def _tags(stats: Sequence[CaseStats], file: int) -> tuple[str, ...]:
     return tuple(sorted({tag for own in stats if (tag := own.modalities[file])}))
 
 
-def _ranges(stats: Sequence[CaseStats], channels: Mapping[str, int]) -> TrainingRanges:
+def _ranges(
+    stats: Sequence[CaseStats], channels: Mapping[str, int], is_sided: bool
+) -> TrainingRanges:
     def ranges(rows: object) -> list[tuple[float, float]]:
         columns = np.array(rows).T  # Rounded, so that no figure is one patient's own.
         return [(float(f"{own.min():.2g}"), float(f"{own.max():.2g}")) for own in columns]
@@ -143,6 +146,7 @@ def _ranges(stats: Sequence[CaseStats], channels: Mapping[str, int]) -> Training
         modalities=(),  # The planner decides them.
         dicom_modalities={name: _tags(stats, file) for file, name in enumerate(channels)},
         spacing_known=any(own.geometry.spacing_known for own in stats),
+        needs_orientation=is_sided and all(own.geometry.orientation_known for own in stats),
     )
 
 

@@ -106,6 +106,7 @@ class TrainingRanges(Stored):
     modalities: tuple[Modality, ...]  # For each channel.
     dicom_modalities: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # By file.
     spacing_known: bool = True  # False if it was only assumed for them all.
+    needs_orientation: bool = False  # They all had one, and a class keeps to the left or right.
 
 
 class ModelPlan(Stored):

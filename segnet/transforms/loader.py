@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 
 import numpy as np
@@ -80,8 +80,8 @@ class PatchLoader:
         chosen = []
         for patch in range(step * self.plan.batch_size, (step + 1) * self.plan.batch_size):
             epoch, place = divmod(patch, len(self._epoch_indices))
-            order = np.random.default_rng([self.seed, 0, epoch]).permutation(self._epoch_indices)
-            chosen.append(self.cases[order[place]])
+            order = _shuffled(len(self._epoch_indices), self.seed, epoch)
+            chosen.append(self.cases[self._epoch_indices[order[place]]])
         return chosen
 
     @cached_property
@@ -155,3 +155,8 @@ class PatchLoader:
         counts = target != ignored
         weight = counts.float() if weight is None else weight * counts
         return Batch(torch.stack(images), target * counts, weight)
+
+
+@lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count)

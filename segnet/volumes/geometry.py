@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,6 +25,8 @@ class Geometry:
     spacing_known: bool = True  # False where a size was only assumed: it then gives no millimetres.
     # Where a scan's own slices begin, if these lean or lie unevenly. See `slices.py`.
     slices_mm: tuple[tuple[float, ...], ...] = ()
+    # False where the direction was only assumed, so that left and right are in doubt.
+    orientation_known: bool = field(default=True, compare=False)
 
     @property
     def shape(self) -> Triple:

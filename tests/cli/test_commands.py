@@ -26,6 +26,7 @@ def test_help_imports_no_heavy_library(words):
 def test_the_public_names_are_few_and_all_load():
     assert segnet.__all__ == [
         "Model",
+        "ScanWarning",
         "UserError",
         "check",
         "convert_config",
@@ -85,7 +86,7 @@ def test_on_a_terminal_progress_is_a_bar_and_names_stay_text():
         file=screen, force_terminal=True, force_interactive=True, width=100, _environ={}
     )
     handler = TerminalHandler(terminal)
-    progress = {"progress": Progress(120, 0.4, 0.25, 0.875, 90), "levelno": logging.DEBUG}
+    progress = {"progress": Progress(120, 0.4, 0.25, (100, 0.875), 90), "levelno": logging.DEBUG}
     handler.emit(logging.makeLogRecord(progress))
     handler.emit(logging.makeLogRecord({"msg": "[red]Case[/red]", "levelno": logging.INFO}))
     handler.close()

@@ -47,6 +47,8 @@ def test_a_case_worked_by_hand():
             "surface_dice": 5 / 7,
             "label_ml": 0.006,
             "predicted_ml": 0.015,
+            "label_voxels": 2,
+            "predicted_voxels": 5,
             "volume_difference_percent": 150,
             "abs_volume_difference_percent": 150,
         }

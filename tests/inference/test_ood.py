@@ -1,10 +1,13 @@
 """Scans unlike the training scans: some are sound, some get a warning, and some are refused."""
 
 from dataclasses import replace
+from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 
+import segnet
 from segnet import UserError
 from segnet.inference.ood import differences_from_training
 from segnet.inference.predictor import Ensemble
@@ -150,3 +153,30 @@ def test_a_spacing_that_had_to_be_guessed_from_varied_scans_is_told():
     model = ensemble_of(random_network(), "data.spacing_mm=file", training_ranges=found)
     (warning,) = model.predict(scan(spacing_mm=(1, 1, 1), spacing_known=False)).warnings
     assert "no spacing and is taken for 0.2 x 0.2 x 0.2 mm" in warning
+
+
+@pytest.mark.parametrize("is_sided", [True, False])
+def test_a_scan_with_no_orientation_is_refused_where_sides_matter(is_sided):
+    def save(name, array, affine):
+        image = nibabel.Nifti1Image(array, affine)
+        image.header.set_xyzt_units("mm")
+        nibabel.save(image, name)
+
+    random = np.random.default_rng(0)
+    for number in range(7):
+        labels = np.zeros((24, 16, 8), np.uint8)
+        labels[np.s_[2:8] if is_sided else np.s_[8:16], 4:12, 2:6] = 1
+        values = random.uniform(0, 99, labels.shape).astype(np.float32) + 99 * labels
+        save(f"p{number}.nii", values, np.eye(4))
+        save(f"p{number}_gt.nii", labels, np.eye(4))
+    save("new.nii.gz", values, None)
+    Path("c.yaml").write_text(
+        "model_dir: run\nthreads: 1\ntraining: {steps: 1}\n"
+        "data: {images: '{case}.nii', labels: '{case}_gt.nii'}\n"
+    )
+    folder = segnet.train("c.yaml")
+    if is_sided:
+        with pytest.raises(UserError, match="the model tells left from right"):
+            segnet.Model.load(folder).predict("new.nii.gz")
+    with pytest.warns(segnet.ScanWarning, match="LPS is assumed"):
+        segnet.Model.load(folder, [f"inference.allow_unlike={is_sided}"]).predict("new.nii.gz")

@@ -67,6 +67,17 @@ def test_starting_iter_and_inference_iter_pick_checkpoints(cli, ini):
     assert Path("model/old-runs/1/step-3.safetensors").exists()
 
 
+def test_a_subject_with_no_prediction_is_not_left_out_of_the_mean(cli, ini):
+    succeeds(cli("train", "-c", ini, *QUICK, "--max_iter=1"))
+    succeeds(cli("inference", "-c", ini))
+    listing = Path(MASK).with_name("inferred.csv")
+    first, *others = listing.read_text().splitlines(keepends=True)
+    listing.write_text("".join(others))
+    subject = first.split(",")[0]
+    assert f"there is no prediction for {subject}," in refused(cli("evaluation", "-c", ini))
+    succeeds(cli("evaluation", "-c", ini, f"--set=data.exclude=['{subject}']"))
+
+
 def test_predictions_have_niftynets_shapes_and_types(cli, ini):
     succeeds(cli("train", "-c", ini, "--name=toynet", "--volume_padding_size=3,2,1"))
     succeeds(cli("inference", "-c", ini))

@@ -73,12 +73,12 @@ def test_keywords_may_be_in_any_script():
     ("options", "message"),
     [
         (["--num_classes", "160"], "nothing to do with the brightness"),
-        (["--label_normalisation", "False"], r"00  value 255 \(\d+ voxels\) is not in"),
+        (["--label_normalisation", "False"], r"02  value 9 \(2 voxels\) is not in"),
         ([], r"02  value 9 \(2 voxels\) is not in"),
     ],
 )
 def test_labels_are_checked_against_num_classes(cli, ini, options, message):
-    if not options:
+    if "--num_classes" not in options:
         edit_voxels("two/Case02_segmentation.mhd", np.s_[0, 0, :2], 9)
     result = cli("train", "-c", ini, *options)
     assert result.exit_code == 2

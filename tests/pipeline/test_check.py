@@ -100,6 +100,21 @@ def test_two_series_are_two_channels_and_no_tag_reaches_the_runs_files(cli):
     assert [f for f in files if any(tag.encode() in f.read_bytes() for tag in tags)] == []
 
 
+def test_a_series_that_was_not_asked_for_is_not_trained_on(cli):
+    for number, description in enumerate(["t2 tra", "t2 tra", "adc"]):
+        scan, labels = make_case(number)
+        write_series(Path(f"dicom/p{number}"), scan, description)
+        save(labels, Path(f"p{number}.mha"))
+    Path("c.yaml").write_text(
+        "model_dir: run\ntraining: {steps: 2}\n"
+        "data: {images: 'dicom/{case}', labels: '{case}.mha', series: t2}\n"
+    )
+    result = cli("check", "-c", "c.yaml")
+    assert result.exit_code == 2
+    assert "p2 holds no series that data.series fits" in result.stderr
+    assert cli("check", "-c", "c.yaml", "--set", "data.series=t2|adc").exit_code == 0
+
+
 def test_sizes_that_were_only_assumed_are_given_in_voxels(project):
     for header in Path("scans").glob("*.mhd"):
         header.write_text(re.sub("ElementSpacing.*\n", "", header.read_text()))
