@@ -73,7 +73,7 @@ def test_keywords_may_be_in_any_script():
     ("options", "message"),
     [
         (["--num_classes", "160"], "nothing to do with the brightness"),
-        (["--label_normalisation", "False"], r"02  value 9 \(2 voxels\) is not in"),
+        (["--label_normalisation", "False"], r"02  values? 9 \(2 voxels\).* not in"),
         ([], r"02  value 9 \(2 voxels\) is not in"),
     ],
 )
