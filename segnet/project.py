@@ -22,7 +22,7 @@ from segnet.data.patients import patients_of
 from segnet.data.split import fold_count
 from segnet.errors import UserError
 from segnet.evaluation.cases import cases_with_masks
-from segnet.evaluation.pairs import EvalCase
+from segnet.evaluation.pairs import EvalCase, Subset
 from segnet.inference.store import PredictionStore
 from segnet.labels.scheme import LabelScheme
 from segnet.model.model_dir import check_folds_finished
@@ -182,26 +182,29 @@ class Project:
             )
         return "validation", [case for case in sets.pool if case.name in held_out]
 
-    def of_training_patients(self, subset: str, cases: Sequence[Case]) -> set[str]:
-        """Those that are not held out, since a scan of their patient trained their model.
+    def of_training_patients(self, subset: str, cases: Sequence[Case]) -> dict[str, Subset]:
+        """Those that are not held out, since their model learnt from a scan of their patient.
 
         A new run's split has none, but an older one may, and so may test cases added since.
         """
         splits = [run.run_dir.load_split() for run in self.runs]
-        trained = [split.training if split else () for split in splits]
+        trained = [split.learnt_from if split else () for split in splits]
         pool = self._cases_named({name for names in trained for name in names})
         prefix = TEST_PREFIX if subset == "test" else ""
         everyone = pool | {prefix + c.name: replace(c, name=prefix + c.name) for c in cases}
         patient = patients_of([*everyone.values()], self.config.data)
         seen_by_run = [{patient[name] for name in names} for names in trained]
-        seen_by_any = set().union(*seen_by_run)
+        taught_by_run = [{patient[name] for name in s.training} if s else set() for s in splits]
         run_of_case = {} if subset == "test" else self.held_out()
-        leaked = set()
+        leaked: dict[str, Subset] = {}
         for case in cases:
             # A validation case is segmented by its own fold, and any other by all.
             run = run_of_case.get(case.name)
-            if patient[prefix + case.name] in (seen_by_any if run is None else seen_by_run[run]):
-                leaked.add(case.name)
+            runs, own = range(len(splits)) if run is None else [run], patient[prefix + case.name]
+            if any(own in taught_by_run[run] for run in runs):
+                leaked[case.name] = "training"
+            elif any(own in seen_by_run[run] for run in runs):
+                leaked[case.name] = "unlabelled"
         return leaked
 
     def _cases_named(self, names: Collection[str]) -> dict[str, Case]:

@@ -14,6 +14,7 @@ from segnet.text import nfc
 
 Landmarks = Annotated[tuple[float, ...], Field(min_length=13, max_length=13)]
 GroupBy = Literal["patient_id", "names", "voxels"]
+Unlabelled = Literal["error", "skip", "use"]
 
 
 class Section(BaseModel):
@@ -95,7 +96,8 @@ class Data(Section):
     exclude: v.CaseNames = ()
     allow_unusual: bool | tuple[str, ...] = False
     missing_structures: str | dict[str, str] | None = None
-    unlabelled: Literal["error", "skip"] = "error"
+    not_drawn: dict[v.CaseName, v.Names] = Field(default_factory=dict)
+    unlabelled: Unlabelled = "error"
     validation: v.Validation = 0.2
     test: Scans | None = None
     trust_headers: bool = True
@@ -127,15 +129,20 @@ class Data(Section):
 
     @field_validator("missing_structures", mode="before")
     @classmethod
-    def _absent(cls, value: object) -> object:
+    def _absent_or_not_drawn(cls, value: object) -> object:
         meanings = list(value.values()) if isinstance(value, dict) else [value]
-        if "not_drawn" in meanings:
+        if value is not None and any(own not in ("absent", "not_drawn") for own in meanings):
             raise ValueError(
-                "not_drawn is not available yet. Draw the structure in these cases, or list them "
-                "in data.exclude; absent would teach the model that it is not there"
+                "expected absent or not_drawn, for all classes or by class: "
+                "{tumour: absent, kidney: not_drawn}"
             )
-        if value is not None and any(meaning != "absent" for meaning in meanings):
-            raise ValueError("expected absent, for all classes or by class: {tumour: absent}")
+        return value
+
+    @field_validator("not_drawn", mode="before")
+    @classmethod
+    def _by_case(cls, value: object) -> object:
+        if not isinstance(value, dict):
+            raise ValueError("expected cases with their classes: {Case07: [kidney]}")
         return value
 
     @field_validator("classes")

@@ -24,8 +24,8 @@ _IF_MEANT = UserError(
 
 def check_agreement(dataset: Dataset, data: Data) -> Dataset:
     """It comes back with the unusual cases that the user allows, which the plan leaves out."""
-    problems = ErrorCollector(len(dataset.cases) + len(dataset.test))
-    allowed = {case.name for case in dataset.cases if case.case.allow_unusual}
+    problems = ErrorCollector(len(dataset.pool) + len(dataset.test))
+    allowed = {case.name for case in dataset.pool if case.case.allow_unusual}
     found = contradictions(dataset, data)
     refused = [(name, error) for name, error in found if name not in allowed]
     for name, error in (*refused, *_missing_structures(dataset, data)):
@@ -44,10 +44,11 @@ def _missing_structures(dataset: Dataset, data: Data) -> Iterator[Finding]:
     """
     scheme, said = dataset.scheme, data.missing_structures
     by_class = said if isinstance(said, dict) else {}
-    absent = {scheme.named(name, "data.missing_structures") for name in by_class}
-    if said == "absent":
+    explained = {scheme.named(name, "data.missing_structures") for name in by_class}
+    if isinstance(said, str):
         return
-    listed = structure_names([case.case for case in (*dataset.cases, *dataset.test)])
+    everyone = [*dataset.cases, *dataset.test]
+    listed = structure_names([case.case for case in everyone])
     values = {
         case: set(map(scheme.value_of_structure, own))
         for case, own in listed.items()
@@ -56,17 +57,18 @@ def _missing_structures(dataset: Dataset, data: Data) -> Iterator[Finding]:
     drawn = {case.name: set(case.structures(scheme)) for case in dataset.cases}
     # Planning systems start each patient with a list of structures, and leave some undrawn.
     contoured = {c.name for c in dataset.cases if c.case.label and holds_contours(c.case.label)}
-    for name in (name for name in scheme.foreground_names if name not in absent):
+    for name in (name for name in scheme.foreground_names if name not in explained):
+        told = {case.name for case in everyone if name in case.not_drawn}
         lacking = [case for case, own in values.items() if scheme.values[name][0] not in own]
         having = sum(name in own for own in drawn.values())
         if having or len(lacking) < len(values):
-            yield from ((case, _no_structure(name)) for case in lacking)
+            yield from ((case, _no_structure(name)) for case in lacking if case not in told)
         unsure = (case for case in drawn if case not in values or case in contoured)
-        empty = [case for case in unsure if name not in drawn[case] and case not in lacking]
-        if empty and having > len(drawn) / 2:
+        empty = [c for c in unsure if name not in drawn[c] and c not in lacking and c not in told]
+        if empty and having > len(drawn.keys() - told) / 2:
             log.warning(
                 "class %s is drawn in %s, but not in %s, where it trains as background. If it is "
-                "there, draw it or list them in data.exclude; if not, set "
+                "there, list them in data.not_drawn; if not, set "
                 "data.missing_structures: {%s: absent}.",
                 name,
                 plural(having, "case"),
@@ -79,13 +81,13 @@ def _no_structure(name: str) -> UserError:
     return UserError(
         f"has no file or segment for '{name}', which other cases have",
         remedy="if such a structure is not there, set data.missing_structures: absent, for all or "
-        "by class, as in {tumour: absent}. If it was only not drawn, draw it or list these cases "
-        "in data.exclude.",
+        "by class, as in {tumour: absent}. If it was only not drawn, write not_drawn there, or "
+        "list these cases in data.not_drawn.",
     )
 
 
 def _warn_of_unknown_names(dataset: Dataset, data: Data) -> None:
-    names = [case.name for case in (*dataset.cases, *dataset.test)]
+    names = [case.name for case in (*dataset.pool, *dataset.test)]
     listed = () if isinstance(data.allow_unusual, bool) else data.allow_unusual
     for name in sorted(set(listed) - set(names)):
         log.warning("data.allow_unusual: there is no case '%s'.%s", name, did_you_mean(name, names))

@@ -28,6 +28,8 @@ class Case:
     subset: str | None = None  # If a list of cases says: training, validation or test.
     maps: Mapping[str, Path] = field(default_factory=dict)  # Under WEIGHT and SAMPLING.
     allow_unusual: bool = False  # The user says that it is meant as it is.
+    not_drawn: tuple[str, ...] = ()  # Classes, as the user spells them.
+    missing_structures: str | dict[str, str] | None = None  # As in the config.
     problem: UserError | None = None  # Kept until the problems of all cases can be listed.
 
     @property

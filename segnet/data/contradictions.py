@@ -23,7 +23,7 @@ _OTHER_UNIT = 100  # Bq/ml are some thousand times SUV, and no uptake varies so 
 
 
 def contradictions(dataset: Dataset, data: Data) -> list[Finding]:
-    found = [] if data.spacing_mm == "file" else list(_far_spacings(dataset.cases))
+    found = [] if data.spacing_mm == "file" else list(_far_spacings(dataset.pool))
     first = 0
     for file, (name, count) in enumerate(dataset.channels.items()):
         said = data.modality.get(name) if isinstance(data.modality, dict) else data.modality
@@ -31,7 +31,7 @@ def contradictions(dataset: Dataset, data: Data) -> list[Finding]:
             found += _unlike_channels(dataset, name, file, first, said)
         first += count
     found += [*swapped_labels(dataset), *mirrored_labels(dataset.cases)]
-    return [*found, *_no_scans(dataset.cases), *_shared_labels(dataset.cases)]
+    return [*found, *_no_scans(dataset.pool), *_shared_labels(dataset.cases)]
 
 
 def _far_spacings(cases: Sequence[CheckedCase]) -> Iterator[Finding]:
@@ -63,7 +63,7 @@ def _unlike_channels(
     dataset: Dataset, name: str, file: int, channel: int, said: str | None
 ) -> Iterator[Finding]:
     """`said` is the user's data.modality."""
-    cases = dataset.cases
+    cases = dataset.pool
     tags = [case.stats.modalities[file] for case in cases]
     kinds: Counter[str | None] = Counter(
         tag for tag in tags if tag in ("CT", "MR", "PT", "NM", "US")
@@ -94,8 +94,8 @@ def _unlike_channels(
 
 def _not_hounsfield(dataset: Dataset, channel: int, is_ct: bool) -> NDArray[np.bool_]:
     """None is, unless the channel is known to be CT, or half of its scans look like it."""
-    lows, highs = np.array([case.stats.intensities[channel] for case in dataset.cases]).T
-    guesses = np.array([case.stats.guesses[channel] for case in dataset.cases])
+    lows, highs = np.array([case.stats.intensities[channel] for case in dataset.pool]).T
+    guesses = np.array([case.stats.guesses[channel] for case in dataset.pool])
     if not is_ct and np.mean(guesses == "ct") < 0.5:
         return np.zeros(len(lows), bool)
     has_air = np.mean(lows <= _AIR) >= 0.5
@@ -108,7 +108,7 @@ def _not_hounsfield(dataset: Dataset, channel: int, is_ct: bool) -> NDArray[np.b
 def _with_offset(dataset: Dataset, channel: int, highs: Floats) -> NDArray[np.bool_]:
     """All that is drawn, and the brightest voxels too, lie about 1000 from the usual."""
     least, most = np.full(len(highs), np.nan), np.full(len(highs), np.nan)
-    drawn = [case.structures(dataset.scheme) for case in dataset.cases]
+    drawn = [case.structures(dataset.scheme) for case in dataset.pool]
     for name in dataset.scheme.foreground_names:
         values = np.array([d[name].intensities[channel][0] if name in d else np.nan for d in drawn])
         if not np.isnan(values).all():

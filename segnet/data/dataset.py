@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from segnet.config.schema import Unlabelled
 from segnet.data.cache import Cache
 from segnet.data.case import TEST_PREFIX, Case
 from segnet.data.case_stats import CaseStats, case_stats
 from segnet.data.class_stats import ClassStats
 from segnet.data.find import CaseSets
 from segnet.data.labels import ReadOptions, structure_names
+from segnet.data.not_drawn import classes_not_drawn
+from segnet.data.tags import check_wanted_series
 from segnet.errors import UserError
 from segnet.labels.resolve import as_one_structure, resolve_for_training
 from segnet.labels.scheme import LabelScheme
@@ -26,6 +29,7 @@ log = logging.getLogger(__name__)
 class CheckedCase:
     case: Case
     stats: CaseStats
+    not_drawn: frozenset[str] = frozenset()  # Names of classes.
 
     @property
     def name(self) -> str:
@@ -53,14 +57,21 @@ class Dataset:
     scheme: LabelScheme
     reading: ReadOptions  # Its own scheme is still open if the classes come from values.
     unusual: frozenset[str] = frozenset()  # Cases that contradict the rest, and are meant to.
+    unlabelled: Sequence[CheckedCase] = ()  # The split says which of them are learnt from.
+
+    @property
+    def pool(self) -> list[CheckedCase]:
+        """All but the test cases, labelled or not."""
+        return [*self.cases, *self.unlabelled]
 
     @property
     def checksums(self) -> dict[str, str]:
-        return {case.name: case.checksum for case in self.cases}
+        """What was not drawn is part of what the labels say."""
+        return {c.name: " ".join([c.checksum, *sorted(c.not_drawn)]) for c in self.pool}
 
     def named(self, names: Iterable[str]) -> list[CheckedCase]:
         wanted = set(names)
-        return [case for case in self.cases if case.name in wanted]
+        return [case for case in self.pool if case.name in wanted]
 
     def usual(self, names: Sequence[str]) -> Sequence[str]:
         """Those that may steer the plan: all but the unusual, if anything is drawn in them."""
@@ -69,9 +80,9 @@ class Dataset:
 
 
 def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int) -> Dataset:
-    pool = _labelled(sets.pool, skip_others=sets.skip_unlabelled)
+    pool, bare = _by_labels(sets.pool, sets.unlabelled)
     test = [replace(case, name=TEST_PREFIX + case.name) for case in sets.test]
-    reading, problems = reading.with_structures_of(pool), ErrorCollector(len(pool) + len(test))
+    reading, problems = reading.with_structures_of(pool), ErrorCollector(len([*pool, *bare, *test]))
     _list_structures([*pool, *test], reading.scheme)
     checked, tested = (
         problems.attempt(cases, lambda c: CheckedCase(c, case_stats(c, reading, cache)), threads)
@@ -80,12 +91,14 @@ def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int
     counts = [case.stats.counts for case in (*checked, *tested)]
     if binary := as_one_structure(reading.scheme, counts):
         return check_cases(sets, replace(reading, scheme=binary), cache, threads)
-    log_notices(notice for case in (*checked, *tested) for notice in case.stats.notices)
+    unlabelled = problems.attempt(bare, lambda case: _unlabelled(case, reading, cache), threads)
+    everyone = [*checked, *unlabelled, *tested]
+    log_notices(notice for case in everyone for notice in case.stats.notices)
     if not checked:
         problems.refuse()
     usual = Counter(case.stats.channels for case in checked).most_common(1)[0][0]
     channels = dict(zip(checked[0].case.images, usual, strict=True))
-    problems.attempt([*checked, *tested], lambda case: _check_channels(case, channels), 1)
+    problems.attempt(everyone, lambda case: _check_channels(case, channels), 1)
     scheme = resolve_for_training(
         reading.scheme,
         {case.name: case.stats.counts for case in checked},
@@ -93,7 +106,22 @@ def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int
         problems,
         {case.name: case.stats.counts for case in tested},
     )
-    return Dataset(checked, tested, channels, scheme, reading)
+    checked, tested = (
+        problems.attempt(cases, lambda case: _with_not_drawn(case, scheme), 1)
+        for cases in (checked, tested)
+    )
+    problems.refuse()
+    return Dataset(checked, tested, channels, scheme, reading, unlabelled=unlabelled)
+
+
+def _unlabelled(case: Case, reading: ReadOptions, cache: Cache) -> CheckedCase:
+    stats = case_stats(case, reading, cache)
+    check_wanted_series(case)  # A scan that is only to be segmented gets no more than a note.
+    return CheckedCase(case, stats)
+
+
+def _with_not_drawn(case: CheckedCase, scheme: LabelScheme) -> CheckedCase:
+    return replace(case, not_drawn=classes_not_drawn(case.case, case.stats.counts, scheme))
 
 
 def _list_structures(cases: Sequence[Case], scheme: LabelScheme) -> None:
@@ -104,21 +132,28 @@ def _list_structures(cases: Sequence[Case], scheme: LabelScheme) -> None:
         log.info("%s", "\n".join([heading, *lines]))
 
 
-def _labelled(cases: Sequence[Case], skip_others: bool) -> list[Case]:
-    bare = [case.name for case in cases if not case.label_files]
-    if bare and skip_others and len(bare) < len(cases):
-        log.info(
-            "Skipping %s with no label map: %s", plural(len(bare), "case"), join_some(bare, 100)
+def _by_labels(cases: Sequence[Case], unlabelled: Unlabelled) -> tuple[list[Case], list[Case]]:
+    """The cases that must have labels, and those that are to be learnt from without."""
+    labelled = [case for case in cases if case.label_files]
+    bare = [case for case in cases if not case.label_files]
+    if unlabelled == "error" or not labelled:
+        remedy = (
+            "add the label maps, or set data.unlabelled: use to learn from these scans as they "
+            "are, or data.unlabelled: skip to train without them."
+            if labelled
+            else "give at least one case its label map."
         )
-        return [case for case in cases if case.label_files]
-    return [c if c.label_files or c.problem else replace(c, problem=_bare(c)) for c in cases]
+        return [c if c.label_files or c.problem else _bare(c, remedy) for c in cases], []
+    if unlabelled == "use" or not bare:
+        return labelled, bare
+    names = join_some((case.name for case in bare), 100)
+    log.info("Skipping %s with no label map: %s", plural(len(bare), "case"), names)
+    return labelled, []
 
 
-def _bare(case: Case) -> UserError:
-    return UserError(
-        f"has no label map for {join_some(case.images.values())}",
-        remedy="add the label maps, or set data.unlabelled: skip to train without these cases.",
-    )
+def _bare(case: Case, remedy: str) -> Case:
+    what = f"has no label map for {join_some(case.images.values())}"
+    return replace(case, problem=UserError(what, remedy=remedy))
 
 
 def _check_channels(case: CheckedCase, usual: dict[str, int]) -> None:

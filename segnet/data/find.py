@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from segnet.config.schema import Data
+from segnet.config.schema import Data, Unlabelled
 from segnet.data.case import (
     SAMPLING,
     TEST_PREFIX,
@@ -16,6 +16,7 @@ from segnet.data.case import (
     without,
 )
 from segnet.data.inbox import cases_from_paths
+from segnet.data.not_drawn import check_not_drawn_cases, with_not_drawn
 from segnet.data.patterns import find_cases
 from segnet.data.table import read_cases
 from segnet.errors import UserError
@@ -26,7 +27,7 @@ from segnet.text import join_some
 class CaseSets:
     pool: list[Case]  # To be split into training and validation.
     test: list[Case]
-    skip_unlabelled: bool = False  # Or else a case of the pool with no labels is a problem.
+    unlabelled: Unlabelled = "error"  # What becomes of the pool's cases that have no labels.
 
     def with_channel_order(self, order: Sequence[str]) -> "CaseSets":
         pool, test = (with_channel_order(cases, order) for cases in (self.pool, self.test))
@@ -47,17 +48,20 @@ def find_sets(data: Data, labels_needed: bool, pool_needed: bool = True) -> Case
     else:
         pool, test = find_cases(data.images, data.labels, labels_needed, _maps(data).values()), []
     names = [case.name for case in (*pool, *test)]
-    pool, test = without(pool, data.exclude), without(test, data.exclude) + _test_cases(data)
+    pool, test = (with_not_drawn(without(own, data.exclude), data) for own in (pool, test))
+    test += _test_cases(data)
     if pool_needed:
-        check_exclude(data.exclude, names + [TEST_PREFIX + case.name for case in test])
-    test = without(test, data.exclude, TEST_PREFIX)
+        names += [TEST_PREFIX + case.name for case in test]
+        check_exclude(data.exclude, names)
+        check_not_drawn_cases(data, [*names, *data.exclude])
+    test = with_not_drawn(without(test, data.exclude, TEST_PREFIX), data, TEST_PREFIX)
     if not pool and (labels_needed or not test):
         raise UserError("no case is left to train on", remedy="take cases out of data.exclude.")
     pool = _with_maps(pool, data) if labels_needed else pool
     return CaseSets(
         with_patients_and_series(pool, data, labels_needed),
         with_patients_and_series(test, data, patient_needed=False),
-        data.unlabelled == "skip",
+        data.unlabelled,
     )
 
 
@@ -110,13 +114,16 @@ def _with_maps(cases: list[Case], data: Data) -> list[Case]:
             f"has no {kind} that fits {pattern}",
             remedy="add the missing maps, or list these cases in data.exclude.",
         )
-        cases = [
-            replace(case, maps={**case.maps, **own.images}, problem=case.problem or own.problem)
-            if (own := found.get(case.name))
-            else replace(case, problem=case.problem or lacking)
-            for case in cases
-        ]
+        cases = [_with_map(case, found.get(case.name), lacking) for case in cases]
     return cases
+
+
+def _with_map(case: Case, found: Case | None, lacking: UserError) -> Case:
+    if not case.label_files:  # Maps weight and sample what is drawn.
+        return case
+    if found is None:
+        return replace(case, problem=case.problem or lacking)
+    return replace(case, maps={**case.maps, **found.images}, problem=case.problem or found.problem)
 
 
 def _test_cases(data: Data) -> list[Case]:

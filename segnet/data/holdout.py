@@ -19,7 +19,7 @@ def split_dataset(
     dataset: Dataset, data: Data, seed: int, before: Split | None, other_folds: Mapping[int, Split]
 ) -> Split:
     """`before` is of an earlier run in the same folder, and `other_folds` have been started."""
-    checked, cases = [*dataset.cases, *dataset.test], [own.case for own in dataset.cases]
+    checked, cases = [*dataset.pool, *dataset.test], [own.case for own in dataset.cases]
     patients = group_patients(
         [own.case for own in checked],
         data.group_by,
@@ -33,10 +33,50 @@ def split_dataset(
             "cases are not scored as held out; --restart draws all folds by patient."
         )
     split = kept or split_cases(cases, data, seed, before, patients)
+    if split.fraction:
+        split = _with_every_class(dataset, split, patients)
+    split = _with_unlabelled(dataset, split, patients, "validation" not in data.model_fields_set)
     if not other_folds:
         _check_test_cases(dataset, split, patients, isinstance(data.validation, Folds))
     _check_classes(dataset, split)
     return split
+
+
+def _untaught(dataset: Dataset, split: Split) -> list[str]:
+    """The classes that were not drawn in some case, and that no training case holds."""
+    patchy = {name for case in dataset.cases for name in case.not_drawn}
+    held = {n for case in dataset.named(split.training) for n in case.structures(dataset.scheme)}
+    return [name for name in dataset.scheme.foreground_names if name in patchy - held]
+
+
+def _with_every_class(dataset: Dataset, split: Split, patients: Patients) -> Split:
+    """Chance must not hold out the only patients in whom a structure was drawn."""
+    for name in _untaught(dataset, split):
+        held_out = dataset.named(split.validation)
+        holders = [case.name for case in held_out if name in case.structures(dataset.scheme)]
+        if holders and name in _untaught(dataset, split):
+            moved = patients.shared(holders[:1], split.validation)[holders[0]]
+            log.info("No other case has class %s drawn, so %s will train", name, join_some(moved))
+            training = tuple(case.name for case in dataset.named([*split.training, *moved]))
+            validation = tuple(case for case in split.validation if case not in moved)
+            split = split.model_copy(update={"training": training, "validation": validation})
+    return split
+
+
+def _with_unlabelled(dataset: Dataset, split: Split, patients: Patients, by_list: bool) -> Split:
+    """All but those of held-out patients. `by_list`: a list's column says who is held out."""
+    listed = [case.name for case in dataset.unlabelled if case.case.subset == "validation"]
+    if by_list and (shared := patients.shared(listed, split.training)):
+        raise UserError(
+            "the split would put one patient on both sides",
+            details=[f"{n} is held out, and {join_some(own)} trains" for n, own in shared.items()],
+            remedy=f"hold out all of a patient's cases, or none. {OVERRULE}",
+        )
+    names = [case.name for case in dataset.unlabelled]
+    held_back = patients.shared(
+        names, [*split.validation, *listed, *(c.name for c in dataset.test)]
+    )
+    return split.model_copy(update={"unlabelled": tuple(n for n in names if n not in held_back)})
 
 
 def _check_test_cases(dataset: Dataset, split: Split, patients: Patients, in_folds: bool) -> None:
@@ -65,6 +105,16 @@ def _check_classes(dataset: Dataset, split: Split) -> None:
             "nothing is drawn in any training case",
             remedy="check data.labels, or choose other cases in data.validation.",
         )
+    if untaught := _untaught(dataset, split):
+        raise UserError(
+            f"class {join_some(untaught)} is drawn in no training case, so it cannot be learnt",
+            remedy="draw it in one, choose other cases in data.validation, or take it out of "
+            "data.classes.",
+        )
+    if blank := [
+        case.name for case in training if case.not_drawn >= {*dataset.scheme.foreground_names}
+    ]:
+        log.warning("no class was drawn in %s, so their labels teach nothing.", join_some(blank))
     if missing := sorted(judged - learnt):
         log.warning("only validation cases hold class %s: it cannot be learnt.", join_some(missing))
     if validation and (missing := sorted(learnt - judged)):

@@ -104,12 +104,16 @@ def group_patients(
             for name in rest:
                 if sets.merge(first, name):
                     joined.setdefault(how, [first, *rest])
-    # Test cases come last, so that adding one moves no other case in the split.
+    # Unlabelled and test cases come last, so that adding one moves no other case in the split.
     keys: dict[str, str] = {}
-    for case in sorted(cases, key=lambda c: (c.name.startswith(TEST_PREFIX), c.patient or c.name)):
+    for case in sorted(cases, key=_naming_order):
         keys.setdefault(sets[case.name], case.patient or case.name)
     key_of = {case.name: keys[sets[case.name]] for case in cases}
     return Patients(key_of, joined, constant is not None)
+
+
+def _naming_order(case: Case) -> tuple[bool, bool, str]:
+    return case.name.startswith(TEST_PREFIX), not case.label_files, case.patient or case.name
 
 
 def _constant_id(ids: Mapping[str, str | None]) -> str | None:

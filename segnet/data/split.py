@@ -76,7 +76,10 @@ def split_of_started_folds(
 
     def fit(grouping: Patients) -> bool:
         try:
-            return all(_fold(names, wanted.folds, n, grouping) == own for n, own in started.items())
+            return all(
+                _fold(names, wanted.folds, n, grouping) == own.model_copy(update={"unlabelled": ()})
+                for n, own in started.items()
+            )
         except UserError:
             return False
 

@@ -47,7 +47,10 @@ def swapped_labels(dataset: Dataset) -> Iterator[Finding]:
     cases, names = dataset.cases, dataset.scheme.foreground_names
     drawn = [case.structures(dataset.scheme) for case in cases]
     measures = {name: _Measures.of(cases, [own.get(name) for own in drawn]) for name in names}
+    # A class that was drawn in only some cases would move the measure from case to case.
+    patchy = {name for case in cases for name in case.not_drawn}
     places = np.array([own.place_mm for own in measures.values()])
+    places[[name in patchy for name in names]] = np.nan
     # How far each lies from the other classes, which holds however a scan is turned.
     apart = {
         name: np.nansum(np.linalg.norm(places - own.place_mm, axis=2), axis=0)[:, None]

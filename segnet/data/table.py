@@ -22,7 +22,7 @@ from segnet.text import did_you_mean, join_some, nfc, plural
 log = logging.getLogger(__name__)
 
 Row = Mapping[str, str]  # By column.
-_OWN_COLUMNS = ("case", "label", "patient", "series", "set")
+_OWN_COLUMNS = ("case", "label", "patient", "series", "set", "not_drawn")
 # Without spaces and marks. Of the columns that a list has, the first that is named here counts.
 _USUAL_NAMES = {
     "case": ("case", "cases", "caseid", "casename"),
@@ -33,6 +33,7 @@ _USUAL_NAMES = {
         *("subject", "subjectid", "participant", "participantid", "pid", "mrn", "patientname"),
     ),
     "set": ("set", "split", "subset", "partition", "datasplit"),
+    "not_drawn": ("notdrawn", "undrawn"),
 }
 _SETS = {"train": "training", "training": "training", "test": "test", "testing": "test"}
 _SETS |= dict.fromkeys(["val", "valid", "validate", "validation", "dev", "tuning"], "validation")
@@ -146,6 +147,12 @@ def _is_scan_or_series(path: Path) -> bool:
     return os.path.exists(path) and holds_dicom(path)  # noqa: PTH110  A note may be no name at all.
 
 
+def _names(cell: str) -> tuple[str, ...]:
+    """Also as a config or a script writes a list. A spreadsheet may have made 2.0 of 2."""
+    names = (name.strip("[]'\" ") for name in re.split("[,;|\n]", nfc(cell)))
+    return tuple(re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in names if name)
+
+
 def _case(path: Path, row: Row, channels: Sequence[str]) -> Case:
     name, subset = nfc(row["case"]), row.get("set", "").lower()
     if not name or set(name) & set("/\\\n") or name.startswith("."):
@@ -174,5 +181,6 @@ def _case(path: Path, row: Row, channels: Sequence[str]) -> Case:
         series=dict.fromkeys(channels, row["series"]) if row.get("series") else {},
         patient=real_id(nfc(row.get("patient", ""))),
         subset=_SETS.get(subset),
+        not_drawn=_names(row.get("not_drawn", "")),
         problem=problem,
     )

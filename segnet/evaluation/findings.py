@@ -11,7 +11,12 @@ from segnet.text import join_some, plural
 _LEAST_CASES = 5  # For the quartiles to mean something.
 _MOST_NOTES = 12  # On single classes, of which an atlas has a hundred.
 _LEAST_DROP = 0.05  # Of Dice, below the median.
-_KINDS = {"held_out": "held-out case", "training": "training case", "unknown": "case"}
+_KINDS = {
+    "held_out": "held-out case",
+    "training": "training case",
+    "unlabelled": "unlabelled training case",
+    "unknown": "case",
+}
 _HEADLINE = {
     "dice": ("Dice", 3),
     "hd95_mm": ("HD95 mm", 1),
@@ -47,14 +52,18 @@ def headline(summaries: Sequence[ClassSummary]) -> Iterator[str]:
         if heading != (heading := _heading(summary)):
             yield heading
         found, start = summary.metrics, f"  {summary.name:{width}}  "
+        not_drawn = summary.statuses["not_drawn"]
         if not found:
-            yield f"{start}in no label map and no prediction"
+            why = f"not drawn in {plural(not_drawn, 'case')}, so no score"
+            yield start + (why if not_drawn else "in no label map and no prediction")
             continue
         yield start + "  ".join(
             f"{words} {with_interval(found[metric], digits)}"
             for metric, (words, digits) in _HEADLINE.items()
             if metric in found
         )
+        if not_drawn:
+            yield f"{start}Not drawn in {plural(not_drawn, 'case')}, and not scored there"
         if summary.patients >= LEAST_PATIENTS > found["dice"].patients:
             yield f"{start}Scored in {plural(found['dice'].patients, 'patient')}, so no interval"
         if dice := summary.differences.get("dice"):
@@ -80,6 +89,11 @@ def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[s
             f"the model trained on {plural(len(trained), 'case')} here, or on their patients, so "
             f"their scores flatter it and are kept apart: {join_some(trained)}"
         )
+    if seen := list(dict.fromkeys(row.case for row in results.rows if row.subset == "unlabelled")):
+        yield (
+            f"the model learnt from {plural(len(seen), 'case')} here, or from their patients, "
+            f"without labels. New scans may score lower, so these are kept apart: {join_some(seen)}"
+        )
     sizeless = [row.case for row in results.rows if "hd_voxels" in row.scores.values]
     if sizeless and any("hd_mm" in row.scores.values for row in results.rows):
         yield (
@@ -95,7 +109,9 @@ def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[s
     if len(notes) > _MOST_NOTES:
         yield f"{len(notes) - _MOST_NOTES} more of these are left out; cases.csv has them all"
     scored = [row.scores.values["dice"] for row in results.rows if row.scores.values]
-    if not scored:
+    if not scored and any(row.scores.status == "not_drawn" for row in results.rows):
+        yield "each class is empty or was not drawn, so there are no scores"
+    elif not scored:
         yield "every label map and every prediction is empty, so there are no scores"
     elif min(scored) == 1 and results.rows[0].subset == "unknown":
         yield "every prediction equals its label map. Are they copies?"

@@ -1,6 +1,6 @@
 """The metrics of one class in one case. docs/evaluation.md defines them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
@@ -14,7 +14,7 @@ from segnet.labels.scheme import LabelScheme
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import LabelMap, box_of, in_box
 
-Status = Literal["ok", "missed", "false_alarm", "both_empty"]
+Status = Literal["ok", "missed", "false_alarm", "both_empty", "not_drawn"]
 OVERLAPS = ("dice", "jaccard", "sensitivity", "precision")
 DISTANCES = ("hd_mm", "hd95_mm", "assd_mm")
 VOLUMES = ("label_ml", "predicted_ml", "volume_difference_percent", "abs_volume_difference_percent")
@@ -34,7 +34,7 @@ Dice = dict[str, float]  # By class name.
 @dataclass(frozen=True)
 class Scores:
     status: Status
-    values: dict[str, float] = field(default_factory=dict)  # Empty, if both masks are empty.
+    values: dict[str, float] = field(default_factory=dict)  # Empty, if there is nothing to score.
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,9 +145,12 @@ def _union(boxes: list[tuple[slice, ...] | None]) -> tuple[slice, ...]:
     )
 
 
-def dice_by_class(mask: LabelMap, labels: LabelMap, scheme: LabelScheme) -> Dice:
+def dice_by_class(
+    mask: LabelMap, labels: LabelMap, scheme: LabelScheme, not_drawn: Collection[str] = ()
+) -> Dice:
     """Both are on one grid. A class or region that neither holds has no score."""
-    return {name: masks.dice for name, masks in masks_by_class(mask, labels, scheme) if masks}
+    found, unscored = masks_by_class(mask, labels, scheme), scheme.scored_with(not_drawn)
+    return {name: masks.dice for name, masks in found if masks and name not in unscored}
 
 
 def mean_by_class(cases: Mapping[str, Dice]) -> Dice:

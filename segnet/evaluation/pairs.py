@@ -29,7 +29,8 @@ from segnet.volumes.notices import collect_notices, notice
 from segnet.volumes.orientation import oriented_like
 from segnet.volumes.volume import LabelMap
 
-Subset = Literal["held_out", "training", "unknown"]  # Whether the model trained on a case's scan.
+# Whether the model trained on a case's scan: not at all, with its labels, or without them.
+Subset = Literal["held_out", "training", "unlabelled", "unknown"]
 
 
 @dataclass(frozen=True)

@@ -82,22 +82,27 @@ def _check_model(case: EvalCase, records: MaskRecords | None, is_of_model: IsOfM
 
 def _subset(case: EvalCase, records: MaskRecords | None, card: ModelCard | None) -> Subset:
     """`infer` records it with each mask; for others, the `card` is asked."""
-    if records and any(record.trained_on for record in records.origins(case.prediction)):
+    origins = records.origins(case.prediction) if records else []
+    if any(record.trained_on for record in origins):
         return "training"
+    if any(record.seen_unlabelled for record in origins):
+        return "unlabelled"
     if records and records.intact(case.prediction):
         return "held_out"
     # What another tool trained on cannot be known, so nothing is called held out.
-    return "training" if card and _trained_on(case, card) else "unknown"
+    if not card or (checksum := _scan_checksum(case, card)) not in card.training_checksums:
+        return "unknown"
+    return "unlabelled" if checksum in card.unlabelled_checksums else "training"
 
 
-def _trained_on(case: EvalCase, card: ModelCard) -> bool:
+def _scan_checksum(case: EvalCase, card: ModelCard) -> str | None:
     if len(case.source.images) != len(card.model.channels):
-        return False
+        return None
     try:
         with collect_notices():
             scan = read_scan(case.source, card.model.channels)
     except UserError as error:
         log.warning("whether the model trained on %s is unknown: %s", case.name, error.what)
-        return False
+        return None
     reoriented = oriented(upright(scan), card.model.preprocessing.orientation)
-    return content_checksum(reoriented) in card.training_checksums
+    return content_checksum(reoriented)

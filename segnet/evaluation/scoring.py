@@ -1,7 +1,7 @@
 """Scoring all cases: a row for each case and class."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -9,13 +9,14 @@ from pathlib import Path
 
 from segnet.config.schema import Evaluation
 from segnet.data.labels import ReadOptions
+from segnet.data.not_drawn import classes_not_drawn
 from segnet.errors import UserError
 from segnet.evaluation import promise12
 from segnet.evaluation.metrics import IN_VOXELS, LESIONS, METRICS, Scores, masks_by_class, scores_of
 from segnet.evaluation.pairs import EvalCase, Subset, read_pair
 from segnet.labels.resolve import as_one_structure, resolve_for_scoring
 from segnet.labels.scheme import LabelScheme, count_values
-from segnet.runtime.parallel import for_each
+from segnet.runtime.parallel import ErrorCollector, for_each
 from segnet.text import join_some
 from segnet.volumes.notices import Notice, collect_notices, log_notices
 from segnet.volumes.volume import LabelMap
@@ -59,7 +60,7 @@ class Results:
 class _Scored:
     case: EvalCase
     by_prediction: list[dict[str, Scores]]
-    values: list[set[int]]  # Of each file.
+    values: list[set[int]]  # Of each prediction, and after each of the labels.
     notices: list[Notice]
 
 
@@ -92,16 +93,30 @@ def score_cases(
     if binary := as_one_structure(reading.scheme, files):
         return score_cases(cases, replace(reading, scheme=binary), options, threads, seed)
     log_notices(notice for one in scored for notice in one.notices)
-    scheme = resolve_for_scoring(reading.scheme, chain(*files))
-    rows = []
+    # A class that was not drawn may be in no file.
+    named = (name for case in cases for name in case.source.not_drawn)
+    scheme = resolve_for_scoring(
+        reading.scheme, chain(*files, map(int, filter(str.isdecimal, named)))
+    )
+    rows: list[Row] = []
+    problems = ErrorCollector(len(scored))
     for one in scored:
-        for name in scheme.scored:
-            own, *other = (found.get(name, Scores("both_empty")) for found in one.by_prediction)
-            patient = one.case.source.patient or one.case.name
-            rows.append(
-                Row(one.case.name, name, own, next(iter(other), None), one.case.subset, patient)
-            )
+        with problems.catching(one.case.name):
+            rows += _rows(one, scheme)
+    problems.refuse()
     return Results(rows, scheme, options, seed)
+
+
+def _rows(one: _Scored, scheme: LabelScheme) -> Iterator[Row]:
+    case = one.case
+    unscored = scheme.scored_with(classes_not_drawn(case.source, one.values[1], scheme))
+    for name in scheme.scored:
+        own, *other = (
+            Scores("not_drawn") if name in unscored else found.get(name, Scores("both_empty"))
+            for found in one.by_prediction
+        )
+        patient = case.source.patient or case.name
+        yield Row(case.name, name, own, next(iter(other), None), case.subset, patient)
 
 
 def score_pair(

@@ -45,7 +45,9 @@ class ClassSummary:
 
 def summarise(results: Results) -> list[ClassSummary]:
     groups: dict[tuple[Subset, str], list[Row]] = defaultdict(list)
-    for row in sorted(results.rows, key=lambda row: row.subset == "training"):
+    for row in sorted(
+        results.rows, key=lambda row: (row.subset == "training", row.subset == "unlabelled")
+    ):
         groups[row.subset, row.name].append(row)
     return [
         ClassSummary(

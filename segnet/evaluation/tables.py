@@ -12,13 +12,13 @@ from segnet.runtime.files import write_csv, write_text
 from segnet.version import __version__
 
 SUMMARY_FILE = "summary.json"
-_COUNTED = ("missed", "false_alarm", "both_empty")
+_COUNTED = ("missed", "false_alarm", "both_empty", "not_drawn")
 _SPREAD = [field.name for field in fields(Spread)]
-_SET = r",(held_out|training|unknown)\n"
+_SET = r",(held_out|training|unlabelled|unknown)\n"
 _BY_METRIC = rf"class,metric,cases,mean,[\w,]*,set\n(.*,[-+.\de]+{_SET})*"
 TABLE_SHAPES = {
     "cases.csv": r"case,class,dice,jaccard,[\w,]*,status,set\n"
-    rf"(.*,(ok|missed|false_alarm|both_empty){_SET})*",
+    rf"(.*,(ok|missed|false_alarm|both_empty|not_drawn){_SET})*",
     "summary.csv": _BY_METRIC,
     "comparison.csv": _BY_METRIC,
     SUMMARY_FILE: r'(?s)\{\n  "sets": .*"segnet": "[^"]*"\n  \}\n\}\n',

@@ -51,6 +51,7 @@ class PreprocessedScan:
     warnings: Sequence[str]  # Each goes on from the scan's name.
     trained_on: bool
     is_heavy: bool  # It should have the memory to itself.
+    seen_unlabelled: bool = False  # A model learnt from it without labels.
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Predictor:
     ) -> None:
         self.name = name
         self.card, self.plan, self.allow_unlike = card, card.model, allow_unlike
-        self.training_checksums = frozenset(card.training_checksums)
+        self.labelled_checksums = card.labelled_checksums
         network.eval()
         if is_built_in(self.plan.network.name):
             fuse_batch_norm(network)
@@ -166,7 +167,8 @@ class Ensemble:
         views = self._views(upright(scan))
         checksums = {view: content_checksum(view) for view in set(views)}
         pairs = list(zip(self.predictors, views, strict=True))
-        trained_on = any(checksums[view] in own.training_checksums for own, view in pairs)
+        trained_on = any(checksums[view] in own.labelled_checksums for own, view in pairs)
+        seen = any(checksums[view] in own.card.unlabelled_checksums for own, view in pairs)
         warnings = _checked(scan, dict(zip(self.plan.channels, modalities, strict=False)), pairs)
         passes = self._passes(views)
         frames = [turn.of_geometry(views[0].geometry) for turn in _LAST_AXIS_TURNS]
@@ -175,7 +177,7 @@ class Ensemble:
         # Along z is quickest, so another axis is taken only to spare much memory.
         frame = frames[held.index(min(held))]
         return PreprocessedScan(
-            scan.geometry, frame, passes, warnings, trained_on, min(held) > light
+            scan.geometry, frame, passes, warnings, trained_on, min(held) > light, seen
         )
 
     @torch.inference_mode()

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ Counts = Mapping[int, int]  # Voxels by value.
 ClassValues = Mapping[str, tuple[int, ...]]  # The label values of each class, by its name.
 IGNORE = "ignore"  # A structure of this name stands for the ignore value.
 MASK_VALUES = (1, 255, 65535)  # What programs write for "inside" in a mask of one structure.
+_LOG_OF_NOTHING = -1e4  # Its exp is 0, and unlike infinity it can be multiplied by 0.
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,14 @@ class LabelScheme:
         }
         return {name: [index[name]] for name in self.foreground_names} | regions
 
+    def scored_with(self, classes: Collection[str]) -> set[str]:
+        """These classes, and the regions that hold any of them."""
+        indices = set(self.indices_of(classes))
+        return {name for name, own in self.scored.items() if indices.intersection(own)}
+
+    def indices_of(self, classes: Collection[str]) -> tuple[int, ...]:
+        return tuple(index for index, name in enumerate(self.values) if name in classes)
+
     def check_regions(self) -> None:
         if taken := [name for name in self.regions if name in self.values]:
             raise UserError(f"data.regions: '{taken[0]}' is a class's name", remedy="rename it.")
@@ -183,6 +192,26 @@ class LabelScheme:
 
     def log_activate(self, logits: "Tensor", dim: int = 1) -> "Tensor":
         return logits.log_softmax(dim)
+
+    def marginal(self, probabilities: "Tensor", drawn: "Tensor") -> "Tensor":
+        """A class that was not drawn gives its probability to the background (arXiv 2007.03868).
+
+        `drawn` is (patches, classes), and true for the background.
+        """
+        import torch
+
+        drawn = drawn.view(*drawn.shape, *[1] * (probabilities.ndim - 2))
+        background = probabilities[:, :1] + (probabilities * ~drawn).sum(1, keepdim=True)
+        return torch.cat([background, (probabilities * drawn)[:, 1:]], 1)
+
+    def log_marginal(self, logs: "Tensor", drawn: "Tensor") -> "Tensor":
+        """`marginal`, from logarithms to logarithms."""
+        import torch
+
+        drawn = drawn.view(*drawn.shape, *[1] * (logs.ndim - 2))[:, 1:]
+        parts = torch.cat([logs[:, :1], logs[:, 1:].masked_fill(drawn, -torch.inf)], 1)
+        others = logs[:, 1:].masked_fill(~drawn, _LOG_OF_NOTHING)
+        return torch.cat([parts.logsumexp(1, keepdim=True), others], 1)
 
     def winners(self, logits: "Tensor") -> "Tensor":
         """The class indices of a batch, on its own device."""

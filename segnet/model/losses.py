@@ -10,6 +10,7 @@ written out because importing MONAI's costs three seconds of the budget; tests c
 
 import pkgutil
 from collections.abc import Callable
+from typing import Protocol
 
 from torch import Tensor
 
@@ -20,6 +21,19 @@ from segnet.text import join_some
 
 # Of logits (patches, classes, z, y, x), class indices (patches, z, y, x), and weights like these.
 LossFunction = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+
+class MarginalLoss(Protocol):
+    """A `LossFunction` that can be told which classes are `drawn` in each patch."""
+
+    def __call__(
+        self,
+        logits: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        /,
+        drawn: Tensor | None = None,
+    ) -> Tensor: ...
 
 
 def dice(probabilities: Tensor, truth: Tensor, weight: Tensor | None) -> Tensor:
@@ -39,21 +53,34 @@ def weighted(values: Tensor, weight: Tensor | None) -> Tensor:
     return values if weight is None else values * weight
 
 
-def loss_function(name: str, scheme: LabelScheme, softmax: bool = True) -> LossFunction:
+def loss_function(name: str, scheme: LabelScheme, softmax: bool = True) -> MarginalLoss:
     """Without `softmax`, the network's outputs are taken for probabilities."""
     spec = LOSSES[name]
     loss: LossFunction = pkgutil.resolve_name(spec.path)
     activate = scheme.activate if spec.takes == "probabilities" else scheme.log_activate
+    marginal = scheme.marginal if spec.takes == "probabilities" else scheme.log_marginal
 
-    def of_logits(logits: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+    def of_logits(
+        logits: Tensor, target: Tensor, weight: Tensor | None = None, drawn: Tensor | None = None
+    ) -> Tensor:
         outputs = logits.float().flatten(2)
+        predicted = activate(outputs) if softmax else outputs
         return loss(
-            activate(outputs) if softmax else outputs,
+            predicted if drawn is None else marginal(predicted, drawn),
             scheme.encode(target.flatten(1)),
             None if weight is None else weight.flatten(1)[:, None],
         )
 
     return of_logits
+
+
+def check_marginal_loss(softmax: bool) -> None:
+    if not softmax:
+        raise UserError(
+            "some structures were not drawn, and without a softmax the loss has no probabilities "
+            "to count with the background's",
+            remedy="take out training.softmax, or list those cases in data.exclude.",
+        )
 
 
 def check_loss(name: str, softmax: bool, classes: int) -> None:

@@ -15,6 +15,7 @@ from segnet.config.values import as_yaml
 from segnet.data.cache import Cache
 from segnet.data.case import SAMPLING, WEIGHT, Case, Found
 from segnet.data.find import CaseSets, with_patients_and_series
+from segnet.data.not_drawn import check_not_drawn_cases, with_not_drawn
 from segnet.data.patients import read_patients
 from segnet.errors import UserError
 from segnet.evaluation.pairs import EvalCase
@@ -77,6 +78,7 @@ class NiftyNetProject(Project):
         images, labels, weights, samplers = map(lists.files, roles)
         found = images | labels | weights | samplers
         everyone = sorted({subject for files in found.values() for subject in files})
+        check_not_drawn_cases(self.config.data, [*everyone, *self.config.data.exclude])
         # Subjects for inference need no label maps.
         needed = [s for s in everyone if lists.phases.get(s) in ("training", "validation")]
         if lists.phases and "training" not in map(lists.phases.get, needed):
@@ -89,7 +91,7 @@ class NiftyNetProject(Project):
         cases = self.cases(subjects, images, labels, {WEIGHT: weights, SAMPLING: samplers})
         changes |= settings_from_files(self.config.data, settings, self.histogram_file, cases[0])
         data = self.config.data.model_copy(update=changes)
-        return data, CaseSets(cases, [], data.unlabelled == "skip")
+        return data, CaseSets(cases, [], data.unlabelled)
 
     def record_training(self, plan: ModelPlan) -> None:
         histogram = plan.preprocessing.normalisation.histogram
@@ -288,7 +290,7 @@ class NiftyNetProject(Project):
             )
             for subject in subjects
         ]
-        return with_patients_and_series(cases, self.config.data)
+        return with_patients_and_series(with_not_drawn(cases, self.config.data), self.config.data)
 
 
 def no_section(role: str, action: str) -> UserError:

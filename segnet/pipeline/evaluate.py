@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from segnet.config.schema import Settings
 from segnet.data.find import with_patients_and_series
 from segnet.data.labels import ReadOptions
+from segnet.data.not_drawn import with_not_drawn
 from segnet.errors import UserError, stage
 from segnet.evaluation import findings
 from segnet.evaluation.cases import (
@@ -18,7 +19,7 @@ from segnet.evaluation.cases import (
     with_compared,
     with_patients,
 )
-from segnet.evaluation.pairs import EvalCase
+from segnet.evaluation.pairs import EvalCase, Subset
 from segnet.evaluation.provenance import IsOfModel, with_provenance
 from segnet.evaluation.scoring import Results, score_cases
 from segnet.evaluation.statistics import summarise
@@ -107,6 +108,9 @@ def evaluate_patterns(
         log.warning("data.exclude leaves out %s", join_some(excluded))
     kept = [one for one in found if one.name not in data.exclude]
     described = with_patients_and_series([one.source for one in kept], data, patient_needed=False)
+    described = with_not_drawn(described, data)
+    if others := sorted(data.not_drawn.keys() - {one.name for one in found}):
+        log.warning("data.not_drawn names cases that are not among these: %s", join_some(others))
     cases = [replace(one, source=case) for one, case in zip(kept, described, strict=True)]
     reading = ReadOptions.of(data).with_structures_of(described)
     return _score(cases, reading, settings, folder, _Page(f"Scores of '{predictions.name}'"))
@@ -119,7 +123,7 @@ def _score(
     folder: Path,
     page: _Page,
     is_of_model: IsOfModel | None = None,
-    of_training_patients: Collection[str] = (),
+    of_training_patients: Mapping[str, Subset] = {},
 ) -> Evaluated:
     if not cases:
         raise UserError("no case is left to score", remedy="take cases out of data.exclude.")
@@ -131,8 +135,10 @@ def _score(
     card = model.card() if model and model.is_finished else None
     cases = with_provenance(with_patients(cases, settings.data), card, is_of_model, threads)
     cases = [
-        replace(case, subset="training")
-        if case.name in of_training_patients and (case.own or case.subset == "held_out")
+        replace(case, subset=of_training_patients[case.name])
+        if case.name in of_training_patients
+        and case.subset != "training"
+        and (case.own or case.subset != "unknown")
         else case
         for case in cases
     ]

@@ -12,6 +12,7 @@ from segnet.data.case import Case
 from segnet.data.find import cases_of_call, with_patients_and_series
 from segnet.data.labels import ReadOptions
 from segnet.data.load import read_scan, stack_channels
+from segnet.data.not_drawn import classes_not_drawn
 from segnet.data.tags import check_same_patient
 from segnet.errors import UserError, stage
 from segnet.evaluation.metrics import Dice, dice_by_class, mean_by_class
@@ -25,6 +26,7 @@ from segnet.io import itk
 from segnet.io.formats import mask_extension, mask_format
 from segnet.io.reading import read_image
 from segnet.io.writing import check_mask_format
+from segnet.labels.scheme import count_values
 from segnet.pipeline.models import open_ensemble, open_predictor
 from segnet.project import Project
 from segnet.report.run_summary import drop_hidden_slices
@@ -181,6 +183,7 @@ class _CaseStages:
                 settings=settings,
                 weights=ensemble.weights_checksums,
                 trained_on=scan.trained_on,
+                seen_unlabelled=scan.seen_unlabelled,
                 warnings=notes,
             )
         return None
@@ -218,13 +221,17 @@ def score(project: Project, subset: str, outcome: Outcome, reading: ReadOptions)
         try:
             with collect_notices():  # It is for `evaluate` to say what is odd.
                 pair = project.own_mask(job.case, job.mask, reading.scheme)
-                return dice_by_class(*read_pair(pair, job.mask, reading), reading.scheme)
+                mask, labels = read_pair(pair, job.mask, reading)
+                not_drawn = classes_not_drawn(job.case, count_values(labels), reading.scheme)
+                return dice_by_class(mask, labels, reading.scheme, not_drawn)
         except UserError as error:
             log.warning("%s has its mask, but no Dice: %s", job.name, error.what)
             return {}
 
     jobs = [job for job, record in outcome.done if job.case.label_files and not record.trained_on]
-    if jobs and (seen := project.of_training_patients(subset, [job.case for job in jobs])):
+    seen = {job.name for job in jobs if outcome.records[job.name].seen_unlabelled}
+    seen.update(project.of_training_patients(subset, [job.case for job in jobs]) if jobs else ())
+    if seen:
         log.info("No Dice for %s, whose patients trained the model", join_some(sorted(seen)))
         jobs = [job for job in jobs if job.name not in seen]
     pairs = zip(jobs, for_each(jobs, dice_of, project.threads), strict=True)

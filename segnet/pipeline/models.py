@@ -80,13 +80,15 @@ def describe(path: Path) -> str:
         log.info("An ensemble of %d folds. This is the first:", len(members))
     card = members[0].load().card
     trained = f"Trained: {plural(card.steps, 'step')} on "
-    own, known = card.training_scans, len(card.training_checksums)
+    own, known = card.training_scans, len(card.labelled_checksums)
     if own is None:
         trained += f"{plural(known, 'scan')}, counting those of any model that it started from"
     else:
         trained += plural(own, "scan")
         if known > own:
             trained += f", from a model that had trained on {plural(known - own, 'other')}"
+    if card.unlabelled_checksums:
+        trained += f"; and on {plural(len(card.unlabelled_checksums), 'scan')} without labels"
     text = "\n".join([*describe_model(card.model), trained])
     log.info("%s", text)
     return text

@@ -16,12 +16,14 @@ from segnet.data.cache import Cache, remove_old_cache
 from segnet.data.dataset import Dataset, check_cases
 from segnet.data.grids import with_finest_first
 from segnet.data.holdout import split_dataset
+from segnet.data.kinds import kinds_of_cases
 from segnet.data.labels import ReadOptions
 from segnet.data.overview import overview
 from segnet.data.styles import class_styles
 from segnet.errors import is_out_of_memory, stage
 from segnet.inference.postprocess import check_postprocessing
 from segnet.inference.precision import precision_name
+from segnet.model.losses import check_marginal_loss
 from segnet.model.model_dir import ModelDir, SavedModel
 from segnet.model.networks import build_network
 from segnet.planning.choices import Request
@@ -87,6 +89,7 @@ class RunSetup:
     budget: Budget
     loader: PatchLoader
     held_out: CachedCases
+    unlabelled: CachedCases  # Those to learn from. Each has an empty label map, and no points.
     is_new: bool
     is_finished: bool
 
@@ -171,6 +174,7 @@ def set_up(
         budget,
         loader,
         held_out,
+        cases.named(run.split.unlabelled),
         is_new=checkpoint is None,
         is_finished=is_finished,
     )
@@ -226,6 +230,9 @@ def load_data(project: Project, checkpoint: Checkpoint | None) -> TrainingData:
         split = split_dataset(dataset, settings, config.seed, before, others)
         if pretrained:
             warn_if_trained_on(pretrained, [*dataset.named(split.validation), *dataset.test])
+    log.info("%s", "\n".join(kinds_of_cases(dataset, split)))
+    if any(case.not_drawn for case in dataset.named(split.training)):
+        check_marginal_loss(config.training.softmax)
     check_postprocessing(dataset.scheme, config.inference.changes)
     return TrainingData(settings, dataset, split, cache, pretrained)
 
@@ -270,8 +277,8 @@ def build_state(
 def preprocess(project: Project, data: TrainingData, plan: Plan) -> tuple[CachedCases, Plan]:
     """Stage 5: into the cache. The plan comes back with any fitted histogram landmarks."""
     cases, fitted = preprocess_cases(
-        data.dataset,
-        data.dataset.usual(data.split.training),
+        replace(data.dataset, unlabelled=data.dataset.named(data.split.unlabelled)),
+        data.dataset.usual(data.split.learnt_from),
         plan.model.preprocessing,
         plan.patches,
         data.cache,
@@ -343,6 +350,7 @@ def finish(project: Project, setup: RunSetup) -> None:
     card = ModelCard(
         model=run.plan.model.with_inference(project.config.inference.changes),
         training_checksums=run.training_checksums,
+        unlabelled_checksums=run.unlabelled_checksums,
         training_scans=len(run.split.training),
         precision=precision_name(state.device),
         steps=counters.step,
@@ -390,7 +398,7 @@ def _fresh_plan(config: Config, data: TrainingData, device: Device) -> Plan:
     )
     pretrained = data.pretrained.card.model if data.pretrained else None
     plan = make_plan(
-        fingerprint_of(data.dataset, data.dataset.usual(data.split.training)),
+        fingerprint_of(data.dataset, data.dataset.usual(data.split.learnt_from)),
         device,
         request,
         pretrained,
@@ -406,6 +414,7 @@ def _new_run(project: Project, data: TrainingData, plan: Plan) -> RunSpec:
         settings=resume.frozen_settings(project.settings(), plan),
         checksums=data.dataset.checksums,
         inherited=data.pretrained.card.training_checksums if data.pretrained else (),
+        inherited_unlabelled=data.pretrained.card.unlabelled_checksums if data.pretrained else (),
     )
 
 

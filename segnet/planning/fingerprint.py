@@ -37,7 +37,7 @@ class Intensities:
 class Fingerprint:
     channels: dict[str, int]
     classes: dict[str, tuple[int, ...]]
-    cases: int
+    cases: int  # With labels.
     spacing_mm: tuple[float, ...]  # Median.
     extent_mm: tuple[float, ...]  # Median.
     foreground_mm: tuple[float, ...]  # The box round all that is drawn, in a large case.
@@ -54,11 +54,14 @@ class Fingerprint:
     largest_mm: tuple[float, ...] = ()  # The longest extent along each axis.
     largest_voxels: tuple[float, ...] = ()
     ranges: TrainingRanges | None = None
+    unlabelled: int = 0  # Scans that are learnt from without labels.
 
 
 def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
-    cases, names = dataset.named(training), dataset.scheme.foreground_names
-    stats = [case.stats for case in cases]
+    """`training` names all that is learnt from, with labels or without."""
+    scans, names = dataset.named(training), dataset.scheme.foreground_names
+    cases = [case for case in scans if case.case.label_files]
+    stats = [case.stats for case in scans]
     grids = [own.geometry for own in stats]
     drawn = [(case.structures(dataset.scheme), case.stats.geometry) for case in cases]
     by_name = {name: [(own[name], grid) for own, grid in drawn if name in own] for name in names}
@@ -67,7 +70,12 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
     def always(holds: Callable[[ClassStats], bool]) -> tuple[str, ...]:
         return tuple(name for name in names if all(holds(one) for one, _ in by_name[name]))
 
-    boxes = [_box_mm(own.values(), grid) for own, grid in drawn if own]
+    usual = _usual_box_mm(by_class)
+    boxes = [
+        np.maximum(_box_mm(own.values(), grid), usual if case.not_drawn else 0)
+        for case, (own, grid) in zip(cases, drawn, strict=True)
+        if own
+    ]
     paths = [_median([_path_mm(*one) for one in group]) for group in by_class]
     sideways = np.mean([np.abs(grid.axes[0]) for grid in grids], axis=0)
     is_one_sided, mirrored = one_sided(names, drawn), tuple(mirrored_pairs(names, drawn))
@@ -75,6 +83,7 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
         channels=dataset.channels,
         classes=dict(dataset.scheme.values),
         cases=len(cases),
+        unlabelled=len(scans) - len(cases),
         spacing_mm=_median([grid.acquired_mm for grid in grids]),
         extent_mm=_median([grid.extent_mm for grid in grids]),
         largest_mm=as_floats(np.max([grid.extent_mm for grid in grids], axis=0)),
@@ -87,7 +96,9 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
         mirrored=mirrored,
         single_pieces=always(lambda one: one.largest_piece >= _WHOLE * one.voxels),
         solid=always(lambda one: not one.encloses),
-        ignored_share=float(np.median([_ignored_share(s, dataset.scheme.ignored) for s in stats])),
+        ignored_share=float(
+            np.median([_ignored_share(c.stats, dataset.scheme.ignored) for c in cases])
+        ),
         rarest_share=min(map(len, by_class)) / len(cases),
         size_spread=float(np.median([np.std([_log_length(*s) for s in g]) for g in by_class])),
         ranges=_ranges(stats, dataset.channels, is_one_sided or bool(mirrored)),
@@ -153,6 +164,18 @@ def _ranges(
 def _box_mm(structures: Collection[ClassStats], grid: Geometry) -> Floats:
     corners = [corner for found in structures for corner in (found.first, found.last)]
     box: Floats = (np.ptp(corners, axis=0) + 1) * grid.spacing_mm
+    return box
+
+
+def _usual_box_mm(by_class: _ByClass) -> Floats:
+    """Round all classes, each at its median place. So no case needs to have them all drawn."""
+
+    def from_middle(found: ClassStats, grid: Geometry) -> Floats:
+        edges = np.array([found.first, np.add(found.last, 1)])
+        return np.asarray((edges - np.divide(grid.size, 2)) * grid.spacing_mm)
+
+    corners = [np.median([from_middle(*one) for one in group], axis=0) for group in by_class]
+    box: Floats = np.ptp(np.concatenate(corners), axis=0)
     return box
 
 

@@ -133,6 +133,8 @@ def _distributions(rows: Sequence[Row], shown: set[str]) -> str | None:
         by_class = by_metric[_COLUMNS[metric][0]] = defaultdict(list)
         for row in rows:
             if metric in row.scores.values:
-                name = f"{row.name} (training)" if row.subset == "training" else row.name
+                name = row.name + (
+                    f" ({row.subset})" if row.subset in ("training", "unlabelled") else ""
+                )
                 by_class[name].append(row.scores.values[metric])
     return charts.distributions(by_metric) if by_metric["Dice"] else None

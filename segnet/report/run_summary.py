@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from segnet.data.dataset import Dataset
+from segnet.data.kinds import kinds_of_cases
 from segnet.data.overview import overview
 from segnet.planning.describe import plan_as_yaml
 from segnet.runtime.files import write_text
@@ -58,9 +59,10 @@ def summary_before_training(dataset: Dataset, split: Split, plan: Plan) -> RunSu
         facts={
             "Training cases": f"{len(split.training):,}",
             "Validation cases": f"{len(split.validation):,}",
-        },
+        }
+        | ({"Unlabelled scans": f"{len(split.unlabelled):,}"} if split.unlabelled else {}),
         attention=[f"in the data, an unusual {finding}" for finding in seen.outliers],
-        data=f"Classes: {dataset.scheme}\n{seen}",
+        data="\n".join([f"Classes: {dataset.scheme}", str(seen), *kinds_of_cases(dataset, split)]),
         plan=plan_as_yaml(plan),
         versions=versions(),
     )

@@ -42,7 +42,8 @@ class MaskRecord(BaseModel):
     # A checksum of the models and their settings.
     settings: str = Field(validation_alias="recipe", serialization_alias="recipe")
     weights: list[str] = []  # The checksum of each model's. segnet 0.1 left it out.
-    trained_on: bool  # Whether the scan's voxels were in training.
+    trained_on: bool  # Whether the scan's voxels were in training, with labels.
+    seen_unlabelled: bool = False  # Whether they were, without.
     # What is doubtful. Each goes on from the scan's name, and is said again when the mask is kept.
     warnings: list[str] = Field(validation_alias="doubts", serialization_alias="doubts")
     postprocessed: list[str] = []

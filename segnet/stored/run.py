@@ -13,8 +13,13 @@ Precision = Literal["float32", "bfloat16", "float16"]
 class Split(Stored):
     training: tuple[str, ...]
     validation: tuple[str, ...]
+    unlabelled: tuple[str, ...] = ()  # Learnt from without labels.
     seed: int | None = None  # These two say how it was drawn, if it was.
     fraction: float | None = None
+
+    @property
+    def learnt_from(self) -> tuple[str, ...]:
+        return (*self.training, *self.unlabelled)
 
 
 class RunSpec(Stored):
@@ -25,11 +30,20 @@ class RunSpec(Stored):
     settings: dict[str, JsonValue]  # By dotted key, as given or as planned.
     checksums: dict[str, str]  # Of each case's scan and label map.
     inherited: tuple[str, ...] = ()  # Of the scans that trained the model which it started from.
+    inherited_unlabelled: tuple[str, ...] = ()  # Those of them that had no labels.
 
     @property
     def training_checksums(self) -> tuple[str, ...]:
-        own = (self.checksums[name].split()[0] for name in self.split.training)
-        return tuple(sorted({*own, *self.inherited}))
+        return tuple(sorted(self._of_scans(self.split.learnt_from).union(self.inherited)))
+
+    @property
+    def unlabelled_checksums(self) -> tuple[str, ...]:
+        inherited = set(self.inherited).difference(self.inherited_unlabelled)
+        labelled = self._of_scans(self.split.training) | inherited
+        return tuple(own for own in self.training_checksums if own not in labelled)
+
+    def _of_scans(self, names: tuple[str, ...]) -> set[str]:
+        return {self.checksums[name].split()[0] for name in names}
 
 
 class Counters(BaseModel):
@@ -49,9 +63,14 @@ class ModelCard(Stored):
     format: int = FORMAT
     model: ModelPlan
     training_checksums: tuple[str, ...]  # With those of the model that it started from.
-    training_scans: int | None = None  # Its own. Format 1 does not always tell.
+    unlabelled_checksums: tuple[str, ...] = ()  # Those of them whose labels it was never taught.
+    training_scans: int | None = None  # Its own, with labels. Format 1 does not always tell.
     precision: Precision | None = None  # That it trained in, if known.
     steps: int
     world_size: int = 1
     weights_checksum: str = ""
     record: dict[str, JsonValue]  # Only ever shown.
+
+    @property
+    def labelled_checksums(self) -> frozenset[str]:
+        return frozenset(self.training_checksums).difference(self.unlabelled_checksums)

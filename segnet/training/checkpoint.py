@@ -42,6 +42,7 @@ class Checkpoint:
         card = ModelCard(
             model=self.run.plan.model,
             training_checksums=self.run.training_checksums,
+            unlabelled_checksums=self.run.unlabelled_checksums,
             steps=self.counters.step,
             record={},
         )

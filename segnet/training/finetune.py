@@ -31,7 +31,7 @@ def open_pretrained(path: Path | None) -> SavedModel | None:
 
 
 def warn_if_trained_on(pretrained: SavedModel, held_out: Sequence[CheckedCase]) -> None:
-    known = set(pretrained.card.training_checksums)
+    known = pretrained.card.labelled_checksums
     if names := [case.name for case in held_out if case.stats.scan_checksum in known]:
         log.warning(
             "the model of training.init_from trained on these held-out cases, so they count as "

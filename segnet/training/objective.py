@@ -1,6 +1,7 @@
 """What a step minimises: the loss of each of the network's outputs, and the regularisation."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +22,9 @@ class Objective:
     def __call__(self, model: NetworkWrapper, batch: Batch) -> Tensor:
         """`model` holds the network, perhaps wrapped for several ranks."""
         outputs, how = model.outputs(batch.image), self._regularisation
+        marginal = partial(self._loss, drawn=batch.drawn)
         loss = deeply_supervised(
-            self._loss, outputs, batch.target, batch.weight, model.auxiliary_falloff
+            marginal, outputs, batch.target, batch.weight, model.auxiliary_falloff
         )
         return loss + penalty(self._network, how) if how.l1 or how.l2 else loss
 

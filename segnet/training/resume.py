@@ -24,7 +24,7 @@ _FREE = (
     "training.validate_every", "training.validation_batches", "training.from_checkpoint",
     "data.weight_maps", "data.sampling_maps",
     "cache_dir", "cache_limit_gb", "data.cases", "data.series", "data.regions",
-    "data.allow_unusual", "data.missing_structures", "data.colours", "data.codes",
+    "data.allow_unusual", "data.missing_structures", "data.not_drawn", "data.colours", "data.codes",
     "evaluation.", "training.tensorboard", "training.mixed_precision",
 )  # fmt: skip
 _REMEDY = (

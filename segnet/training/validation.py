@@ -50,6 +50,8 @@ def patch_dice(model: NetworkWrapper, loader: PatchLoader, batches: int) -> floa
     with _evaluating(model):
         for batch in map(loader.draw, range(batches)):
             predicted = scheme.encode(scheme.winners(model(batch.image)))
+            if batch.drawn is not None:
+                predicted = scheme.marginal(predicted, batch.drawn)
             shape = predicted.shape[2:]
             truth = scheme.encode(centre_crop(batch.target, shape))
             weight = None if batch.weight is None else centre_crop(batch.weight, shape)[:, None]

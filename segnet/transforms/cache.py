@@ -79,7 +79,7 @@ def preprocess_cases(
         normalisation = how.normalisation.model_copy(update={"histogram": fitted})
         how = how.model_copy(update={"normalisation": normalisation})
     recipe = [how.model_dump_json(), list(dataset.scheme.values.values()), dataset.scheme.ignored]
-    cases = {case.name: case for case in dataset.cases}
+    cases = {case.name: case for case in dataset.pool}
 
     @lru_cache(_MOST_MAPPED)
     def load(name: str) -> PreprocessedCase:
@@ -93,17 +93,18 @@ def preprocess_cases(
         )
         grid = working_grid(case.stats.geometry, how)
         spacings = (mm for mm, side in zip(grid.spacing_mm, grid.size, strict=True) if side > 1)
-        return replace(found, voxel_mm=min(spacings, default=1.0))
+        not_drawn = dataset.scheme.indices_of(case.not_drawn)
+        return replace(found, voxel_mm=min(spacings, default=1.0), not_drawn=not_drawn)
 
-    return CachedCases(for_each(dataset.cases, lambda c: load(c.name).name, threads), load), how
+    return CachedCases(for_each(dataset.pool, lambda c: load(c.name).name, threads), load), how
 
 
-def _read(case: CheckedCase, dataset: Dataset) -> tuple[Image, LabelMap]:
+def _read(case: CheckedCase, dataset: Dataset) -> tuple[Image, LabelMap | None]:
     with collect_notices():  # The dataset's check has said it all.
         scan, labels, _ = read_case(case.case, dataset.reading)
     stats = case.stats
     seen = stats.geometry, stats.scan_checksum, stats.label_checksum
-    if not labels or (scan.geometry, content_checksum(scan), content_checksum(labels)) != seen:
+    if (scan.geometry, content_checksum(scan), content_checksum(labels) if labels else "") != seen:
         raise _changed(case)
     if stats.finer_grid:
         labels = read_finer_labels(case.case, stats.finer_grid, dataset.reading)
@@ -133,9 +134,13 @@ def _check_size(case: CheckedCase, how: Preprocessing) -> None:
 def _entry(case: CheckedCase, dataset: Dataset, how: Preprocessing, patches: PatchPlan) -> bytes:
     _check_size(case, how)
     scan, labels = _read(case, dataset)
-    indices, grid = dataset.scheme.to_indices(labels), working_grid(scan.geometry, how)
-    image, indices = preprocess(scan, how), drawn_part(padded_labels(indices, grid, how.padding))
-    points = class_points(indices, dataset.scheme, image.geometry)
+    image, grid = preprocess(scan, how), working_grid(scan.geometry, how)
+    if labels:
+        indices = drawn_part(padded_labels(dataset.scheme.to_indices(labels), grid, how.padding))
+        points = class_points(indices, dataset.scheme, image.geometry)
+    else:
+        indices = drawn_part(LabelMap(np.zeros(grid.shape, np.uint8), grid))
+        points = [np.empty((0, 3))] * len(dataset.scheme)
     arrays = {
         "image": np.ascontiguousarray(image.array),
         "labels": np.ascontiguousarray(indices.array),

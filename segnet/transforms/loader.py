@@ -37,6 +37,7 @@ class Batch:
     image: Tensor  # (patches, channels, z, y, x)
     target: Tensor  # (patches, z, y, x), class indices
     weight: Tensor | None = None  # Like the target: a weight map, and 0 where a voxel is ignored.
+    drawn: Tensor | None = None  # (patches, classes), bool. None if all is drawn in every case.
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class _Fetched:
     warp: Field | None
     bias: Field | None
     intensity_augmentation: IntensityAugmentation | None
+    drawn: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,11 @@ class PatchLoader:
         repeats = np.rint(wanted.max(axis=1, initial=0)).clip(1, _MOST_REPEATS).astype(int)
         return np.repeat(np.arange(len(holds)), repeats)
 
+    @cached_property
+    def _all_drawn(self) -> bool:
+        """For all cases at once, so that every batch has the same form."""
+        return not any(case.not_drawn for case in self.cases)
+
     def _threads(self) -> int:
         """One thread cannot cut large patches as fast as a card takes them."""
         wanted = self.plan.batch_size * math.prod(self.plan.voxels) // _VOXELS_PER_THREAD
@@ -124,6 +131,7 @@ class PatchLoader:
             shares = shares_of_scan(grid, where, self.plan.voxels)
             bias = draw_bias(how.bias_field, channels, shares, random, self.device)
         around = (where, self.plan.voxels, self.device, warp.bound if warp else 0)
+        drawn = np.array([index not in case.not_drawn for index in range(len(case.points))])
         return _Fetched(
             cut(case.image, *around),
             cut(case.labels, *around),
@@ -135,6 +143,7 @@ class PatchLoader:
             draw_intensity_augmentation(how, self.plan.voxels, random, self.device)
             if how.strength
             else None,
+            None if self._all_drawn else self.device.send(drawn),
         )
 
     def resample(self, fetched: Sequence[_Fetched]) -> Batch:
@@ -150,11 +159,13 @@ class PatchLoader:
             targets.append(sample(patch.labels, *where))
             weights += [sample(patch.weights, *where)] if patch.weights else []
         target, weight = torch.stack(targets).long(), torch.cat(weights) if weights else None
+        flags = [patch.drawn for patch in fetched if patch.drawn is not None]
+        drawn = torch.stack(flags) if flags else None
         if (ignored := fetched[0].ignored) is None:
-            return Batch(torch.stack(images), target, weight)
+            return Batch(torch.stack(images), target, weight, drawn)
         counts = target != ignored
         weight = counts.float() if weight is None else weight * counts
-        return Batch(torch.stack(images), target * counts, weight)
+        return Batch(torch.stack(images), target * counts, weight, drawn)
 
 
 @lru_cache(maxsize=2)

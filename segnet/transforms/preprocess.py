@@ -27,6 +27,7 @@ class PreprocessedCase:
     weights: Image | None = None  # On the grid of `image`.
     centres: Floats | None = None  # Drawn from a sampling map, as x, y, z indices of `image`.
     voxel_mm: float = 1.0  # The finest spacing, before any resizing to the patch.
+    not_drawn: tuple[int, ...] = ()  # Indices of the classes that may lie in its background.
 
 
 def preprocess(scan: Image, how: Preprocessing) -> Image:

@@ -132,7 +132,8 @@ def test_names_become_classes_and_the_user_says_what_a_missing_one_means(project
     for message in (refusal(labels), refusal(labels, key + "={liver: absent}")):
         assert "3 of 5 cases" in message and key in message  # Case01's segment is empty.
         assert "Case04  has no file or segment for 'Läsion'" in message
-    assert "not_drawn is not available yet" in refusal(labels, key + "={Läsion: not_drawn}")
+    cases = data_of(project, labels, key + "={Läsion: not_drawn}").dataset.cases
+    assert [set(case.not_drawn) for case in cases] == [set(), set(), *[{"Läsion"}] * 3]
     assert "no class 'Lesion'" in refusal(labels, key + "={Lesion: absent}")
     for meaning in ("absent", "{läsion: absent}"):
         scheme = data_of(project, labels, f"{key}={meaning}", "data.validation=0").dataset.scheme
