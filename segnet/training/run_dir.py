@@ -75,7 +75,7 @@ class RunDir(ModelDir):
             ) from error
 
     def save_split(self, split: Split) -> None:
-        write_text(self.split_file, split.model_dump_json(indent=2, exclude_none=True) + "\n")
+        write_text(self.split_file, split.model_dump_json(indent=2, exclude_defaults=True) + "\n")
 
     def check_replaceable(self, split: Split | None) -> None:
         """Refuse files that the run would replace, if they are the user's or were edited.
