@@ -126,7 +126,7 @@ def _write_scores(axes: Axes, results: list[Result], floor: float, span: float) 
                 height = lower - line if abs(lower - height) < line else height
         text = f"{result.dice:.3f} (off scale)" if result.dice < floor else f"{result.dice:.3f}"
         style = {"color": SYSTEMS[result.system][1], "size": 9, "ha": "center", "va": "center"}
-        axes.text(result.budget_s, height, text, bbox={"color": "white", "pad": 0.5}, **style)
+        axes.text(result.budget_s, height, text, style, bbox={"color": "white", "pad": 0.5})
 
 
 def _spelt(seconds: int) -> str:
