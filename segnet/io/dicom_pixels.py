@@ -37,9 +37,19 @@ def values_of(slices: Sequence[Slice]) -> NDArray[np.float32]:
             one = slices[z]
             (x, y), (width, height) = one.tile.corner if one.tile else (0, 0), one.size
             part = frames[:, one.frame, y : y + height, x : x + width]
-            slope, intercept = one.scale
-            array[:, z] = part if is_scaled or one.scale == (1, 0) else part * slope + intercept
+            _scale_into(array[:, z], part, *((1.0, 0.0) if is_scaled else one.scale))
     return np.asarray(array)
+
+
+def _scale_into(
+    out: NDArray[np.float32], stored: NDArray[Any], slope: float, intercept: float
+) -> None:
+    if slope == 1 and intercept == 0:
+        out[...] = stored
+    elif slope == 1 and intercept.is_integer() and stored.itemsize <= 2:  # Exact in float32.
+        np.add(stored, np.float32(intercept), out=out)
+    else:
+        out[...] = stored * slope + intercept
 
 
 def _frames(instance: Instance, scales: Sequence[tuple[float, float]]) -> tuple[NDArray[Any], bool]:

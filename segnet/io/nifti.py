@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+import imagecodecs
 import nibabel
 import numpy as np
 from nibabel.spatialimages import HeaderDataError
@@ -30,6 +31,7 @@ from segnet.io.raw import (
 from segnet.runtime.files import atomic_write
 from segnet.volumes.geometry import Geometry
 
+_GZIP = b"\x1f\x8b"
 _WITH_FORMS = (__name__, "segnet.io.nifti_pairs")
 _ANALYZE_UNITS = {b"mm": 2, b"um": 3}  # NIfTI's codes for them.
 
@@ -45,13 +47,14 @@ def read_voxels(path: Path, header: Any, file: Path) -> RawVolume:
     needed = math.prod(sizes) * dtype.itemsize
     # Bare voxels may begin like gzip by chance.
     is_bare = file != path and file.stat().st_size == start + needed and file.suffix != ".gz"
-    with decompressing(file), file.open("rb") if is_bare else opened(file) as stream:
-        stream.seek(start)
-        data = read_up_to(stream, needed)
-        found = stream.seek(0, io.SEEK_END)  # The end of a gzip stream holds its checksum.
-    if len(data) < needed:
-        raise cut_short(file, found, start + needed)
-    check_spare(file, found - start, needed, sizes)
+    if is_bare or (data := _inflated_at_once(file, start, needed)) is None:
+        with decompressing(file), file.open("rb") if is_bare else opened(file) as stream:
+            stream.seek(start)
+            data = memoryview(read_up_to(stream, needed))
+            found = stream.seek(0, io.SEEK_END)  # The end of a gzip stream holds its checksum.
+        if len(data) < needed:
+            raise cut_short(file, found, start + needed)
+        check_spare(file, found - start, needed, sizes)
     values, step = np.frombuffer(data, dtype), 0.0
     slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
     intercept = intercept if math.isfinite(intercept) else 0.0
@@ -63,6 +66,25 @@ def read_voxels(path: Path, header: Any, file: Path) -> RawVolume:
     geometry, contradiction = read_geometry(path, header)
     array = channels_first(values, geometry, len(dtype.names or "1"))
     return RawVolume(array, geometry, step, contradiction)
+
+
+def _inflated_at_once(file: Path, start: int, count: int) -> memoryview | None:
+    """libdeflate is three times as fast as zlib on scans, and twenty times on label maps.
+
+    None for all but one sound gzip stream of just this length: zlib reads those, or says why not.
+    """
+    with file.open("rb") as stream:
+        if stream.read(2) != _GZIP or start % 8:  # The voxels would not be aligned in memory.
+            return None
+        stream.seek(0)
+        packed = stream.read()
+    if int.from_bytes(packed[-4:], "little") != start + count:
+        return None
+    try:
+        data = imagecodecs.gzip_decode(packed, out=np.empty(start + count, np.uint8).data)
+    except imagecodecs.DeflateError:
+        return None
+    return memoryview(data)[start:] if len(data) == start + count else None
 
 
 def read_up_to(stream: IO[bytes] | gzip.GzipFile, count: int) -> bytearray:
@@ -133,7 +155,7 @@ def _placed(array: NDArray[Any], geometry: Geometry, scan: Source | None) -> Any
 def opened(path: Path) -> IO[bytes] | gzip.GzipFile:
     """By its first bytes, since people rename files that they meant to zip or unzip."""
     with path.open("rb") as stream:
-        zipped = stream.read(2) == b"\x1f\x8b"
+        zipped = stream.read(2) == _GZIP
     return gzip.open(path) if zipped else path.open("rb")
 
 

@@ -24,8 +24,9 @@ def as_image(stored: RawVolume, name: object) -> Image:
         raise UserError(f"{name} holds complex numbers", remedy="export their magnitude.")
     with np.errstate(over="ignore"):  # What float32 cannot hold counts as not finite.
         array = np.require(stored.array, np.float32, ["C", "W", "E"])
-    if stored.array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
-        if not finite.any():
+    planes = array.reshape(-1, *array.shape[2:])  # One at a time, so that no volume is allocated.
+    if stored.array.dtype.kind == "f" and not all(np.isfinite(one).all() for one in planes):
+        if not (finite := np.isfinite(array)).any():
             raise UserError(f"{name} holds no finite voxel", remedy="export the scan again.")
         unusable = plural(int(finite.size - finite.sum()), "voxel")
         warn("voxels that are NaN or infinite count as background", f"{name} ({unusable})")
@@ -57,9 +58,10 @@ def as_label_map(stored: RawVolume, name: object) -> LabelMap:
                 array.real, name, f"{count} hold no whole numbers, such as {example:.7g}"
             )
         array = rounded
-    if max(-float(array.min()), float(array.max())) >= 2**63:
+    lowest, highest = array.min(), array.max()
+    if max(-float(lowest), float(highest)) >= 2**63:
         raise _refusal(array, name, "its values are too large for any integer type")
-    return LabelMap(array.astype(label_type(array.min(), array.max())), stored.geometry)
+    return LabelMap(np.require(array, label_type(lowest, highest), ["W", "E"]), stored.geometry)
 
 
 def check_drawn(labels: LabelMap, name: object) -> None:
