@@ -55,7 +55,7 @@ def turned_like_scan(
 def _slope(picture: NDArray[Any]) -> NDArray[Any]:
     from scipy import ndimage
 
-    slopes = [ndimage.gaussian_gradient_magnitude(own, _SMOOTHING, axes=(1, 2)) for own in picture]
+    slopes = [[ndimage.gaussian_gradient_magnitude(z, _SMOOTHING) for z in own] for own in picture]
     return np.asarray(np.sum(slopes, axis=0))
 
 

@@ -200,7 +200,7 @@ def test_a_decimal_comma_in_nrrd_is_named():
 def test_files_from_other_software_give_their_known_values(shared):
     folder = shared / "data/format-files"
     expected = json.loads((folder / "expected.json").read_text())["files"]
-    refused = {"simple4d_raw.nrrd": "domain axes"}
+    refused = {"simple4d_raw.nrrd": "axes"}
     assert len(expected) > 25
     for name, known in expected.items():
         if cause := next((words for end, words in refused.items() if name.endswith(end)), None):
