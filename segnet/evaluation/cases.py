@@ -64,6 +64,11 @@ def cases_with_masks(
             )
         log.warning("%s with no label map left out: %s", plural(len(bare), "case"), join_some(bare))
     found, paired = _by_name(folder), []
+    if own_name and any(len(files) > 1 for files in found.values()):
+        log.info("Of a case's masks in several formats, the one that was saved last is scored")
+        found = {
+            name: [max(own, key=lambda f: f.stat().st_mtime_ns)] for name, own in found.items()
+        }
     for case in (case for case in cases if case.label_files):
         mask, problem = _one(found, own_name(case) if own_name else case.name, folder)
         case = replace(case, problem=case.problem or problem)

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -214,6 +215,16 @@ def test_no_mask_of_an_older_scan_is_scored(cli, refused, copied):
         assert f"{case}  its scan is not the one" in refused("evaluate", "-c", copied, *more)
     segnet.infer(copied, overwrite=True)
     assert cli("evaluate", "-c", copied).exit_code == 0
+
+
+def test_of_masks_in_two_formats_the_one_saved_last_is_scored(copied):
+    (first,), (second,) = (segnet.infer(copied, format=f).values() for f in ("nii", "nrrd"))
+    edit_voxels(first, ..., 0)
+    for age, mask in enumerate((first, second), start=1):
+        os.utime(mask, (age, age))
+    assert segnet.evaluate(copied)["sets"]["held_out"]["mean_dice"] > 0
+    first.touch()
+    assert segnet.evaluate(copied)["sets"]["unknown"]["mean_dice"] == 0
 
 
 def test_labels_on_a_finer_grid_are_scored_on_it(copied):
