@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from segnet.data.case import Case
-from segnet.data.scans import Scan, label_words, scans_in
+from segnet.data.scans import Scan, label_words, role_of, scans_in
 from segnet.errors import UserError
 from segnet.io.dicom_files import holds_dicom, is_dicom
 from segnet.io.formats import extensions, header_of, is_picture, is_scan, stem
 from segnet.text import join_some
+from segnet.volumes.notices import collect_notices
 
 log = logging.getLogger(__name__)
 
@@ -85,13 +86,23 @@ def _without_label_maps(
         top = place.parts[0]
         is_preview = is_picture(file) and has_volumes
         in_labels = label_words(top) and not any(map(str.isdigit, top))
-        if is_preview or in_labels or label_words(place.as_posix()) > fewest[top]:
+        is_named = in_labels or label_words(place.as_posix()) > fewest[top]
+        if is_preview or (is_named and not _is_image(file)):
             left.append(place)
         else:
             kept.append(file)
     if left:
         log.info("Passed over, as label maps or previews (%d): %s", len(left), join_some(left))
     return kept
+
+
+def _is_image(file: Path) -> bool:
+    """A scan may be named ct_roi, or lie in seg_study. One that is passed over leaves no row."""
+    try:
+        with collect_notices():
+            return role_of(file) == "image"
+    except UserError:  # Then only its name can tell.
+        return False
 
 
 def _is_the_scan(

@@ -13,8 +13,11 @@ _PLAIN = (
     "baseline|bl|followup|fu|pre|post|preop|postop|before|after|retest|rescan|ed|es|left|right"
     "|arterial|venous|copy|flipped"
 )
+_SIDES = "l|r|lt|rt|od|os"  # Only on their own: L067 is a patient.
 _SCAN = re.compile(rf"({_COUNTED}|{_PLAIN})\d*|[tv]\d")
 _PATIENT = re.compile(r"(patient|pat|pt|subject|subj|sub|participant)(id)?\d+")
+_CASE = re.compile(r"(p|case|id)\d+")  # A patient, unless another number comes before it.
+_EXAM = re.compile(r"(study|exam|scan|year)[\W_]?\d+", re.IGNORECASE)
 _NUMBERED = re.compile(r"[^\W\d]*\d+")
 # A number here counts something that many patients share.
 _COHORT = re.compile(
@@ -49,13 +52,12 @@ def name_stems(names: Collection[str]) -> dict[str, str]:
 def names_visit(name: str) -> bool:
     """Such as baseline, visit_2, t0, or a date."""
     dated = re.search(r"(?<!\d)((19|20)\d\d([-._]?\d\d){2}|(\d\d[-._]){2}(19|20)\d\d)", name)
-    counted = re.fullmatch(r"(?i)(study|exam|scan|year)[\W_]?\d+", name)
-    return bool(dated or counted) or not _words(name)
+    return bool(dated or _EXAM.fullmatch(name)) or not _words(name)
 
 
 def names_patient(name: str) -> bool:
     own = "".join(_words(name))
-    return bool(_PATIENT.fullmatch(own) or re.fullmatch(r"(p|case|id)\d+", own))
+    return bool(_PATIENT.fullmatch(own) or _CASE.fullmatch(own))
 
 
 def names_cohort(name: str) -> bool:
@@ -71,7 +73,9 @@ def _words(name: str) -> _Words:
     text = re.sub(r"follow[\W_]up", "followup", text)
     text = re.sub(rf"(?<=\d)(?=({_COUNTED}|{_PLAIN})\d*(?![^\W_]))", "_", text)
     text = re.sub(r"(?<![^\W_])([^\W\d_]*\d+)([a-z]|[tv]\d)(?![^\W_])", r"\1_\2", text)
-    parts = [part for part in re.split(r"[\W_]+", text) if part and not re.fullmatch(_PLAIN, part)]
+    parts = [
+        own for own in re.split(r"[\W_]+", text) if not re.fullmatch(f"{_PLAIN}|{_SIDES}|", own)
+    ]
     joined = re.sub(r"(?<!\S)([^\W\d]+) (?=\d+(?!\S))", r"\1", " ".join(parts)).split()
     return tuple(word for word in joined if not _SCAN.fullmatch(word))
 
@@ -87,7 +91,10 @@ def _slot(words: _Words, place: int) -> _Words:
 def _stem(words: _Words, varying: Collection[_Words]) -> _Words:
     numbered = [place for place, word in enumerate(words) if not word.isalpha()]
     counting = [place for place in numbered if _slot(words, place) in varying]
-    if named := [place for place in counting if _PATIENT.fullmatch(words[place])]:
+    named = [place for place in counting if _PATIENT.fullmatch(words[place])]
+    if not named and counting and _EXAM.fullmatch(words[counting[0]]):
+        named = [place for place in counting if _CASE.fullmatch(words[place])]
+    if named:
         before = (word for word in words[: named[0]] if word.isalpha() or _is_site(word))
         return (*before, words[named[0]])
     for place in counting:
@@ -107,12 +114,12 @@ def _sets_in(words: Sequence[str]) -> list[str]:
 
 
 def _word_stems(words: Mapping[str, _Words]) -> dict[str, _Words]:
-    """Such as smith_1 and smith_2, where there are more such words than scans of any one."""
+    """Such as smith_1 and smith_2019, where there are more such words than scans of any one."""
     stems = {
         name: (*own[:-1], found[1])
         for name, own in words.items()
         if own and all(map(str.isalpha, own[:-1]))
-        if (found := re.fullmatch(r"([^\W\d]{2,})\d", own[-1]))
+        if (found := re.fullmatch(r"([^\W\d]{2,})\d+", own[-1]))
     }
     sizes = Counter(stems.values())
     return stems if len(sizes) >= max([_LEAST_WORD_STEMS, *sizes.values()]) else {}

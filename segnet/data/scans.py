@@ -3,16 +3,21 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from segnet.errors import UserError
 from segnet.io.dicom_files import files_under, is_dicom, is_segmentation
 from segnet.io.formats import is_scan
+from segnet.io.reading import read_raw, read_segment_names
+from segnet.io.values import NotLabels, as_label_map, check_drawn
+from segnet.labels.scheme import count_values
 from segnet.stored.masks import holds_masks
 
 if TYPE_CHECKING:  # pydicom is imported only if there is DICOM.
     from segnet.io.dicom_scans import DicomScan
 
+Role = Literal["image", "label"]
+_MOST_CLASSES = 200
 _LABEL_WORDS = (
     r"label(map)?s?|masks?|msk|d?seg|segs|segmentations?|gt|(ground)?truth|annotations?|rois?"
     r"|contours?|manual"
@@ -59,6 +64,28 @@ def words(text: str) -> list[str]:
 
 def label_words(text: str) -> int:
     return sum(bool(re.fullmatch(_LABEL_WORDS, word)) for word in words(text))
+
+
+def role_of(file: Path) -> Role:
+    """Judged by the voxels, where they can tell."""
+    if file.is_dir():
+        return "image"
+    if read_segment_names(file) is not None:
+        return "label"
+    if is_dicom(file) and not label_words(f"{file.parent.name} {file.name}"):
+        return "image"
+    try:
+        stored = read_raw(file, as_labels=True)
+    except NotLabels:
+        return "image"
+    try:
+        labels = as_label_map(stored, file)
+        check_drawn(labels, file)
+    except NotLabels:
+        return "image"
+    except UserError:  # A blurred mask, or a smooth image: only the name can tell.
+        return "label" if label_words(f"{file.parent.name} {file.name}") else "image"
+    return "label" if len(count_values(labels)) <= _MOST_CLASSES else "image"
 
 
 def _is_loose(file: Path) -> bool:

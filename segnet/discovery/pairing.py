@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from segnet.data.scans import label_words
-from segnet.discovery.scans import Role, RoleFinder, named_like_images, sample_of
+from segnet.data.scans import Role, label_words
+from segnet.discovery.scans import RoleFinder, named_like_images, sample_of
 
 _MOST_TRIED = 40
 _MOST_TOKENS = 12

@@ -5,20 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from segnet.data.scans import Scan, is_among_masks, label_words, scans_in, words
+from segnet.data.scans import Role, Scan, is_among_masks, role_of, scans_in, words
 from segnet.errors import UserError
-from segnet.io.dicom_files import files_under, is_dicom, is_segmentation
+from segnet.io.dicom_files import files_under, is_segmentation
 from segnet.io.formats import DICOM_SEG, extension, is_scan
-from segnet.io.reading import read_raw, read_segment_names
-from segnet.io.values import NotLabels, as_label_map, check_drawn
-from segnet.labels.scheme import count_values
 from segnet.volumes.notices import collect_notices
 
-Role = Literal["image", "label"]
 _IMAGE_WORDS = r"images?|imgs?|imaging|scans?|volumes?|ct|mri?|t|flair|adc|dwi"  # t: of T1 and T2.
-_MOST_CLASSES = 200
 _SAMPLES = 3
 
 
@@ -76,29 +70,8 @@ class RoleFinder:
         if file not in self._known:
             try:
                 with collect_notices():
-                    self._known[file] = _role(file)
+                    self._known[file] = role_of(file)
             except UserError as error:
                 self._known[file] = None
                 self.errors.append(error)
         return self._known[file]
-
-
-def _role(file: Path) -> Role:
-    if file.is_dir():
-        return "image"
-    if read_segment_names(file) is not None:
-        return "label"
-    if is_dicom(file) and not label_words(f"{file.parent.name} {file.name}"):
-        return "image"
-    try:
-        stored = read_raw(file, as_labels=True)
-    except NotLabels:
-        return "image"
-    try:
-        labels = as_label_map(stored, file)
-        check_drawn(labels, file)
-    except NotLabels:
-        return "image"
-    except UserError:  # A blurred mask, or a smooth image: only the name can tell.
-        return "label" if label_words(f"{file.parent.name} {file.name}") else "image"
-    return "label" if len(count_values(labels)) <= _MOST_CLASSES else "image"

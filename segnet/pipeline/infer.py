@@ -209,7 +209,7 @@ class _CaseStages:
     def _finish(self, job: CaseJob, record: MaskRecord, remark: str = "") -> None:
         self.outcome.records[job.name] = record
         log_notes(job.name, record.notes)
-        log.info("  %s%s", job.mask.name, remark)
+        log.info("  %s%s", job.mask.relative_to(job.folder).as_posix(), remark)
         for change in record.postprocessed:
             log.info("    Post-processing %s", change)
 

@@ -214,5 +214,6 @@ def _elsewhere(own: Geometry, scan: Geometry, name: object) -> UserError:
         f"the label map's header puts it elsewhere than the image  {name}",
         details=[f"image:     {scan}", f"label map: {own}"],
         remedy=f"{_EXPORT}; if only its header is wrong, set data.trust_headers: false to pair "
-        "the two voxel by voxel.",
+        "the two voxel by voxel. Their voxels may be in another order, so then look at the "
+        "pictures of check --report.",
     )

@@ -23,13 +23,13 @@ def found(folder, wanted=None):
 
 
 def test_an_inbox_of_patients_folders_in_any_format():
-    scan = make_case(0)[0]
+    scan, labels = make_case(0)
     series("in/p1/DICOM/ST0/SE0", 1)
     series("in/p2/2019", 2)
     series("in/p2/2020", 2, study=2)
     masks = ("p1/mask.nii", "MSK4/v1/seg.mha", "labels/a.nii", "done/p3/a.nii")
-    for name in ("a.nii", "p3/a.nii", "MSK4/v1/t2.mha", *masks):
-        save(scan, Path("in", name))
+    for name in ("a.nii", "p3/a.nii", "p3/a_roi.nii", "seg_study/a.nii", "MSK4/v1/t2.mha", *masks):
+        save(labels if name in masks else scan, Path("in", name))
     Path("in/p1/icon.png").touch()
     Path("in/done/.segnet-masks.jsonl").touch()
     assert found("in") == {
@@ -38,6 +38,8 @@ def test_an_inbox_of_patients_folders_in_any_format():
         "p2/2019": "in/p2/2019",
         "p2/2020": "in/p2/2020",
         "p3/a": "in/p3/a.nii",
+        "p3/a_roi": "in/p3/a_roi.nii",
+        "seg_study/a": "in/seg_study/a.nii",
         "MSK4/v1/t2": "in/MSK4/v1/t2.mha",
     }
 
