@@ -30,19 +30,25 @@ from tests.contours import clinic_structures, write_rtstruct
 from tests.exports import slice_of
 
 SMOKE = {"size": [32, 32, 6], "structures": 4}
-_GENERATED_CASES = 4
+_GENERATED_CASES = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "data", nargs="?", type=Path, help="a folder of CASE/image/ and CASE/mask.nii.gz"
+        "data", nargs="?", type=Path, help="CASE/image/ and CASE/mask.nii.gz; else generated"
     )
     parser.add_argument("--size", type=int, nargs=3, default=[512, 512, 300], metavar="N")
     parser.add_argument("--structures", type=int, default=40)
+    parser.add_argument("--intercept", type=int, default=0, help="of the generated series")
 
 
 def run(options: argparse.Namespace, scratch: Path) -> None:
-    data = options.data.resolve() if options.data else _write_small_cases(scratch / "small")
+    grid = Geometry(as_triple(options.size), (0.98, 0.98, 2.0))
+    data = (
+        options.data.resolve()
+        if options.data
+        else _write_cases(scratch / "cases", grid, options.intercept)
+    )
     folders = sorted(data.glob("*/image"))
     files = sum(1 for folder in folders for _ in folder.iterdir())
     config = _write_config(scratch / "checked", data, "mask.nii.gz")
@@ -52,7 +58,6 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
         len(folders), f"{files:,}", f"{bare:.2f}", f"{checking:.2f}", f"{checking / bare:.1f}"
     )
 
-    grid = Geometry(as_triple(options.size), (0.98, 0.98, 2.0))
     structures = clinic_structures(grid, options.structures)
     case = scratch / "large/case"
     write_rtstruct(case / "RS.dcm", _write_series(case / "image", grid, 0), structures)
@@ -76,17 +81,19 @@ def _write_config(folder: Path, data: Path, labels: str, **more: object) -> Path
     return config
 
 
-def _write_small_cases(folder: Path) -> Path:
-    grid = Geometry((48, 48, 40), (4.0, 4.0, 3.0))
+def _write_cases(folder: Path, grid: Geometry, intercept: int) -> Path:
+    """The label is a box, a third as long as the scan along each axis."""
+    box = np.zeros(grid.shape, np.uint8)
+    box[tuple(slice(side // 3, 2 * side // 3) for side in grid.shape)] = 1
     for number in range(_GENERATED_CASES):
-        _write_series(folder / f"case{number}/image", grid, number)
-        labels = sitk.GetImageFromArray(np.pad(np.ones((20, 28, 28), np.uint8), 10))
+        _write_series(folder / f"case{number}/image", grid, number, intercept)
+        labels = sitk.GetImageFromArray(box)
         labels.SetSpacing(grid.spacing_mm)
         sitk.WriteImage(labels, folder / f"case{number}/mask.nii.gz")
     return folder
 
 
-def _write_series(folder: Path, grid: Geometry, seed: int) -> list[Path]:
+def _write_series(folder: Path, grid: Geometry, seed: int, intercept: int = 0) -> list[Path]:
     folder.mkdir(parents=True)
     random, files = np.random.default_rng(seed), []
     for z in range(grid.size[2]):
@@ -95,7 +102,7 @@ def _write_series(folder: Path, grid: Geometry, seed: int) -> list[Path]:
         plane.SetOrigin((0, 0, z * grid.spacing_mm[2]))
         tags = slice_of(plane, 0)
         tags.SeriesInstanceUID, tags.SOPInstanceUID = f"1.2.{seed}", f"1.2.{seed}.{z}"
-        tags.PatientID = f"P{seed}"
+        tags.PatientID, tags.RescaleSlope, tags.RescaleIntercept = f"P{seed}", 1, intercept
         files.append(folder / f"{z:04}.dcm")
         tags.save_as(files[-1], enforce_file_format=True)
     return files
