@@ -64,7 +64,8 @@ def _missing_structures(dataset: Dataset, data: Data) -> Iterator[Finding]:
         if having or len(lacking) < len(values):
             yield from ((case, _no_structure(name)) for case in lacking if case not in told)
         unsure = (case for case in drawn if case not in values or case in contoured)
-        empty = [c for c in unsure if name not in drawn[c] and c not in lacking and c not in told]
+        known = {*lacking, *told, *(case.name for case in dataset.cases if case.is_sparse)}
+        empty = [case for case in unsure if name not in drawn[case] and case not in known]
         if empty and having > len(drawn.keys() - told) / 2:
             log.warning(
                 "class %s is drawn in %s, but not in %s, where it trains as background. If it is "

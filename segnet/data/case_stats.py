@@ -19,6 +19,7 @@ from segnet.data.modality import PERCENTILES, guess_modality, sampled_values
 from segnet.data.tags import check_same_patient, check_wanted_series
 from segnet.errors import UserError
 from segnet.labels.scheme import Counts, LabelScheme, count_values
+from segnet.labels.sparsity import Sparsity, sparsity_of
 from segnet.stored.plan import Modality
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.notices import Notice, collect_notices, warn
@@ -44,6 +45,7 @@ class CaseStats(BaseModel):
     map_checksums: tuple[str, ...] = ()
     counts: dict[int, int] = {}
     structures: tuple[ClassStats, ...] = ()
+    sparsity: Sparsity = Sparsity()
     edge_strengths: tuple[float, ...] = ()  # Only where headers are not trusted.
     looks_like_labels: bool = False
     repeats_labels: bool = False  # Beside real scans, a channel is the label map itself.
@@ -85,6 +87,9 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
     grid = finer_grid(case, scan.geometry, reading) if labels and notices else None
     if finer := grid and read_finer_labels(case, grid, reading):
         counts = dict.fromkeys(count_values(finer), 1) | counts  # Thin classes may lie only there.
+    sparsity = sparsity_of(labels, reading.scheme) if labels else Sparsity()
+    # The borders of strokes and of skipped slices are no edges of the scan.
+    has_edges = not reading.trust_headers and not sparsity.is_sparse
     return CaseStats(
         channels=channels,
         geometry=scan.geometry,
@@ -100,7 +105,8 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
         map_checksums=tuple(map(content_checksum, maps.values())),
         counts=counts,
         structures=tuple(_class_stats(scan, labels, counts, reading.scheme)) if labels else (),
-        edge_strengths=edge_strengths(scan, labels) if labels and not reading.trust_headers else (),
+        sparsity=sparsity,
+        edge_strengths=edge_strengths(scan, labels) if labels and has_edges else (),
         looks_like_labels=is_mask,
         repeats_labels=not is_mask and any(_same_region(one, labels) for one in masks),
         notices=tuple(notices),

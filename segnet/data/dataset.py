@@ -42,6 +42,10 @@ class CheckedCase:
         files = (stats.scan_checksum, stats.label_checksum, *stats.map_checksums)
         return " ".join([*files, format_shape(stats.geometry.spacing_mm)])
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.stats.sparsity.is_sparse
+
     def structures(self, scheme: LabelScheme) -> dict[str, ClassStats]:
         names = {scheme.values[name][0]: name for name in scheme.foreground_names}
         return {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from segnet.data.dataset import CheckedCase, Dataset
 from segnet.stored.run import Split
-from segnet.text import join_some
+from segnet.text import join_some, plural
 
 
 def kinds_of_cases(dataset: Dataset, split: Split) -> list[str]:
@@ -24,8 +24,16 @@ def kinds_of_cases(dataset: Dataset, split: Split) -> list[str]:
     rows = [
         row(
             "dense",
-            [case for case in labelled if not case.not_drawn],
+            [case for case in labelled if not case.not_drawn and not case.is_sparse],
             "every class is learnt and scored",
+        ),
+        *(
+            row(
+                f"sparse, {words}",
+                [case for case in labelled if case.stats.sparsity.kind == kind],
+                "only the drawn voxels are taught and scored",
+            )
+            for kind, words in (("scribbles", "in scribbles"), ("slices", "on single slices"))
         ),
         row(
             "with structures not drawn",
@@ -39,3 +47,13 @@ def kinds_of_cases(dataset: Dataset, split: Split) -> list[str]:
         ),
     ]
     return ["Kinds of cases:", *(f"  {count:>5,}  {text}" for count, text in rows if count)]
+
+
+def notes_on_validation(dataset: Dataset, split: Split) -> list[str]:
+    if not (sparse := sum(case.is_sparse for case in dataset.named(split.validation))):
+        return []
+    return [
+        f"the validation Dice rests on sparse labels in {sparse:,} of "
+        f"{plural(len(split.validation), 'case')}. It counts only the drawn voxels, so it can be "
+        "far higher than the Dice of whole masks"
+    ]

@@ -89,12 +89,18 @@ def _classes(dataset: Dataset) -> Iterator[_Measure]:
     else:
         unit, scale = "voxels", [1.0] * len(grids)
     drawn = [case.structures(dataset.scheme) for case in dataset.cases]
+    is_sparse = np.array([case.is_sparse for case in dataset.cases])
     for name in dataset.scheme.foreground_names:
         volumes = np.array([own[name].voxels if name in own else np.nan for own in drawn]) * scale
+        in_part = int((volumes[is_sparse] > 0).sum())
+        volumes[is_sparse] = np.nan
         present = volumes[volumes > 0]
         spread = f"in {plural(present.size, 'case')}"
         if present.size:
             spread = f"{_spread(present[:, None])}, {spread}"
+        if in_part:
+            spread = f"{spread}; " if present.size else ""
+            spread += f"drawn in part in {plural(in_part, 'case')}"
         yield _Measure(
             f"Class {name}, {unit}", spread, f"volume of class {name}", volumes, unit, 2.5
         )

@@ -57,12 +57,13 @@ def swapped_labels(dataset: Dataset) -> Iterator[Finding]:
         for name, own in measures.items()
     }
     voxel_mm = float(np.median([min(case.stats.geometry.spacing_mm) for case in cases]))
+    is_whole = np.array([[not case.is_sparse] for case in cases])  # A stroke's size says nothing.
     remedy = "correct the label maps' values, or the left and right in their headers."
     for (one, a), (other, b) in itertools.combinations(measures.items(), 2):
         differences = [
             (a.place_mm - b.place_mm, 2 * voxel_mm),
             (apart[one] - apart[other], 2 * voxel_mm),
-            (a.log_voxels - b.log_voxels, np.log(_LEAST_RATIO)),
+            ((a.log_voxels - b.log_voxels) * is_whole, np.log(_LEAST_RATIO)),
             (a.brightness - b.brightness, 0.1),
         ]
         for number in _reversed_cases(differences):

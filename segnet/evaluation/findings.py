@@ -62,6 +62,8 @@ def headline(summaries: Sequence[ClassSummary]) -> Iterator[str]:
             for metric, (words, digits) in _HEADLINE.items()
             if metric in found
         )
+        if summary.sparse:
+            yield f"{start}On sparse labels in {plural(summary.sparse, 'case')}"
         if not_drawn:
             yield f"{start}Not drawn in {plural(not_drawn, 'case')}, and not scored there"
         if summary.patients >= LEAST_PATIENTS > found["dice"].patients:
@@ -94,6 +96,12 @@ def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[s
             f"the model learnt from {plural(len(seen), 'case')} here, or from their patients, "
             f"without labels. New scans may score lower, so these are kept apart: {join_some(seen)}"
         )
+    if results.sparse:
+        yield (
+            f"the scores of {plural(len(results.sparse), 'case')} rest on sparse labels. They "
+            "count only the drawn voxels, so they can be far higher than those of whole masks. "
+            f"There are no volumes, and for scribbles no distances: {join_some(results.sparse)}"
+        )
     sizeless = [row.case for row in results.rows if "hd_voxels" in row.scores.values]
     if sizeless and any("hd_mm" in row.scores.values for row in results.rows):
         yield (
@@ -113,7 +121,7 @@ def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[s
         yield "each class is empty or was not drawn, so there are no scores"
     elif not scored:
         yield "every label map and every prediction is empty, so there are no scores"
-    elif min(scored) == 1 and results.rows[0].subset == "unknown":
+    elif min(scored) == 1 and not results.sparse and results.rows[0].subset == "unknown":
         yield "every prediction equals its label map. Are they copies?"
 
 

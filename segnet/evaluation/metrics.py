@@ -11,6 +11,7 @@ from scipy import ndimage
 from segnet.config.schema import Evaluation
 from segnet.evaluation.surfaces import Mask, diagonal_mm, distances, measuring_grid, surface
 from segnet.labels.scheme import LabelScheme
+from segnet.labels.sparsity import Sparsity
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import LabelMap, box_of, in_box
 
@@ -35,6 +36,7 @@ Dice = dict[str, float]  # By class name.
 class Scores:
     status: Status
     values: dict[str, float] = field(default_factory=dict)  # Empty, if there is nothing to score.
+    sparse: bool = False  # They rest on sparse labels.
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +84,11 @@ def masks_by_class(
         )
 
 
-def scores_of(masks: Masks, options: Evaluation) -> Scores:
+def scores_of(masks: Masks, options: Evaluation, sparsity: Sparsity) -> Scores:
+    """Sparse labels show no volume or lesion whole, and scribbles no outline."""
     if not masks:
         return Scores("both_empty")
     predicted, reference, shared = masks.counts
-    grid = masks.grid
-    difference = 100 * (predicted - reference) / (reference or predicted)
     overlaps = (
         masks.dice,
         shared / (predicted + reference - shared),
@@ -95,19 +96,28 @@ def scores_of(masks: Masks, options: Evaluation) -> Scores:
         shared / (predicted or 1),
     )
     values = dict(zip(OVERLAPS, overlaps, strict=True))
-    values |= {"label_voxels": reference, "predicted_voxels": predicted}
+    if not sparsity.is_sparse:
+        values |= _by_volume(predicted, reference, masks.grid)
+        values |= _by_lesion(masks) if options.lesions else {}
+    if sparsity.kind != "scribbles":
+        lengths = _by_surface(replace(masks, grid=measuring_grid(masks.grid)), options.tolerance_mm)
+        if masks.grid.spacing_known:
+            values |= lengths
+        else:  # Surface Dice has a tolerance in millimetres, and so is left out.
+            values |= {IN_VOXELS[name]: lengths[name] for name in DISTANCES if name in lengths}
+    status: Status = "missed" if not predicted else "false_alarm" if not reference else "ok"
+    return Scores(status, values, sparsity.is_sparse)
+
+
+def _by_volume(predicted: int, reference: int, grid: Geometry) -> dict[str, float]:
+    difference = 100 * (predicted - reference) / (reference or predicted)
+    values: dict[str, float] = {"label_voxels": reference, "predicted_voxels": predicted}
     values["volume_difference_percent"] = difference
     values["abs_volume_difference_percent"] = abs(difference)
     if grid.spacing_known and not grid.planar:  # A 2D scan has no thickness.
         millilitres = grid.voxel_mm3 / 1000
         values |= {"label_ml": reference * millilitres, "predicted_ml": predicted * millilitres}
-    lengths = _by_surface(replace(masks, grid=measuring_grid(grid)), options.tolerance_mm)
-    if grid.spacing_known:
-        values |= lengths
-    else:  # Surface Dice has a tolerance in millimetres, and so is left out.
-        values |= {IN_VOXELS[name]: lengths[name] for name in DISTANCES if name in lengths}
-    values |= _by_lesion(masks) if options.lesions else {}
-    return Scores("missed" if not predicted else "false_alarm" if not reference else "ok", values)
+    return values
 
 
 def _by_surface(masks: Masks, tolerance_mm: float) -> dict[str, float]:

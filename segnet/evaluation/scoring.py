@@ -16,6 +16,7 @@ from segnet.evaluation.metrics import IN_VOXELS, LESIONS, METRICS, Scores, masks
 from segnet.evaluation.pairs import EvalCase, Subset, read_pair
 from segnet.labels.resolve import as_one_structure, resolve_for_scoring
 from segnet.labels.scheme import LabelScheme, count_values
+from segnet.labels.sparsity import sparsity_of
 from segnet.runtime.parallel import ErrorCollector, for_each
 from segnet.text import join_some
 from segnet.volumes.notices import Notice, collect_notices, log_notices
@@ -44,13 +45,19 @@ class Results:
     @cached_property
     def unmeasured(self) -> list[str]:
         """The cases with no millilitres, since a size was only assumed, or they are 2D."""
-        rows = (row for row in self.rows if row.scores.values)
+        rows = (row for row in self.rows if row.scores.values and not row.scores.sparse)
         return list(dict.fromkeys(row.case for row in rows if "label_ml" not in row.scores.values))
+
+    @cached_property
+    def sparse(self) -> list[str]:
+        """The cases whose scores rest on sparse labels."""
+        return list(dict.fromkeys(row.case for row in self.rows if row.scores.sparse))
 
     @cached_property
     def metrics(self) -> list[str]:
         scored = {metric for row in self.rows for metric in row.scores.values}
-        voxels = [own for own in IN_VOXELS.values() if own in scored and self.unmeasured]
+        in_voxels = self.unmeasured or "hd_voxels" in scored
+        voxels = [own for own in IN_VOXELS.values() if own in scored and in_voxels]
         lesions = LESIONS if self.options.lesions else ()
         challenge = promise12.COLUMNS if self.options.promise12 else ()
         return [*METRICS, *lesions, *challenge, *voxels]
@@ -122,10 +129,10 @@ def _rows(one: _Scored, scheme: LabelScheme) -> Iterator[Row]:
 def score_pair(
     mask: LabelMap, labels: LabelMap, scheme: LabelScheme, options: Evaluation
 ) -> dict[str, Scores]:
-    found = {}
+    found, sparsity = {}, sparsity_of(labels, scheme)
     for name, masks in masks_by_class(mask, labels, scheme):
-        found[name] = scores_of(masks, options)
-        if options.promise12 and masks.grid.spacing_known:
+        found[name] = scores_of(masks, options, sparsity)
+        if options.promise12 and masks.grid.spacing_known and not sparsity.is_sparse:
             found[name].values.update(promise12.promise12_scores(masks))
     return found
 

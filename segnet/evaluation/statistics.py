@@ -41,6 +41,7 @@ class ClassSummary:
     statuses: Counter[str]
     metrics: dict[str, Spread]
     differences: dict[str, Spread]  # The predictions less those that they are compared with.
+    sparse: int = 0  # Cases whose scores rest on sparse labels.
 
 
 def summarise(results: Results) -> list[ClassSummary]:
@@ -57,6 +58,7 @@ def summarise(results: Results) -> list[ClassSummary]:
             Counter(row.scores.status for row in rows),
             _spreads(rows, results, lambda row, metric: row.scores.values.get(metric)),
             _spreads(rows, results, _difference),
+            sum(row.scores.sparse for row in rows),
         )
         for (subset, name), rows in groups.items()
     ]

@@ -29,11 +29,23 @@ def write_tables(
     folder: Path, results: Results, summaries: Sequence[ClassSummary]
 ) -> dict[str, Any]:
     """Returns what summary.json holds."""
+    sparse = set(results.sparse)
+
+    def labels(case: str) -> list[str]:
+        return ["sparse" if case in sparse else "dense"] if sparse else []
+
     write_csv(
         folder / "cases.csv",
-        ["case", "class", *results.metrics, "status", "set"],
+        ["case", "class", *results.metrics, *(["labels"] if sparse else []), "status", "set"],
         (
-            [r.case, r.name, *map(r.scores.values.get, results.metrics), r.scores.status, r.subset]
+            [
+                r.case,
+                r.name,
+                *map(r.scores.values.get, results.metrics),
+                *labels(r.case),
+                r.scores.status,
+                r.subset,
+            ]
             for r in results.rows
         ),
     )
@@ -68,6 +80,7 @@ def _as_json(results: Results, summaries: Sequence[ClassSummary]) -> dict[str, A
     sets: dict[str, Any] = {}
     for summary in summaries:
         own = {status: summary.statuses[status] for status in _COUNTED}
+        own["sparse_labels"] = summary.sparse
         spreads = {metric: asdict(spread) for metric, spread in summary.metrics.items()}
         differences = {metric: asdict(spread) for metric, spread in summary.differences.items()}
         counts = {"cases": summary.statuses.total(), "patients": summary.patients}

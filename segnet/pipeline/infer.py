@@ -27,6 +27,7 @@ from segnet.io.formats import mask_extension, mask_format
 from segnet.io.reading import read_image
 from segnet.io.writing import check_mask_format
 from segnet.labels.scheme import count_values
+from segnet.labels.sparsity import sparsity_of
 from segnet.pipeline.models import open_ensemble, open_predictor
 from segnet.project import Project
 from segnet.report.run_summary import drop_hidden_slices
@@ -216,12 +217,15 @@ class _CaseStages:
 
 def score(project: Project, subset: str, outcome: Outcome, reading: ReadOptions) -> None:
     """Stage 7: the Dice of the written masks, for labelled cases of patients who did not train."""
+    sparse: set[str] = set()
 
     def dice_of(job: CaseJob) -> Dice:
         try:
             with collect_notices():  # It is for `evaluate` to say what is odd.
                 pair = project.own_mask(job.case, job.mask, reading.scheme)
                 mask, labels = read_pair(pair, job.mask, reading)
+                if sparsity_of(labels, reading.scheme).is_sparse:
+                    sparse.add(job.name)
                 not_drawn = classes_not_drawn(job.case, count_values(labels), reading.scheme)
                 return dice_by_class(mask, labels, reading.scheme, not_drawn)
         except UserError as error:
@@ -240,6 +244,11 @@ def score(project: Project, subset: str, outcome: Outcome, reading: ReadOptions)
             log.info("  %s  Dice %s", name, _spelt(dice))
         held_out = plural(len(scores), "held-out case")
         log.info("Mean Dice on %s: %s", held_out, _spelt(mean_by_class(scores)))
+        if count := len(sparse & scores.keys()):
+            log.info(
+                "It rests on sparse labels in %s, and counts only their drawn voxels",
+                plural(count, "case"),
+            )
 
 
 def summarise(outcome: Outcome, store: PredictionStore) -> None:

@@ -16,7 +16,7 @@ from segnet.data.cache import Cache, remove_old_cache
 from segnet.data.dataset import Dataset, check_cases
 from segnet.data.grids import with_finest_first
 from segnet.data.holdout import split_dataset
-from segnet.data.kinds import kinds_of_cases
+from segnet.data.kinds import kinds_of_cases, notes_on_validation
 from segnet.data.labels import ReadOptions
 from segnet.data.overview import overview
 from segnet.data.styles import class_styles
@@ -231,6 +231,8 @@ def load_data(project: Project, checkpoint: Checkpoint | None) -> TrainingData:
         if pretrained:
             warn_if_trained_on(pretrained, [*dataset.named(split.validation), *dataset.test])
     log.info("%s", "\n".join(kinds_of_cases(dataset, split)))
+    for note in notes_on_validation(dataset, split):
+        log.warning("%s.", note)
     if any(case.not_drawn for case in dataset.named(split.training)):
         check_marginal_loss(config.training.softmax)
     check_postprocessing(dataset.scheme, config.inference.changes)

@@ -1,7 +1,7 @@
 """The dataset's fingerprint: what the planner knows of the training data. Triples are x, y, z."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +10,10 @@ from segnet.data.case_stats import CaseStats
 from segnet.data.class_stats import ClassStats
 from segnet.data.dataset import Dataset
 from segnet.planning.laterality import mirrored_pairs, one_sided
+from segnet.planning.shapes import Shapes
 from segnet.stored.plan import Modality, TrainingRanges
 from segnet.volumes.geometry import Floats, Geometry, as_floats
 
-_WHOLE = 0.98  # The share of a class in its largest piece, above which the rest is crumbs.
 _ByClass = Sequence[Sequence[tuple[ClassStats, Geometry]]]
 
 
@@ -47,7 +47,8 @@ class Fingerprint:
     one_sided: bool  # Some class keeps to the patient's left or right.
     single_pieces: tuple[str, ...]  # The classes that are one connected piece in every case.
     solid: tuple[str, ...] = ()  # Those that have no cavity in any case.
-    ignored_share: float = 0.0  # Of the voxels of the median label map.
+    sparse: int = 0  # Those of the `cases` that have scribbles or single slices.
+    thickness_known: bool = True  # If not, `thinnest_mm` leaves out classes with only strokes.
     mirrored: tuple[tuple[str, str], ...] = ()  # Classes that are each other's mirror images.
     rarest_share: float = 1.0  # Of the cases: those that hold the rarest class.
     size_spread: float = 0.0  # The deviation of a typical class's log length, among the cases.
@@ -66,41 +67,30 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
     drawn = [(case.structures(dataset.scheme), case.stats.geometry) for case in cases]
     by_name = {name: [(own[name], grid) for own, grid in drawn if name in own] for name in names}
     by_class = [group for group in by_name.values() if group]
-
-    def always(holds: Callable[[ClassStats], bool]) -> tuple[str, ...]:
-        return tuple(name for name in names if all(holds(one) for one, _ in by_name[name]))
-
-    usual = _usual_box_mm(by_class)
-    boxes = [
-        np.maximum(_box_mm(own.values(), grid), usual if case.not_drawn else 0)
-        for case, (own, grid) in zip(cases, drawn, strict=True)
-        if own
-    ]
-    paths = [_median([_path_mm(*one) for one in group]) for group in by_class]
+    shapes = Shapes(cases, dataset.scheme)
     sideways = np.mean([np.abs(grid.axes[0]) for grid in grids], axis=0)
     is_one_sided, mirrored = one_sided(names, drawn), tuple(mirrored_pairs(names, drawn))
     return Fingerprint(
         channels=dataset.channels,
         classes=dict(dataset.scheme.values),
         cases=len(cases),
+        sparse=sum(case.is_sparse for case in cases),
         unlabelled=len(scans) - len(cases),
         spacing_mm=_median([grid.acquired_mm for grid in grids]),
         extent_mm=_median([grid.extent_mm for grid in grids]),
         largest_mm=as_floats(np.max([grid.extent_mm for grid in grids], axis=0)),
         largest_voxels=as_floats(np.max([grid.size for grid in grids], axis=0)),
-        foreground_mm=as_floats(np.percentile(boxes, 90, axis=0)),
-        thinnest_mm=as_floats(np.min(paths, axis=0)),
+        foreground_mm=shapes.foreground_mm,
+        thinnest_mm=shapes.thinnest_mm,
+        thickness_known=shapes.thickness_known,
         intensities=tuple(_intensities(stats, by_class, dataset.channels)),
         left_right_axis=int(np.argmax(sideways)),
         one_sided=is_one_sided,
         mirrored=mirrored,
-        single_pieces=always(lambda one: one.largest_piece >= _WHOLE * one.voxels),
-        solid=always(lambda one: not one.encloses),
-        ignored_share=float(
-            np.median([_ignored_share(c.stats, dataset.scheme.ignored) for c in cases])
-        ),
+        single_pieces=shapes.single_pieces,
+        solid=shapes.solid,
         rarest_share=min(map(len, by_class)) / len(cases),
-        size_spread=float(np.median([np.std([_log_length(*s) for s in g]) for g in by_class])),
+        size_spread=shapes.size_spread,
         ranges=_ranges(stats, dataset.channels, is_one_sided or bool(mirrored)),
     )
 
@@ -133,10 +123,6 @@ def _intensities(
         )
 
 
-def _ignored_share(stats: CaseStats, ignored: int | None) -> float:
-    return 0.0 if ignored is None else stats.counts.get(ignored, 0) / sum(stats.counts.values())
-
-
 def _tags(stats: Sequence[CaseStats], file: int) -> tuple[str, ...]:
     return tuple(sorted({tag for own in stats if (tag := own.modalities[file])}))
 
@@ -159,35 +145,6 @@ def _ranges(
         spacing_known=any(own.geometry.spacing_known for own in stats),
         needs_orientation=is_sided and all(own.geometry.orientation_known for own in stats),
     )
-
-
-def _box_mm(structures: Collection[ClassStats], grid: Geometry) -> Floats:
-    corners = [corner for found in structures for corner in (found.first, found.last)]
-    box: Floats = (np.ptp(corners, axis=0) + 1) * grid.spacing_mm
-    return box
-
-
-def _usual_box_mm(by_class: _ByClass) -> Floats:
-    """Round all classes, each at its median place. So no case needs to have them all drawn."""
-
-    def from_middle(found: ClassStats, grid: Geometry) -> Floats:
-        edges = np.array([found.first, np.add(found.last, 1)])
-        return np.asarray((edges - np.divide(grid.size, 2)) * grid.spacing_mm)
-
-    corners = [np.median([from_middle(*one) for one in group], axis=0) for group in by_class]
-    box: Floats = np.ptp(np.concatenate(corners), axis=0)
-    return box
-
-
-def _log_length(found: ClassStats, grid: Geometry) -> float:
-    """Of the side of a cube, or in a single slice of a square, that is as large."""
-    steps = [mm for mm, side in zip(grid.spacing_mm, grid.size, strict=True) if side > 1]
-    return float(np.log(found.voxels * np.prod(steps))) / max(len(steps), 1)
-
-
-def _path_mm(found: ClassStats, grid: Geometry) -> Floats:
-    path: Floats = found.voxels / np.array(found.runs) * grid.spacing_mm
-    return path
 
 
 def _median(triples: Sequence[Sequence[float] | Floats]) -> tuple[float, ...]:

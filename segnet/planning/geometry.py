@@ -26,6 +26,7 @@ THICK = 1.5  # An axis this much coarser than the finest is neither convolved no
 VERY_THICK = 3  # Nor is anything interpolated along such an axis.
 _CONTEXT = 0.85  # Of the structures' typical side.
 _VOXELS_ACROSS = 5  # A path through the thinnest class keeps this many, on average.
+_BLIND_COARSENING = 2  # The most, where strokes do not tell how thick a class is.
 _SMALLEST_SIDE = 4  # Of the deepest feature map.
 _FEWEST_SLICES = 4  # Across which a network can learn anything.
 _BATCH, _FLAT_BATCH = 2, 8
@@ -72,6 +73,8 @@ def spacing_for(data: Fingerprint, window_voxels: int, flat: Flags) -> Floats:
     """The scans' own spacing, with its finest axes coarsened until the field fits a patch."""
     own, field = np.array(data.spacing_mm), wanted_field_mm(data, flat)
     coarsest = np.where(flat, own, np.maximum(own, np.divide(data.thinnest_mm, _VOXELS_ACROSS)))
+    if not data.thickness_known:
+        coarsest = np.minimum(coarsest, _BLIND_COARSENING * own)
     finest = own[~flat].min(initial=own.max())
     while finest < coarsest[~flat & (own <= finest)].min(initial=math.inf) < math.inf:
         if np.prod(np.maximum(field / np.maximum(own, finest), 1)) <= window_voxels:

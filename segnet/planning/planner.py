@@ -28,7 +28,6 @@ _RATES: dict[OptimizerName, float] = {"muon": 0.02, "adamw": 1e-3, "adam": 1e-3,
 _PLAIN_RATE = 0.01  # For the other optimisers.
 _GENTLE = 0.2  # Of the usual rate, for fine-tuning.
 _RARE = 0.25  # Of the cases.
-_SPARSE = 0.5  # Of the voxels.
 
 
 def make_plan(
@@ -71,7 +70,7 @@ def make_plan(
             inference=p.InferencePlan().updated(request.inference.changes),
             single_pieces=data.single_pieces,
             solid=data.solid,
-            sparse_labels=data.ignored_share > _SPARSE,
+            sparse_labels=data.sparse == data.cases,
             training_ranges=_training_ranges(data, kinds),
         ),
         patches=patches,
@@ -98,13 +97,15 @@ def _preprocessing(
 ) -> p.Preprocessing:
     whole_scan, (x, y, z) = request.training.sampling == "resize", size.spacing_mm
     field = wanted_field_mm(data, np.equal(size.patch, 1))
+    thickness = f"the thinnest class is {min(data.thinnest_mm):.2g} mm"
+    if not data.thickness_known:
+        thickness = "strokes do not tell how thin a class is"
     spacing_mm = choices.choose(
         "data.spacing_mm",
         given_spacing(request),
         (x, y, z),
         f"the scans have {format_shape(data.spacing_mm)} mm, a patch should span "
-        f"{format_shape(np.rint(field))} mm, and the thinnest class is "
-        f"{min(data.thinnest_mm):.2g} mm",
+        f"{format_shape(np.rint(field))} mm, and {thickness}",
     )
     padding = _padding(choices, request, network, size.patch)
     normalisation = intensity.normalisation(choices, data, request.data, kinds)

@@ -137,4 +137,5 @@ def _distributions(rows: Sequence[Row], shown: set[str]) -> str | None:
                     f" ({row.subset})" if row.subset in ("training", "unlabelled") else ""
                 )
                 by_class[name].append(row.scores.values[metric])
-    return charts.distributions(by_metric) if by_metric["Dice"] else None
+    measured = {title: by_class for title, by_class in by_metric.items() if by_class}
+    return charts.distributions(measured) if measured else None

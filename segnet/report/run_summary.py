@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from segnet.data.dataset import Dataset
-from segnet.data.kinds import kinds_of_cases
+from segnet.data.kinds import kinds_of_cases, notes_on_validation
 from segnet.data.overview import overview
 from segnet.planning.describe import plan_as_yaml
 from segnet.runtime.files import write_text
@@ -61,7 +61,10 @@ def summary_before_training(dataset: Dataset, split: Split, plan: Plan) -> RunSu
             "Validation cases": f"{len(split.validation):,}",
         }
         | ({"Unlabelled scans": f"{len(split.unlabelled):,}"} if split.unlabelled else {}),
-        attention=[f"in the data, an unusual {finding}" for finding in seen.outliers],
+        attention=[
+            *notes_on_validation(dataset, split),
+            *(f"in the data, an unusual {finding}" for finding in seen.outliers),
+        ],
         data="\n".join([f"Classes: {dataset.scheme}", str(seen), *kinds_of_cases(dataset, split)]),
         plan=plan_as_yaml(plan),
         versions=versions(),

@@ -125,7 +125,7 @@ class ModelPlan(Stored):
     inference: InferencePlan
     single_pieces: tuple[str, ...] = ()  # The classes that were one piece in every training case.
     solid: tuple[str, ...] = ()  # Those that had no cavity in any.
-    sparse_labels: bool = False  # Most voxels were ignored, as with scribbles.
+    sparse_labels: bool = False  # No training case had dense labels.
     training_ranges: TrainingRanges | None = Field(
         default=None, validation_alias="seen", serialization_alias="seen"
     )

@@ -94,7 +94,9 @@ def preprocess_cases(
         grid = working_grid(case.stats.geometry, how)
         spacings = (mm for mm, side in zip(grid.spacing_mm, grid.size, strict=True) if side > 1)
         not_drawn = dataset.scheme.indices_of(case.not_drawn)
-        return replace(found, voxel_mm=min(spacings, default=1.0), not_drawn=not_drawn)
+        return replace(
+            found, voxel_mm=min(spacings, default=1.0), not_drawn=not_drawn, sparse=case.is_sparse
+        )
 
     return CachedCases(for_each(dataset.pool, lambda c: load(c.name).name, threads), load), how
 
@@ -136,8 +138,9 @@ def _entry(case: CheckedCase, dataset: Dataset, how: Preprocessing, patches: Pat
     scan, labels = _read(case, dataset)
     image, grid = preprocess(scan, how), working_grid(scan.geometry, how)
     if labels:
-        indices = drawn_part(padded_labels(dataset.scheme.to_indices(labels), grid, how.padding))
-        points = class_points(indices, dataset.scheme, image.geometry)
+        indices = padded_labels(dataset.scheme.to_indices(labels), grid, how.padding)
+        indices = indices if case.is_sparse else drawn_part(indices)
+        points = class_points(indices, dataset.scheme, image.geometry, case.is_sparse)
     else:
         indices = drawn_part(LabelMap(np.zeros(grid.shape, np.uint8), grid))
         points = [np.empty((0, 3))] * len(dataset.scheme)

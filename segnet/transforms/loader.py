@@ -134,7 +134,8 @@ class PatchLoader:
         drawn = np.array([index not in case.not_drawn for index in range(len(case.points))])
         return _Fetched(
             cut(case.image, *around),
-            cut(case.labels, *around),
+            # Padding that counted as background would outweigh the strokes.
+            cut(case.labels, *around, outside=(case.ignored or 0) if case.sparse else 0),
             self.device.send(intensity),
             case.ignored,
             cut(case.weights, *around) if case.weights else None,

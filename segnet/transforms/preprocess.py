@@ -28,6 +28,7 @@ class PreprocessedCase:
     centres: Floats | None = None  # Drawn from a sampling map, as x, y, z indices of `image`.
     voxel_mm: float = 1.0  # The finest spacing, before any resizing to the patch.
     not_drawn: tuple[int, ...] = ()  # Indices of the classes that may lie in its background.
+    sparse: bool = False  # Most voxels are ignored, and so is all outside `labels`.
 
 
 def preprocess(scan: Image, how: Preprocessing) -> Image:
@@ -52,20 +53,29 @@ def on_grid(scan: Image, how: Preprocessing) -> Image:
     return resized(scan, working_grid(scan.geometry, how).size)
 
 
-def class_points(labels: LabelMap, classes: LabelScheme, grid: Geometry) -> list[Floats]:
+def class_points(
+    labels: LabelMap, classes: LabelScheme, grid: Geometry, sparse: bool = False
+) -> list[Floats]:
+    """In `sparse` labels the background is drawn like any class."""
     random = np.random.default_rng(0)
     to_grid = np.linalg.inv(grid.affine) @ labels.geometry.affine
-    # The label map may cover only part of the grid, so background is sought all over the grid.
-    anywhere = random.integers(grid.size, size=(_POINTS_PER_CLASS, 3)).astype(np.float64)
-    x, y, z = np.clip(
-        np.rint(apply_map(np.linalg.inv(to_grid), anywhere)) + 1,
-        0,
-        np.array(labels.geometry.size) + 1,
-    ).T.astype(int)
-    points = [anywhere[np.pad(labels.array, 1)[z, y, x] == 0]]
-    for index in range(1, len(classes)):
+    points = [] if sparse else [_background_points(labels, grid, random)]
+    for index in range(len(points), len(classes)):
         voxels = np.flatnonzero(labels.array == index)
         chosen = random.choice(voxels, min(len(voxels), _POINTS_PER_CLASS), replace=False)
         indices = np.stack(np.unravel_index(chosen, labels.array.shape)[::-1], axis=1)
         points.append(apply_map(to_grid, indices))
+    return points
+
+
+def _background_points(labels: LabelMap, grid: Geometry, random: np.random.Generator) -> Floats:
+    from_grid = labels.geometry.to_indices @ grid.affine
+    # The label map may cover only part of the grid, so background is sought all over the grid.
+    anywhere = random.integers(grid.size, size=(_POINTS_PER_CLASS, 3)).astype(np.float64)
+    x, y, z = np.clip(
+        np.rint(apply_map(from_grid, anywhere)) + 1,
+        0,
+        np.array(labels.geometry.size) + 1,
+    ).T.astype(int)
+    points: Floats = anywhere[np.pad(labels.array, 1)[z, y, x] == 0]
     return points

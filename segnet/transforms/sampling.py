@@ -38,7 +38,10 @@ def _centre(case: PreprocessedCase, plan: PatchPlan, random: np.random.Generator
     if plan.sampling == "foreground":
         play += np.floor(_OVERHANG * np.minimum(patch, size))
         drawn = [points for points in case.points[1:] if len(points)]
-        if drawn and random.random() < _FOREGROUND_SHARE:
+        is_near = bool(drawn) and random.random() < _FOREGROUND_SHARE
+        if case.sparse and not is_near:  # A patch from anywhere would mostly hold nothing drawn.
+            drawn = [case.points[0]] if len(case.points[0]) else drawn
+        if drawn and (is_near or case.sparse):
             near: Floats = _any_point(drawn, random) + random.uniform(-_SPREAD, _SPREAD, 3) * patch
             return np.clip(near, middle - play, middle + play)
     elif case.centres is not None:

@@ -31,18 +31,22 @@ def cut(
     patch: Triple,
     device: Device = _HOST,
     warp_mm: float = 0,
+    outside: int = 0,
 ) -> Cut:
     """`patch_affine` maps the patch's x, y, z indices to millimetres in the patient.
 
-    `warp_mm` leaves room for shifts of up to that length.
+    `warp_mm` leaves room for shifts of up to that length. Beyond a label map, all is `outside`.
     """
     reach = apply_map(np.linalg.inv(volume.geometry.affine) @ patch_affine, box_corners(patch))
     room = warp_mm / np.array(volume.geometry.spacing_mm)
     start, stop = np.floor(reach.min(axis=0) - room), np.ceil(reach.max(axis=0) + room) + 1
     if isinstance(volume, LabelMap):
         labels = cropped(volume, start, stop)
-        # A rim of background, which every place outside is clamped to.
-        voxels, grid = device.send(np.pad(labels.array, 1)), labels.geometry
+        # A rim, which every place outside is clamped to.
+        voxels, grid = (
+            device.send(np.pad(labels.array, 1, constant_values=outside)),
+            labels.geometry,
+        )
         last_step = affine_map(np.eye(3), 1)
     else:
         image = cropped(volume, start, stop)

@@ -196,7 +196,7 @@ def test_scribbles_may_use_0_for_what_is_not_drawn(project):
     )
     labels = setup.loader.cases[0].labels
     expected = np.array([2, 1, 0])[voxels("scans/Case00_segmentation.mhd")]
-    np.testing.assert_array_equal(labels.array, expected[1:])
+    np.testing.assert_array_equal(labels.array, expected)
 
 
 def test_dice_leaves_out_ignored_voxels_and_scores_regions():

@@ -106,9 +106,9 @@ def test_ignored_slices_neither_count_nor_make_surfaces():
     predicted, reference = box(np.s_[1:9, 3:9, 3:9], np.s_[3]), box(np.s_[1:9, 3:9, 4:10])
     reference[np.arange(10) != 4] = 9
     flat = Geometry((22, 18, 1), GRID.spacing_mm)
-    assert scores(predicted, reference, classes=classes).values == pytest.approx(
-        scores(predicted[4:5], reference[4:5], flat).values
-    )
+    found = scores(predicted, reference, classes=classes).values
+    alone = scores(predicted[4:5], reference[4:5], flat).values
+    assert "hd95_mm" in found and found == pytest.approx({name: alone[name] for name in found})
 
 
 def test_lesions_are_found_missed_or_false():

@@ -114,7 +114,7 @@ def plan_with(*settings, **labels):
         ((), {}, Postprocessing()),
         ((), {"single_pieces": ("liver",)}, Postprocessing(unsure_pieces=("liver",))),
         ((), {"solid": BOTH}, Postprocessing(unsure_holes=BOTH)),
-        ((), {"ignored_share": 0.9}, Postprocessing(unsure_pieces=BOTH, sparse_labels=True)),
+        ((), {"sparse": 3}, Postprocessing(unsure_pieces=BOTH, sparse_labels=True)),
         (["inference.largest_component=false"], {"single_pieces": BOTH}, Postprocessing()),
         (["inference.fill_holes=['7']"], {"solid": BOTH}, Postprocessing(fill_holes=("tumour",))),
     ],
