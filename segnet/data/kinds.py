@@ -13,8 +13,8 @@ def kinds_of_cases(dataset: Dataset, split: Split) -> list[str]:
     labelled = dataset.named([*split.training, *split.validation])
     held_back = [case.name for case in dataset.unlabelled if case.name not in split.unlabelled]
     partial = [case for case in labelled if case.not_drawn]
-    counts = Counter(name for case in partial for name in sorted(case.not_drawn))
-    which = join_some(f"{name} in {count:,}" for name, count in counts.items())
+    counts = Counter(name for case in partial for name in case.not_drawn)
+    which = join_some(f"class {name} in {count:,}" for name, count in sorted(counts.items()))
 
     def row(kind: str, cases: Sequence[CheckedCase], use: str) -> tuple[int, str]:
         held_out = sum(case.name in split.validation for case in cases)

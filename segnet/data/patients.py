@@ -91,10 +91,11 @@ def group_patients(
     unknown = [case.name for case in cases if not case.patient]
     ids = {name: patient_ids.get(name) for name in unknown if "patient_id" in group_by}
     constant = _constant_id(ids)
+    bare = {case.name for case in cases if case.images and not case.label_files}
     evidence: dict[str, Mapping[str, str | None]] = {
         "the patient that you gave": {c.name: c.patient and c.patient.casefold() for c in cases},
         "DICOM PatientID": {name: own for name, own in ids.items() if own != constant},
-        "the stem of their names": _stems(unknown) if "names" in group_by else {},
+        "the stem of their names": _stems(unknown, bare) if "names" in group_by else {},
         "equal voxels": checksums if "voxels" in group_by else {},
     }
     sets = DisjointSet(case.name for case in cases)
@@ -123,12 +124,16 @@ def _constant_id(ids: Mapping[str, str | None]) -> str | None:
     return known[0] if len(set(known)) == 1 and len(known) > max(len(pool) / 2, 1) else None
 
 
-def _stems(names: Sequence[str]) -> dict[str, str]:
-    """A test set that repeats a name is numbered on its own, so its stems say nothing of others."""
+def _stems(names: Sequence[str], unlabelled: Collection[str]) -> Mapping[str, str | None]:
+    """A test set that repeats a name is numbered on its own, so its stems say nothing of others.
+
+    Not if it repeats only unlabelled cases' names: those may well be its own patients' scans.
+    """
     test = {name.removeprefix(TEST_PREFIX): name for name in names if name.startswith(TEST_PREFIX)}
     pool = [name for name in names if not name.startswith(TEST_PREFIX)]
-    if test.keys().isdisjoint(pool):
-        return {test.get(name, name): stem for name, stem in name_stems([*pool, *test]).items()}
+    if test.keys().isdisjoint([name for name in pool if name not in unlabelled] or pool):
+        stems = name_stems({*pool, *test})
+        return {name: stems.get(name.removeprefix(TEST_PREFIX)) for name in names}
     return name_stems(pool) | {test[n]: TEST_PREFIX + stem for n, stem in name_stems(test).items()}
 
 

@@ -33,7 +33,7 @@ _USUAL_NAMES = {
         *("subject", "subjectid", "participant", "participantid", "pid", "mrn", "patientname"),
     ),
     "set": ("set", "split", "subset", "partition", "datasplit"),
-    "not_drawn": ("notdrawn", "undrawn"),
+    "not_drawn": ("notdrawn", "undrawn", "structuresnotdrawn", "classesnotdrawn"),
 }
 _SETS = {"train": "training", "training": "training", "test": "test", "testing": "test"}
 _SETS |= dict.fromkeys(["val", "valid", "validate", "validation", "dev", "tuning"], "validation")

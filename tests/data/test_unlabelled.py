@@ -47,7 +47,7 @@ def test_they_are_checked_like_the_others(project):
 
 
 def test_no_scan_of_a_held_out_or_test_patient_is_learnt_from(project, caplog):
-    add_scans("Case00_post", "Case01_post", "Case20", "Case30_post")
+    add_scans("Case00_post", "Case01_post", "Case20", "Case30", "Case30_post")
     sitk.WriteImage(make_case(1)[0], "scans/Case21.mhd")  # A copy of Case01.
     Path("test").mkdir()
     sitk.WriteImage(make_case(30)[0], "test/Case30.mhd")
@@ -55,7 +55,7 @@ def test_no_scan_of_a_held_out_or_test_patient_is_learnt_from(project, caplog):
     with caplog.at_level(logging.INFO, "segnet"):
         split = data_of(project, *settings, "data.validation=[Case01]").split
     assert split.unlabelled == ("Case00_post", "Case20")
-    assert "3  unlabelled and held back" in caplog.text
+    assert "4  unlabelled and held back" in caplog.text
     for fold in range(2):
         in_fold = (*settings, f"data.validation={{folds: 2, fold: {fold}}}")
         split = data_of(project, *in_fold).split
