@@ -97,11 +97,13 @@ def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int
         return check_cases(sets, replace(reading, scheme=binary), cache, threads)
     unlabelled = problems.attempt(bare, lambda case: _unlabelled(case, reading, cache), threads)
     everyone = [*checked, *unlabelled, *tested]
+    channels = _usual_channels(checked)
+    pictures = {case.stats.channels for case in everyone if case.stats.geometry.planar}
+    if channels and pictures - {tuple(channels.values())} and not reading.channels:
+        return check_cases(sets, replace(reading, channels=channels), cache, threads)
     log_notices(notice for case in everyone for notice in case.stats.notices)
     if not checked:
         problems.refuse()
-    usual = Counter(case.stats.channels for case in checked).most_common(1)[0][0]
-    channels = dict(zip(checked[0].case.images, usual, strict=True))
     problems.attempt(everyone, lambda case: _check_channels(case, channels), 1)
     scheme = resolve_for_training(
         reading.scheme,
@@ -126,6 +128,13 @@ def _unlabelled(case: Case, reading: ReadOptions, cache: Cache) -> CheckedCase:
 
 def _with_not_drawn(case: CheckedCase, scheme: LabelScheme) -> CheckedCase:
     return replace(case, not_drawn=classes_not_drawn(case.case, case.stats.counts, scheme))
+
+
+def _usual_channels(cases: Sequence[CheckedCase]) -> dict[str, int]:
+    if not cases:
+        return {}
+    usual = Counter(case.stats.channels for case in cases).most_common(1)[0][0]
+    return dict(zip(cases[0].case.images, usual, strict=True))
 
 
 def _list_structures(cases: Sequence[Case], scheme: LabelScheme) -> None:

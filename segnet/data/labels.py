@@ -44,6 +44,7 @@ class ReadOptions:
     palette: Palette = field(default_factory=dict)  # That on which the label maps agree.
     cropped: bool = False  # A label map may cover any part of the grid, as segments always may.
     exif: str | None = None  # How masks were drawn on pictures that EXIF turns.
+    channels: dict[str, int] = field(default_factory=dict)  # By file, where grey and colour mix.
 
     @classmethod
     def of(cls, data: Data) -> "ReadOptions":

@@ -57,13 +57,25 @@ def stack_channels(
     grid = parts[next(iter(channels))].geometry
     arrays = []
     for name, expected in channels.items():
-        if (found := len(parts[name].array)) != expected:
+        part = _grey_or_colour(parts[name], expected, files.get(name, f"'{name}'"))
+        if (found := len(part.array)) != expected:
             raise UserError(
                 f"'{name}' has {plural(found, 'channel')}; the model takes {expected}",
                 remedy="give scans of the kind that the model trained on.",
             )
-        arrays.append(aligned_channel(parts[name], grid, files.get(name, f"'{name}'")).array)
+        arrays.append(aligned_channel(part, grid, files.get(name, f"'{name}'")).array)
     return Image(np.concatenate(arrays) if len(arrays) > 1 else arrays[0], grid)
+
+
+def _grey_or_colour(image: Image, channels: int | None, name: object) -> Image:
+    """Programs save one grey picture with one channel, or with three equal ones."""
+    array, change = image.array, (len(image.array), channels)
+    if image.geometry.planar and change == (3, 1) and (array == array[0]).all():
+        return Image(array[:1].copy(), image.geometry)
+    if image.geometry.planar and change == (1, 3):
+        warn("a grey picture stands in for one in colour", name)
+        return Image(array.repeat(3, axis=0), image.geometry)
+    return image
 
 
 def _check_distinct(parts: Mapping[str, Image], files: Mapping[str, object]) -> None:
@@ -114,7 +126,8 @@ def read_case(case: Case, reading: ReadOptions) -> tuple[Image, LabelMap | None,
     parts, scan, labels = {}, None, None
     for name, path in case.images.items():
         with _noting(problems):
-            parts[name] = read_image(path, case.series.get(name))
+            image = read_image(path, case.series.get(name))
+            parts[name] = _grey_or_colour(image, reading.channels.get(name), path)
     channels = {name: len(part.array) for name, part in parts.items()}
     if not problems:
         with _noting(problems):

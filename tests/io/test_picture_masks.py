@@ -18,6 +18,7 @@ from segnet.data.load import read_case
 from segnet.io.formats import default_mask_extension
 from segnet.io.reading import read_image, read_label_map
 from segnet.io.writing import write_mask
+from tests.scans import voxels
 
 BLACK, RED, BLUE, WHITE = (0, 0, 0), (255, 0, 0), (0, 0, 255), (255, 255, 255)
 Y, X = np.indices((48, 48))
@@ -164,6 +165,23 @@ def test_where_the_picture_cannot_tell_the_config_must():
     for choice, expected in (("shown", DRAWN), ("stored", DRAWN[::-1, ::-1])):
         labels = read_case(case, ReadOptions.of(Data(exif=choice)))[1]
         np.testing.assert_array_equal(labels.array[0], expected)
+
+
+@pytest.mark.parametrize(("usual", "other"), [(1, 3), (3, 1)])
+def test_a_grey_picture_is_the_same_with_one_channel_and_with_three(usual, other):
+    def picture(name, channels, shift=0):
+        return saved(name, np.dstack([np.roll(GREY, shift, 0)] * channels).squeeze())
+
+    for number in range(3):
+        picture(f"images/c{number}.png", usual if number else other, number)
+        saved(f"masks/c{number}.png", np.roll(INSIDE, number, 0).astype("u1"))
+    settings = ["training.steps=1", "threads=1", "device=cpu", "data.validation=0"]
+    model = segnet.Model.load(segnet.train(segnet.init("."), overrides=settings), ["device=cpu"])
+    masks = [voxels(model.predict(picture(f"new{n}.png", n))) for n in (usual, other)]
+    assert np.array_equal(*masks)
+    if usual == 1:
+        with pytest.raises(UserError, match="has 3 channels; the model takes 1"):
+            model.predict(saved("colour.png", painted(WHITE, RED, BLUE)))
 
 
 def test_turned_photographs_with_colour_masks_go_from_init_to_scores_in_the_same_colours():
