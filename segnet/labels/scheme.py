@@ -196,7 +196,7 @@ class LabelScheme:
     def marginal(self, probabilities: "Tensor", drawn: "Tensor") -> "Tensor":
         """A class that was not drawn gives its probability to the background (arXiv 2007.03868).
 
-        `drawn` is (patches, classes), and true for the background and for all that the targets hold.
+        `drawn` is (patches, classes), and true for the background and all that a target holds.
         """
         import torch
 
