@@ -253,6 +253,12 @@ def name_key(name: str) -> str:
 
 
 def count_values(labels: LabelMap) -> dict[int, int]:
+    if labels.array.dtype == np.uint8:  # The usual type, and many times faster than sorting.
+        totals = np.zeros(256, np.int64)
+        for plane in labels.array:
+            totals += np.bincount(plane[plane != 0], minlength=256)
+        totals[0] = labels.array.size - totals.sum()
+        return {value: count for value, count in enumerate(totals.tolist()) if count}
     drawn = labels.array[labels.array != 0]  # Mostly a small part, so this is quick to sort.
     values, voxels = np.unique(drawn, return_counts=True)
     counts = {0: labels.array.size - drawn.size} if drawn.size < labels.array.size else {}
