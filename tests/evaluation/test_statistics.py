@@ -37,7 +37,9 @@ def summary_of(*arguments, **keywords):
 def test_the_summary_agrees_with_scipy_repeats_and_counts_empty_cases_apart():
     found = summary_of([*DICE, None, None])
     dice = found.metrics["dice"]
-    interval = stats.bootstrap([DICE], np.mean, method="percentile", random_state=1).confidence_interval
+    interval = stats.bootstrap(
+        [DICE], np.mean, method="percentile", random_state=1
+    ).confidence_interval
     assert (dice.cases, found.statuses["both_empty"]) == (40, 2)
     assert (dice.mean, dice.median, dice.sd) == pytest.approx(
         (np.mean(DICE), np.median(DICE), stats.tstd(DICE))
