@@ -13,6 +13,7 @@ from segnet.volumes.geometry import Floats, Triple, affine_map, apply_map, box_c
 from segnet.volumes.volume import Image, LabelMap, cropped
 
 _SLAB_VALUES = 2**21  # Such a slab stays in the processor's cache.
+_NO_TILT = 1e-6  # Voxels across a patch. The rounding of an oblique grid's map stays below it.
 _HOST = Device(torch.device("cpu"), threads=1)
 
 
@@ -23,6 +24,7 @@ class Cut:
     voxels: Tensor  # Floats from an image, integers from a label map.
     index_map: Tensor  # 3 x 4, in x, y, z.
     shift_map: Tensor | None = None  # 3 x 3, from a warp's millimetres.
+    level: bool = False  # The patch's slices are parallel to the volume's, one right above another.
 
 
 def cut(
@@ -37,7 +39,8 @@ def cut(
 
     `warp_mm` leaves room for shifts of up to that length. Beyond a label map, all is `outside`.
     """
-    reach = apply_map(np.linalg.inv(volume.geometry.affine) @ patch_affine, box_corners(patch))
+    to_volume = volume.geometry.to_indices @ patch_affine
+    reach = apply_map(to_volume, box_corners(patch))
     room = warp_mm / np.array(volume.geometry.spacing_mm)
     start, stop = np.floor(reach.min(axis=0) - room), np.ceil(reach.max(axis=0) + room) + 1
     if isinstance(volume, LabelMap):
@@ -56,7 +59,9 @@ def cut(
         last_step = affine_map(np.diag(2 / size), 1 / size - 1)
     from_mm = (last_step @ np.linalg.inv(grid.affine))[:3]
     shift_map = device.send(from_mm[:, :3].astype(np.float32)) if warp_mm else None
-    return Cut(voxels, device.send((from_mm @ patch_affine).astype(np.float32)), shift_map)
+    across = np.abs(to_volume[:3, :3]) * np.subtract(patch, 1)
+    level = bool(max(*across[2, :2], *across[:2, 2]) < _NO_TILT)
+    return Cut(voxels, device.send((from_mm @ patch_affine).astype(np.float32)), shift_map, level)
 
 
 def sample(part: Cut, patch: Triple, shifts_mm: Tensor | None = None) -> Tensor:
@@ -67,6 +72,9 @@ def sample(part: Cut, patch: Triple, shifts_mm: Tensor | None = None) -> Tensor:
     columns = part.index_map.T.reshape(4, 3, 1, 1, 1)
     x, y, z = (torch.arange(size, device=columns.device) for size in patch)
     in_plane = columns[0] * x + (columns[1] * y[:, None] + columns[3])
+    if part.level and shifts_mm is None:
+        heights = columns[2, 2, 0, 0] * z + columns[3, 2, 0, 0]
+        return _by_slices(part.voxels, in_plane[:2, 0], heights)
     places = in_plane + columns[2] * z[:, None, None]
     if shifts_mm is not None and part.shift_map is not None:
         places += torch.tensordot(part.shift_map, shifts_mm, 1)
@@ -74,11 +82,27 @@ def sample(part: Cut, patch: Triple, shifts_mm: Tensor | None = None) -> Tensor:
         grid = places.permute(1, 2, 3, 0)[None]
         return functional.grid_sample(part.voxels[None], grid, align_corners=False)[0]
     depth, height, width = part.voxels.shape
-    i, j, k = (
-        along.round_().clamp_(0, size - 1).long()
-        for along, size in zip(places.unbind(), (width, height, depth), strict=True)
-    )
+    i, j, k = map(_nearest, places.unbind(), (width, height, depth))
     return part.voxels.flatten()[k.mul_(height).add_(j).mul_(width).add_(i)]
+
+
+def _by_slices(voxels: Tensor, places: Tensor, heights: Tensor) -> Tensor:
+    """As in 3D, but several times faster, since all slices share their `places`, (2, y, x)."""
+    depth, height, width = voxels.shape[-3:]
+    if not voxels.is_floating_point():
+        i, j = map(_nearest, places.unbind(), (width, height))
+        slices = voxels.flatten(1).index_select(0, _nearest(heights, depth))
+        within = j.mul_(width).add_(i).flatten().expand(len(slices), -1)
+        return slices.gather(1, within).view(-1, *places.shape[1:])
+    grid = places.permute(1, 2, 0).contiguous()[None]
+    slices = functional.grid_sample(voxels.flatten(0, 1)[None], grid, align_corners=False)
+    apart = ((heights[:, None] + 1) * depth - 1) / 2 - torch.arange(depth, device=voxels.device)
+    blended = (1 - apart.abs()).clamp(min=0) @ slices.view(len(voxels), depth, -1)
+    return blended.view(len(voxels), -1, *places.shape[1:])
+
+
+def _nearest(places: Tensor, size: int) -> Tensor:
+    return places.round_().clamp_(0, size - 1).long()
 
 
 def resized(image: Image, size: Triple) -> Image:

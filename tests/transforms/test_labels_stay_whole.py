@@ -4,6 +4,7 @@ import numpy as np
 import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 from segnet.io import itk
 from segnet.labels.scheme import LabelScheme
@@ -96,11 +97,15 @@ def test_image_and_labels_stay_aligned(geometry, code, coarser, augmentation, pl
 
 
 @seeded
-@given(geometries(least=3), geometries(most=8), seeds)
-def test_resampling_agrees_with_itk(source, patch, seed):
+@given(geometries(least=3), geometries(most=8), seeds, st.booleans())
+def test_resampling_agrees_with_itk(source, patch, seed, turned_in_plane):
     random = np.random.default_rng(seed)
     shift = np.add(source.origin_mm, source.axes @ source.extent_mm * random.uniform(0, 0.6))
-    patch = type(patch)(patch.size, patch.spacing_mm, tuple(shift), patch.direction)
+    axes = patch.axes
+    if turned_in_plane:
+        turn = Rotation.from_euler("z", random.uniform(-3, 3)).as_matrix()
+        axes = source.axes @ turn * random.choice([-1, 1], 3)
+    patch = type(patch)(patch.size, patch.spacing_mm, tuple(shift), tuple(axes.flat))
     labels = LabelMap(random.integers(1, 200, source.shape, dtype=np.uint8), source)
     reference = itk.from_label_map(LabelMap(np.zeros(patch.shape, np.uint8), patch))
 
