@@ -1,11 +1,13 @@
-"""Inference on the CPU: seconds a case, file to mask beside MONAI, and memory for a large scan.
+"""Inference on the CPU: seconds a case, file to mask beside MONAI, and two large scans.
 
 It needs Linux, for the peak of a process's memory.
 """
 
 import argparse
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean, median
@@ -15,21 +17,31 @@ import SimpleITK as sitk
 import torch
 
 import segnet
-from benchmarks import arguments, runs
+from benchmarks import arguments, generated, runs
+from benchmarks.generated import Anatomy, Organ
 from benchmarks.measuring import in_new_process, memory_bytes, seconds_of
 from benchmarks.tasks import Cases, dice
 from segnet.inference.sliding_window import batch_size
+from segnet.inference.windows import overlap_of
 from segnet.model.model_dir import ModelDir, SavedModel
 from segnet.model.networks import build_network
 from segnet.runtime.devices import choose_device
 from segnet.stored.plan import InferencePlan
 from segnet.text import format_shape
+from segnet.volumes.geometry import as_triple
 
-SMOKE = {"steps": 2, "rounds": 1, "size": [40, 36, 20], "patch": [32, 32, 16]}
-_PARTS = ("time", "monai", "memory")
+SMOKE = {"steps": 2, "ct_steps": 2, "rounds": 1, "size": [40, 36, 20], "patch": [32, 32, 16]}
+_PARTS = ("time", "monai", "ct", "memory")
 # The MONAI pipeline has no post-processing, so segnet does none beside it.
 _RAW = ["device=cpu", "inference.largest_component=false", "inference.fill_holes=false"]
 _LARGE_SPACING, _LARGE_CLASSES = (0.8, 0.8, 1.5), 30
+# About as large as a gallbladder and the adrenal glands, and as far apart.
+_SMALL_ORGANS = (
+    Organ((-0.3, -0.2, 0), (0.07, 0.08, 0.12), (-20,)),
+    Organ((-0.15, 0.15, 0.1), (0.03, 0.06, 0.07), (120,)),
+    Organ((0.15, 0.15, 0.1), (0.03, 0.06, 0.07), (200,)),
+)
+_CT = Anatomy((512, 512, 300), _LARGE_SPACING, _SMALL_ORGANS, tissue=(40,), air=-1000)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +50,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steps", type=int, default=100, help="enough for masks to compare")
     parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--rounds", type=int, default=3, help="beside MONAI; the median counts")
-    large = parser.add_argument_group("for the large scan")
-    large.add_argument("--size", type=int, nargs=3, default=[512, 512, 300], metavar="N")
+    parser.add_argument("--cpu-time", action="store_true", help="beside MONAI, on a busy machine")
+    large = parser.add_argument_group("for the large scans")
+    large.add_argument("--ct-steps", type=int, default=200, help="enough to find the organs")
+    large.add_argument("--size", type=int, nargs=3, default=_CT.size, metavar="N")
     large.add_argument("--patch", type=int, nargs=3, default=[128, 128, 32], metavar="N")
 
 
@@ -57,10 +71,13 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
         if "time" in options.only:
             _time_a_case(model, [cases.scan(name) for name in cases.names])
         if "monai" in options.only:
-            _beside_monai(model, cases, scratch, options.rounds)
+            clock = time.process_time if options.cpu_time else time.perf_counter
+            _beside_monai(model, cases, scratch, options.rounds, clock)
+        if "ct" in options.only:
+            _time_a_ct(scratch / "ct", options.size, options.ct_steps)
     if "memory" in options.only:
         _write_large(model, scratch, options.size, options.patch)
-        seconds, peak = in_new_process(_segment_large, scratch)
+        seconds, _, peak = in_new_process(_segment, scratch / "large", scratch / "large.nii")
         print(
             f"{format_shape(options.size)} voxels, {_LARGE_CLASSES} classes, patches of "
             f"{format_shape(options.patch)}: peak {peak / 1e9:.2f} GB, {seconds:.0f} s"
@@ -74,7 +91,9 @@ def _time_a_case(model: Path, scans: Sequence[Path]) -> None:
     print(f"{len(scans)} cases once loaded: mean {fmean(times):.2f} s, longest {max(times):.2f} s")
 
 
-def _beside_monai(model: Path, cases: Cases, folder: Path, rounds: int) -> None:
+def _beside_monai(
+    model: Path, cases: Cases, folder: Path, rounds: int, clock: Callable[[], float]
+) -> None:
     """From .nii.gz to .nii.gz, since MONAI reads no MetaImage by itself. Each loads its model."""
     files = []
     for name in cases.names[::3]:
@@ -84,8 +103,9 @@ def _beside_monai(model: Path, cases: Cases, folder: Path, rounds: int) -> None:
     by_segnet = partial(segnet.infer, model=model, output=ours, overwrite=True, overrides=_RAW)
 
     def both(inputs: list[Path]) -> tuple[float, float]:
-        own = seconds_of(lambda: by_segnet(inputs=inputs))
-        return own / len(inputs), seconds_of(lambda: _by_monai(model, inputs, theirs)) / len(inputs)
+        own = seconds_of(lambda: by_segnet(inputs=inputs), clock)
+        peer = seconds_of(lambda: _by_monai(model, inputs, theirs), clock)
+        return own / len(inputs), peer / len(inputs)
 
     both(files[:1])  # Imports count for neither.
     own, peer = map(median, zip(*(both(files) for _ in range(rounds)), strict=True))
@@ -94,6 +114,9 @@ def _beside_monai(model: Path, cases: Cases, folder: Path, rounds: int) -> None:
     scores = [score for pair in pairs for score in pair.values()]
     agreement = f"median Dice between their masks {median(scores):.3f}" if scores else "no mask"
     print(f"  {peer / own:.2f} times as fast; {agreement}")
+    for tool, masks in (("segnet", ours), ("MONAI", theirs)):
+        found = (cases.dice(name, masks / f"{name}.nii.gz") for name in cases.names[::3])
+        print(f"  {tool}'s mean Dice: {fmean(fmean(own.values()) for own in found):.3f}")
 
 
 def _by_monai(model: Path, scans: Sequence[Path], output: Path) -> None:
@@ -127,11 +150,33 @@ def _by_monai(model: Path, scans: Sequence[Path], output: Path) -> None:
         with torch.inference_mode():  # MONAI's arrays are x, y, z, and the network's z, y, x.
             image = case["image"].as_tensor().transpose(1, 3).contiguous()[None]
             logits = sliding_window_inference(
-                image, plan.window_voxels[::-1], batch, network, plan.inference.overlap, "gaussian"
+                image, plan.window_voxels[::-1], batch, network, overlap_of(plan), "gaussian"
             )
         case["mask"] = case["image"].clone()
         case["mask"].data = logits[0].transpose(1, 3).clone()
         after(case)
+
+
+def _time_a_ct(folder: Path, size: Sequence[int], steps: int) -> None:
+    """From .nii.gz to .nii.gz, with the planner's choices. Two cases train; one is timed."""
+    x, y, z = (np.multiply(_CT.spacing_mm, _CT.size) / size).tolist()
+    anatomy = replace(_CT, size=as_triple(size), spacing_mm=(x, y, z))
+    cases = generated.write_cases(anatomy, 3, folder)
+    name, scan = cases.names[0], folder / "ct.nii.gz"
+    sitk.WriteImage(sitk.Cast(sitk.ReadImage(cases.scan(name)), sitk.sitkInt16), scan)
+    settings = {"device": "cpu", "training": {"steps": steps}}
+    model = segnet.train(
+        runs.write_config(folder / "run", cases, {"validation": [name]}, **settings)
+    )
+    plan = ModelDir(model).card().model
+    seconds, cpu_seconds, peak = in_new_process(_segment, model, scan)
+    spacing = format_shape(plan.preprocessing.spacing_mm or ())
+    print(
+        f"A CT of {format_shape(size)} voxels, at {spacing} mm "
+        f"with patches of {format_shape(plan.window_voxels)}: {seconds:.1f} s, "
+        f"{cpu_seconds:.1f} CPU-seconds, peak {peak / 1e9:.2f} GB, "
+        f"Dice {fmean(cases.dice(name, folder / 'masks' / scan.name).values()):.3f}"
+    )
 
 
 def _write_large(model: Path, folder: Path, size: Sequence[int], patch: Sequence[int]) -> None:
@@ -158,11 +203,11 @@ def _write_large(model: Path, folder: Path, size: Sequence[int], patch: Sequence
     sitk.WriteImage(scan, folder / "large.nii")
 
 
-def _segment_large(folder: Path) -> tuple[float, int]:
-    """Its seconds, and the peak of the process with all that it has imported."""
-    model, scan, masks = folder / "large", folder / "large.nii", folder / "masks"
+def _segment(model: Path, scan: Path) -> tuple[float, float, int]:
+    """Its seconds and CPU-seconds, and the peak of the process with all that it has imported."""
+    masks, began = scan.with_name("masks"), time.process_time()
     with runs.errors_only():
         seconds = seconds_of(
             lambda: segnet.infer(model=model, inputs=scan, output=masks, overrides=["device=cpu"])
         )
-    return seconds, memory_bytes("VmHWM")
+    return seconds, time.process_time() - began, memory_bytes("VmHWM")

@@ -30,5 +30,5 @@ training:
   save_every: 5m
 
 inference:
-  overlap: 0.5
+  overlap: auto
   mirror: true # Test-time augmentation.

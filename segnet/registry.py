@@ -18,6 +18,8 @@ class NetworkSpec:
     margin: int = 0  # The most voxels at each end of a side that get no logits.
     least_side: int = 1  # Of a side that is not 1.
     only_2d: bool = False
+    # No layer looks at a whole patch, as instance norm does, so inference may take larger windows.
+    local: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def _niftynet(
 
 
 NETWORKS = {
-    "unet": NetworkSpec("segnet.model.unet.LeanUNet", f"{_LEVELS}.lean_unet"),
+    "unet": NetworkSpec("segnet.model.unet.LeanUNet", f"{_LEVELS}.lean_unet", local=True),
     "monai_unet": NetworkSpec(f"{_MONAI}.UNet", f"{_LEVELS}.monai_unet", multiple=None),
     "monai_dynunet": NetworkSpec(f"{_MONAI}.DynUNet", f"{_LEVELS}.monai_dynunet", multiple=None),
     "monai_segresnet": NetworkSpec(f"{_MONAI}.SegResNet", multiple=8),

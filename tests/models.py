@@ -13,6 +13,7 @@ from segnet.inference.limits import USUAL_LIMITS
 from segnet.inference.predictor import Ensemble, Predictor
 from segnet.inference.sliding_window import Member, probability_slabs
 from segnet.inference.tiling import Tiling
+from segnet.inference.windows import overlap_of
 from segnet.stored.run import ModelCard
 from segnet.transforms.preprocess import preprocess
 from segnet.volumes.orientation import oriented, oriented_like
@@ -69,7 +70,7 @@ def plain_probabilities(ensemble, scan):
     image = functional.pad(image, [end for n in spare[::-1] for end in (n // 2, n - n // 2)])
     starts, bells = [], []
     for size, side in zip(image.shape[1:], shape, strict=True):
-        steps = math.ceil((size - side) / max(int(side * (1 - ensemble.plan.inference.overlap)), 1))
+        steps = math.ceil((size - side) / max(int(side * (1 - overlap_of(ensemble.plan))), 1))
         starts.append([round(start) for start in np.linspace(0, size - side, steps + 1)])
         bells.append(np.exp(-0.5 * ((np.arange(side) - (side - 1) / 2) / (side / 8)) ** 2))
     weight = torch.from_numpy(np.einsum("z,y,x->zyx", *bells))

@@ -147,12 +147,67 @@ def softmax(logits):
     return odds / odds.sum(axis=0)
 
 
-def window_slices(size, side, overlap):
+def window_slices(first, stop, side, longest_step):
     """Evenly spread from one end to the other."""
-    longest_step = max(int(side * (1 - overlap)), 1)
-    count = math.ceil((size - side) / longest_step) + 1
-    starts = [round(start) for start in np.linspace(0, size - side, count)]
+    count = math.ceil((stop - first - side) / longest_step) + 1
+    starts = [first + round(start) for start in np.linspace(0, stop - first - side, count)]
     return [slice(start, start + side) for start in starts]
+
+
+def windows_over(first, stop, window, steps):
+    return list(itertools.product(*map(window_slices, first, stop, window, steps)))
+
+
+def probabilities_in(session, image, box):
+    (logits,) = session.run(None, {"image": image[(None, slice(None), *box)]})
+    return softmax(logits[0])
+
+
+def search_windows(size, patch, most_voxels):
+    """As few as the limit allows, and their size. They overlap by an eighth of a patch."""
+    counts, rim = np.where(patch == 1, size, 1), patch // 8
+    while True:
+        window = np.maximum(-(-(size - rim) // counts) + rim, patch)
+        if window.prod() <= most_voxels or (window == patch).all():
+            return windows_over((0, 0, 0), size, window, window - rim), window
+        counts[np.argmax(window / patch)] += 1
+
+
+def windows_on(suspects, patch, steps):
+    """Centred on each piece, from the largest box down, unless earlier ones see it already."""
+    shapes = sitk.LabelShapeStatisticsImageFilter()
+    shapes.ComputePerimeterOff()
+    shapes.Execute(sitk.GetImageFromArray(numbered_pieces(suspects, corners_join=True)))
+    boxes = [np.reshape(shapes.GetBoundingBox(n), (2, 3))[:, ::-1] for n in shapes.GetLabels()]
+    boxes.sort(key=lambda box: (-box[1].prod(), *box.T.flat))
+    size, rim, windows = np.array(suspects.shape), np.maximum(patch // 8, 2), {}
+    for start, sides in boxes:
+        if not suspects[tuple(map(slice, start, start + sides))].any():
+            continue
+        first, stop = np.maximum(start - rim, 0), np.minimum(start + sides + rim, size)
+        length = np.maximum(stop - first, patch)
+        first = ((first + stop - length) // 2).clip(0, size - length)
+        stop = first + length
+        suspects[tuple(map(slice, first + rim * (first > 0), stop - rim * (stop < size)))] = False
+        for box in windows_over(first, stop, patch, steps):
+            windows[tuple(side.start for side in box)] = box
+    return list(windows.values())
+
+
+def chosen_windows(session, image, model):
+    """All over the scan, or only where a search in large windows doubts the background."""
+    size, patch = np.array(image.shape[1:]), np.array(model["window_voxels"][::-1])
+    steps = np.maximum(patch * (1 - model["inference"]["overlap"]), 1).astype(int)
+    everywhere = windows_over((0, 0, 0), size, patch, steps)
+    if not model["search_voxels"]:
+        return everywhere
+    search, window = search_windows(size, patch, model["search_voxels"])
+    if 2 * len(search) * window.prod() > len(everywhere) * patch.prod():
+        return everywhere
+    suspects = np.zeros(size, bool)
+    for box in search:
+        suspects[box] |= probabilities_in(session, image, box)[0] < 0.9
+    return min(everywhere, windows_on(suspects, patch, steps), key=len)
 
 
 def gaussian_weights(window):
@@ -163,18 +218,16 @@ def gaussian_weights(window):
 
 def sliding_windows(session, image, model):
     """The probability of each class. A scan smaller than the window is centred in zeros."""
-    window, overlap = model["window_voxels"][::-1], model["inference"]["overlap"]
+    window = model["window_voxels"][::-1]
     spare = np.subtract(window, image.shape[1:]).clip(0)
     padding = [(count // 2, count - count // 2) for count in spare]
     padded = np.pad(image, [(0, 0), *padding])
 
-    sides = zip(padded.shape[1:], window, strict=True)
-    along_axes = [window_slices(size, side, overlap) for size, side in sides]
     weights = gaussian_weights(window)
     total = np.zeros((len(model["classes"]), *padded.shape[1:]), np.float32)
-    for z, y, x in itertools.product(*along_axes):
-        (logits,) = session.run(None, {"image": padded[None, :, z, y, x]})
-        total[:, z, y, x] += softmax(logits[0]) * weights
+    total[0] = 1e-30  # What no window covers is background.
+    for z, y, x in chosen_windows(session, padded, model):
+        total[:, z, y, x] += probabilities_in(session, padded, (z, y, x)) * weights
 
     z, y, x = map(slice, spare // 2, spare // 2 + image.shape[1:])
     return (total / total.sum(axis=0))[:, z, y, x]

@@ -284,7 +284,7 @@ class Training(Section):
 
 
 class Inference(Section):
-    overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.5
+    overlap: v.Overlap = "auto"
     mirror: bool = False
     largest_component: v.SomeClasses | None = None
     fill_holes: v.SomeClasses | None = None

@@ -193,6 +193,15 @@ def _spacing(value: Any) -> object:
         raise ValueError("expected three lengths above zero, [x, y, z], or 'file'") from None
 
 
+def _overlap(value: Any) -> object:
+    if value == "auto":
+        return value
+    try:
+        return TypeAdapter(Annotated[float, Field(ge=0, le=0.9)]).validate_python(value)
+    except ValidationError:
+        raise ValueError("expected a number from 0 to 0.9, or 'auto'") from None
+
+
 @dataclass(frozen=True)
 class Folds:
     folds: int | Path  # How many, or nnU-Net's file of them.
@@ -311,6 +320,7 @@ Voxels = Annotated[tuple[Count, Count, Count], BeforeValidator(_triple)]
 Sides = Annotated[tuple[Whole, Whole, Whole], BeforeValidator(_triple)]
 Millimetres = Annotated[tuple[Positive, Positive, Positive], BeforeValidator(_triple)]
 Spacing = Annotated[Millimetres | Literal["file"], BeforeValidator(_spacing)]
+Overlap = Annotated[float | Literal["auto"], BeforeValidator(_overlap)]
 Validation = Annotated[float | tuple[str, ...] | Folds, BeforeValidator(_validation)]
 CheckpointName = Annotated[int | Literal["newest"], BeforeValidator(_checkpoint)]
 Orientation = Annotated[str, AfterValidator(_orientation)]

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from segnet.errors import UserError, first_line, need_extra
 from segnet.inference.postprocess import Postprocessing
+from segnet.inference.windows import overlap_of, search_voxels
 from segnet.labels.scheme import LabelScheme
-from segnet.model.networks import is_built_in
+from segnet.model.networks import is_built_in, stride_product
 from segnet.stored.plan import ModelPlan
 from segnet.version import __version__
 
@@ -60,15 +61,32 @@ def checked_onnx(
         expected = whole(image).numpy()
     if not np.isfinite(expected).all():
         raise FloatingPointError("the network gives logits that are not finite")
+    example, free = _example(plan, random)
     with _blaming(plan):
-        graph = _traced(whole, torch.zeros(_TRACED_BATCH, *shape))
+        graph = _traced(whole, example, free)
         onnx.helper.set_model_props(graph, _metadata(plan, steps, expected.shape[:1:-1]))
         data: bytes = graph.SerializeToString()
-        pairs = zip(_run(data, image), _CHECKED_BATCHES, strict=True)
-        error = float(np.max([_distance(theirs, expected[:count]) for theirs, count in pairs]))
+        checks = [(image[:count], expected[:count]) for count in _CHECKED_BATCHES]
+        if free:
+            with torch.no_grad():
+                checks.append((example[:1], whole(example[:1]).numpy()))
+        pairs = zip(_run(data, [own for own, _ in checks]), checks, strict=True)
+        error = float(np.max([_distance(theirs, own) for theirs, (_, own) in pairs]))
         if not error <= _TOLERANCE:
             raise ArithmeticError(f"ONNX Runtime's logits differ from PyTorch's by {error:.2%}")
     return data, error
+
+
+def _example(plan: ModelPlan, random: torch.Generator) -> tuple[Tensor, list[int]]:
+    """A batch to trace, and the dimensions that a search needs in any size.
+
+    Those are odd at every level, so that the trace has the crop that odd sizes need.
+    """
+    sides, strides = plan.window_voxels[::-1], stride_product(plan.network.levels)[::-1]
+    free = [n for n in range(3) if sides[n] > 1 and search_voxels(plan)]
+    shape = [2 * strides[n] + 1 if n in free else sides[n] for n in range(3)]
+    batch = torch.randn(_TRACED_BATCH, sum(plan.channels.values()), *shape, generator=random)
+    return batch, [2 + n for n in free]
 
 
 def _distance(theirs: Any, own: Any) -> float:
@@ -77,14 +95,14 @@ def _distance(theirs: Any, own: Any) -> float:
     return float(np.abs(theirs - own).max() / max(np.abs(own).max(), 1e-6))
 
 
-def _traced(network: nn.Module, example: Tensor) -> Any:
+def _traced(network: nn.Module, example: Tensor, free: Sequence[int]) -> Any:
     with _quietly():
         program = torch.onnx.export(
             network,
             (example,),
             input_names=["image"],
             output_names=["scores"],
-            dynamic_shapes=({0: "batch"},),
+            dynamic_shapes=({0: "batch"} | {n: "zyx"[n - 2] for n in free},),
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,
@@ -113,19 +131,20 @@ def _metadata(
         mode="json", include={"preprocessing", "window_voxels", "mirror_axes", "inference"}
     )
     told["format"], told["scored_voxels"] = FORMAT, list(scored_voxels)
+    told["inference"]["overlap"], told["search_voxels"] = overlap_of(plan), search_voxels(plan)
     told["postprocessing"] = asdict(steps)
     told["channels"] = [{"name": name, "count": count} for name, count in plan.channels.items()]
     told["classes"] = [{"name": name, "value": own[0]} for name, own in plan.classes.items()]
     return {key: json.dumps(value) for key, value in told.items()}
 
 
-def _run(data: bytes, image: Tensor) -> list[Any]:
+def _run(data: bytes, batches: Sequence[Tensor]) -> list[Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
     session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
-    return [session.run(None, {"image": image[:count].numpy()})[0] for count in _CHECKED_BATCHES]
+    return [session.run(None, {"image": batch.numpy()})[0] for batch in batches]
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """Inference in the precision that a model needs."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from segnet.inference.onednn import OneDnnConvolutions
 from segnet.model.wrapper import NetworkWrapper
 from segnet.runtime.devices import Device
 from segnet.stored.plan import ModelPlan
@@ -23,7 +25,13 @@ class InferenceNetwork(NetworkWrapper):
         super().__init__(network, plan, device if suits else in_float32)
 
     def __call__(self, image: Tensor) -> Tensor:
-        logits = super().__call__(image)
+        is_lone = image.is_cpu and len(image) == 1 and self.device.precision == torch.float32
+        with (
+            OneDnnConvolutions()
+            if is_lone and torch.backends.mkldnn.is_available()
+            else nullcontext()
+        ):
+            logits = super().__call__(image)
         if self.device.precision == torch.float32 or logits.sum().isfinite():
             return logits
         return self._in_float32(image)

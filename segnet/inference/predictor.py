@@ -18,19 +18,20 @@ from segnet.inference.ood import Difference, differences_from_training, spacing_
 from segnet.inference.pieces import confidence_of
 from segnet.inference.postprocess import agreed_postprocessing, postprocess
 from segnet.inference.precision import InferenceNetwork
-from segnet.inference.slabs import Probabilities, averaged
+from segnet.inference.slabs import Probabilities, averaged, placed
 from segnet.inference.sliding_window import Member
 from segnet.inference.window_pass import WindowPass
+from segnet.inference.windows import Windows, overlap_of, search_voxels, window_for
 from segnet.io.writing import Legend
 from segnet.labels.scheme import LabelScheme
-from segnet.model.networks import fitted_patch, is_built_in, output_margin
+from segnet.model.networks import is_built_in
 from segnet.runtime.devices import Device
 from segnet.runtime.files import digest
 from segnet.stored.plan import ModelPlan, Preprocessing
 from segnet.stored.run import ModelCard
 from segnet.text import join_some
 from segnet.transforms.preprocess import working_grid
-from segnet.volumes.geometry import Geometry, Triple, as_triple
+from segnet.volumes.geometry import Geometry, Triple
 from segnet.volumes.orientation import Turn, oriented, oriented_like
 from segnet.volumes.slices import leaning, on_own_slices, upright, upright_grid
 from segnet.volumes.volume import Image, LabelMap, content_checksum, label_type
@@ -84,21 +85,10 @@ class Predictor:
         with _turn_on(device):
             self.model = InferenceNetwork(network, self.plan, device, card.precision)
         asked = self.plan.inference.window_voxels or ()
-        taken = self.window_for([side or 1 for side in asked]) if asked else ()
+        taken = window_for(self.plan, [side or 1 for side in asked]) if asked else ()
         if any(side not in (0, own) for side, own in zip(asked, taken, strict=True)):
             shown = (own if side else "all" for side, own in zip(asked, taken, strict=True))
             log.info("To suit the model, windows have %s voxels", " x ".join(map(str, shown)))
-
-    def window_for(self, size: Sequence[int]) -> Triple:
-        """The window that is asked for, but no smaller than in training, nor larger than needed."""
-        plan, network = self.plan, self.plan.network
-        if plan.inference.window_voxels is None or plan.preprocessing.size_voxels:
-            return plan.window_voxels
-        needed = np.add(size, 2 * output_margin(network.name))
-        wanted, trained = np.array(plan.inference.window_voxels), np.array(plan.window_voxels)
-        sides = np.minimum(np.where(wanted, wanted, needed), needed)
-        fitted = fitted_patch(network.name, network.args, sides.tolist(), network.levels)
-        return as_triple(np.where((trained == 1) | (sides <= trained), trained, fitted))
 
 
 @dataclass(frozen=True)
@@ -107,9 +97,8 @@ class _PassKey:
 
     scan: Image
     preprocessing: Preprocessing
-    window: Triple
+    windows: Windows
     output_shape: Triple
-    overlap: float
     class_order: list[int]
     device: Device
 
@@ -184,20 +173,23 @@ class Ensemble:
     def run(self, scan: PreprocessedScan, spool_in: Path | None = None) -> Prediction:
         """With a folder `spool_in`, the probabilities are kept too."""
         scheme, frame = self.scheme, scan.frame
-        indices, done = np.empty(frame.shape, label_type(0, len(scheme))), 0
+        indices = np.zeros(frame.shape, label_type(0, len(scheme)))
         judges = self.postprocessing.needs_confidence
-        confidence = np.empty(frame.shape if judges else 0, np.uint8)
+        confidence = np.zeros(frame.shape if judges else 0, np.uint8)
         kept = None
         if spool_in:
             kept = Probabilities(scheme.num_outputs, frame, spool_in, self.limits.spooled_bytes)
         # Probabilities, not labels, go back to the scan's grid: outlines stay smooth.
-        streams = [own.slabs(frame, self.limits) for own in scan.passes]
+        if kept or len(scan.passes) > 1:
+            streams = [own.slabs(frame, self.limits) for own in scan.passes]
+            parts = placed(averaged(streams, [own.share for own in scan.passes]))
+        else:
+            parts = scan.passes[0].contested(frame, self.limits)
         with _turn_on(self.device):
-            for slab in averaged(streams, [own.share for own in scan.passes]):
-                rows, done = slice(done, done + slab.shape[1]), done + slab.shape[1]
-                scheme.decode(slab, indices[rows])
+            for box, slab in parts:
+                scheme.decode(slab, indices[box])
                 if judges:
-                    confidence[rows] = confidence_of(slab)
+                    confidence[box] = confidence_of(slab)
                 if kept:
                     kept.add(slab)
         changes = postprocess(indices, confidence, scheme, self.postprocessing)
@@ -232,19 +224,18 @@ class Ensemble:
         members: list[list[Member]] = []
         for predictor, view, share in zip(self.predictors, views, self.shares, strict=True):
             plan, model = predictor.plan, predictor.model
-            window = predictor.window_for(working_grid(view.geometry, plan.preprocessing).size)
+            window = window_for(plan, working_grid(view.geometry, plan.preprocessing).size)
+            windows = Windows(window, overlap_of(plan), search_voxels(plan))
             order = [_values(plan).index(value) for value in _values(self.plan)]
-            shape, overlap = model.output_shape(window[::-1]), plan.inference.overlap
-            key = _PassKey(view, plan.preprocessing, window, shape, overlap, order, model.device)
+            shape = model.output_shape(window[::-1])
+            key = _PassKey(view, plan.preprocessing, windows, shape, order, model.device)
             if key not in keys:
                 keys.append(key)
                 members.append([])
             mirror = plan.mirror_axes if plan.inference.mirror else ()
             members[keys.index(key)].append(Member(model, mirror, share))
         return [
-            WindowPass.of(
-                key.scan, key.preprocessing, key.window, key.overlap, own, key.class_order
-            )
+            WindowPass.of(key.scan, key.preprocessing, key.windows, own, key.class_order)
             for key, own in zip(keys, members, strict=True)
         ]
 

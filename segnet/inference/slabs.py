@@ -12,10 +12,13 @@ from torch import Tensor
 from segnet.labels.scheme import LabelScheme
 from segnet.volumes.geometry import Geometry, Triple
 from segnet.volumes.orientation import Turn
-from segnet.volumes.resampling import resized_slabs
+from segnet.volumes.resampling import resized_slabs, resized_where, slices_per_slab
 from segnet.volumes.slices import leaning, upright_grid
 
+Box = tuple[slice, slice, slice]  # z, y, x
+
 _LEAST_PROBABILITY = 1e-12
+_CLEAR_LEAD = 3.0  # Of the background's logit over every other: twenty times as likely.
 
 
 def turned(slab: Tensor, turn: Turn) -> Tensor:
@@ -85,5 +88,34 @@ def resized_probabilities(
     """
     if old == new:
         return iter(slabs)
-    logs = (slab.clamp(min=_LEAST_PROBABILITY).log_() for slab in slabs)
-    return (scheme.activate(slab, dim=0) for slab in resized_slabs(logs, old, new, cubic=True))
+    logs = resized_slabs(map(_logarithms, slabs), old, new, cubic=True)
+    return (scheme.activate(slab, dim=0) for slab in logs)
+
+
+def placed(slabs: Iterable[Tensor]) -> Iterator[tuple[Box, Tensor]]:
+    done = 0
+    for slab in slabs:
+        yield (slice(done, done := done + slab.shape[1]), slice(None), slice(None)), slab
+
+
+def contested_parts(
+    slabs: Iterable[Tensor], old: Triple, new: Triple, scheme: LabelScheme
+) -> Iterator[tuple[Box, Tensor]]:
+    """`resized_probabilities`, but only in boxes outside which the background wins by far.
+
+    There the spline could make nothing but a ripple of its own.
+    """
+    logs = resized_slabs(map(_logarithms, slabs), old, (*old[:2], new[2]), cubic=True)
+    for (z, _, _), slab in placed(logs):
+        is_clear = slab[0] - slab[1:].amax(dim=0) >= _CLEAR_LEAD  # NaN is not, and so is seen.
+        count = slices_per_slab(len(slab) * new[0] * new[1])
+        for first in range(0, slab.shape[1], count):
+            own = slice(first, min(first + count, slab.shape[1]))
+            if (contested := ~is_clear[own].all(dim=0)).any():
+                (y, x), part = resized_where(slab[:, own], (new[1], new[0]), contested)
+                rows = slice(z.start + own.start, z.start + own.stop)
+                yield (rows, y, x), scheme.activate(part, dim=0)
+
+
+def _logarithms(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp(min=_LEAST_PROBABILITY).log_()

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from segnet.stored.plan import AXES, Axis
 
 _CUDA_BATCH_FACTOR = 8
 _LARGE_VOXELS, _LARGE_LOGITS = 2**21, 2**24  # Such a window goes alone, to spare memory.
+_NO_WEIGHT = 1e-30  # Far less than that of a window's corner.
 _SHARE_OF_FREE_MEMORY = 0.25  # For the scan and its sums; the network needs the rest.
 
 
@@ -31,7 +32,7 @@ class Member:
 def batch_size(
     voxels: int, classes: int, device: Device, limits: MemoryLimits = USUAL_LIMITS
 ) -> int:
-    """On a CPU, torch convolves one small window several times slower than two."""
+    """On a CPU, two small windows take less time together than in turn."""
     if voxels > _LARGE_VOXELS or voxels * classes > _LARGE_LOGITS:
         return 1
     factor = _CUDA_BATCH_FACTOR if device.is_cuda else 1
@@ -49,28 +50,26 @@ def probability_slabs(
     """(classes, z, y, x) over the scan, cut into slabs along one of z, y and x.
 
     Sums are held for the depth of one window. The slabs lie where they were summed. The windows of
-    each `uniform` group share one pass.
+    each `uniform` group share one pass. What no window covers is background.
     """
     model = members[0].model
     where = _where_to_sum(tiling, model, dimension)
-    on_device = Tiling(tiling.image.to(where), tiling.sides)
+    on_device = replace(tiling, image=tiling.image.to(where))
 
-    shared = _probabilities(on_device, members, [group[0] for group in uniform], limits)
+    shared = window_probabilities(on_device, members, [group[0] for group in uniform], limits)
     known = {place: own for group, own in zip(uniform, shared, strict=True) for place in group}
-    places = sorted(
-        itertools.product(*map(range, tiling.counts)), key=lambda p: p[dimension], reverse=backwards
-    )
+    places = sorted(tiling.places, key=lambda place: place[dimension], reverse=backwards)
     unknown = [place for place in places if place not in known]
-    fresh = _probabilities(on_device, members, unknown, limits)
+    fresh = window_probabilities(on_device, members, unknown, limits)
     sums = _Sums(on_device, model.scheme.num_outputs, dimension, limits.slab_values)
     side = tiling.sides[dimension]
-    edges = [0, *side.starts[1:], side.covered]
-    if backwards:
-        edges = [0, *(start + side.scored for start in side.starts)]
+    done = side.covered if backwards else 0
     for row, own in itertools.groupby(places, key=lambda place: place[dimension]):
+        reached = side.starts[row] + (side.scored if backwards else 0)
+        yield from sums.take(done, done := reached)
         for place in own:
             sums.add(place, known[place] if place in known else next(fresh))
-        yield from sums.take(edges[row], edges[row + 1], backwards)
+    yield from sums.take(done, 0 if backwards else side.covered)
 
 
 class _Sums:
@@ -81,28 +80,31 @@ class _Sums:
         self._depth = tiling.sides[dimension].scored
         shape = [self._depth if n == dimension else s.covered for n, s in enumerate(self._sides)]
         self._ring = tiling.image.new_zeros(classes, *shape)
-        self._weights = [side.weights().to(self._ring.device) for side in self._sides]
+        z, y, x = (side.weights().to(self._ring.device) for side in self._sides)
+        self._weight = (z[:, None, None] * y[:, None] * x)[None]
 
     def add(self, place: Place, probabilities: Tensor) -> None:
-        z, y, x = (weights[n] for weights, n in zip(self._weights, place, strict=True))
-        weight = (z[:, None, None] * y[:, None] * x)[None]
         starts = [side.starts[n] for side, n in zip(self._sides, place, strict=True)]
         column = self._across(starts, probabilities.shape[1:])
         along, first = 1 + self._dimension, starts[self._dimension]
         for start, count in self._pieces(first, first + self._depth, self._depth):
-            own = (part.narrow(along, start - first, count) for part in (probabilities, weight))
+            own = (
+                part.narrow(along, start - first, count) for part in (probabilities, self._weight)
+            )
             column.narrow(along, start % self._depth, count).addcmul_(*own)
 
-    def take(self, first: int, stop: int, backwards: bool) -> Iterator[Tensor]:
-        """The scan's part of these finished slices. Their places are then free for the next."""
+    def take(self, done: int, reached: int) -> Iterator[Tensor]:
+        """The scan's part of the slices between these. Their places are then free for the next."""
         side, along = self._sides[self._dimension], 1 + self._dimension
         scan = self._across([s.margin for s in self._sides], [s.size for s in self._sides])
         most = max(self._slab_values * self._depth // scan.numel(), 1)
-        pieces = self._pieces(max(first, side.margin), min(stop, side.margin + side.size), most)
-        for start, count in pieces[::-1] if backwards else pieces:
-            slab = scan.narrow(along, start % self._depth, count)
-            yield slab.clone(memory_format=torch.contiguous_format)
-        for start, count in self._pieces(first, stop, self._depth):
+        pieces = self._pieces(min(done, reached), max(done, reached), most)
+        for start, count in pieces[::-1] if reached < done else pieces:
+            first, stop = max(start, side.margin), min(start + count, side.margin + side.size)
+            if first < stop:
+                slab = scan.narrow(along, first % self._depth, stop - first)
+                slab[0] += _NO_WEIGHT
+                yield slab / slab.sum(dim=0)
             self._ring.narrow(along, start % self._depth, count).zero_()
 
     def _across(self, starts: Sequence[int], counts: Sequence[int]) -> Tensor:
@@ -133,7 +135,7 @@ def _where_to_sum(tiling: Tiling, model: NetworkWrapper, dimension: int) -> torc
     return device.where if needed <= _SHARE_OF_FREE_MEMORY * free else image.device
 
 
-def _probabilities(
+def window_probabilities(
     tiling: Tiling, members: Sequence[Member], places: Sequence[Place], limits: MemoryLimits
 ) -> Iterator[Tensor]:
     """The probabilities of each window, in turn."""
@@ -142,8 +144,8 @@ def _probabilities(
     batch = batch_size(voxels, model.scheme.num_outputs, model.device, limits)
     for first in range(0, len(places), batch):
         own = [tiling.window(place) for place in places[first : first + batch]]
-        # A CPU is slow on one window, and a card tunes itself anew for each size of batch.
-        full = batch if model.device.is_cuda and len(places) > batch else min(batch, 2)
+        # A card tunes itself anew for each size of batch.
+        full = batch if model.device.is_cuda and len(places) > batch else 1
         windows = torch.stack(own + own[:1] * (full - len(own))).to(model.device.where)
         yield from _mean_probabilities(windows, members)[: len(own)].to(tiling.image.device)
 

@@ -1,7 +1,9 @@
 """Where the windows of an image lie, and how much each of their voxels counts."""
 
+import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ class AxisTiling:
     window: int
     scored: int  # The middle of a window that gets logits.
     starts: tuple[int, ...]  # Of windows in the framed image, and of their logits in the cover.
+    covered: int
     margin: int  # Where the scan starts in the cover.
     added: tuple[int, int]  # What frames the image, before and after; less than 0 cuts it.
 
@@ -35,29 +38,19 @@ class AxisTiling:
         spare, unscored = covered - size, window - scored
         before = spare // 2 + unscored // 2
         added = (before - padding[0], spare + unscored - before - padding[1])
-        starts = _starts(covered, scored, overlap)
-        return cls(size, window, scored, starts, spare // 2, added)
-
-    @property
-    def covered(self) -> int:
-        return self.starts[-1] + self.scored
+        starts = window_starts(covered, scored, longest_step(scored, overlap))
+        return cls(size, window, scored, starts, covered, spare // 2, added)
 
     def weights(self) -> Tensor:
-        """(windows, scored). For each voxel, those of all windows add up to 1.
-
-        A network sees least at a window's edges, so they count least. Sigma is an eighth.
-        """
-        bell = torch.exp(-32 * ((torch.arange(self.scored) + 0.5) / self.scored - 0.5) ** 2)
-        total = torch.zeros(self.covered)
-        for start in self.starts:
-            total[start : start + self.scored] += bell
-        return torch.stack([bell / total[start : start + self.scored] for start in self.starts])
+        """A network sees least at a window's edges, so they count least. Sigma is an eighth."""
+        return torch.exp(-32 * ((torch.arange(self.scored) + 0.5) / self.scored - 0.5) ** 2)
 
 
 @dataclass(frozen=True)
 class Tiling:
     image: Tensor  # (channels, z, y, x), cut or filled up to all that the windows see.
     sides: tuple[AxisTiling, ...]  # z, y, x
+    chosen: Sequence[Place] | None = None  # The only windows, if not all are taken.
 
     @classmethod
     def of(
@@ -76,12 +69,29 @@ class Tiling:
         return cls(functional.pad(image, added) if any(added) else image, tuple(sides))
 
     @property
-    def counts(self) -> Place:
-        return tuple(len(side.starts) for side in self.sides)
+    def places(self) -> Sequence[Place]:
+        if self.chosen is not None:
+            return self.chosen
+        return list(itertools.product(*(range(len(side.starts)) for side in self.sides)))
+
+    @property
+    def work(self) -> int:
+        """The voxels that go through the network."""
+        return len(self.places) * math.prod(side.window for side in self.sides)
+
+    def at(self, corners: Sequence[Place]) -> "Tiling":
+        """With only the windows that start at these voxels."""
+        starts = [tuple(sorted({corner[n] for corner in corners})) for n in range(3)]
+        sides = (replace(side, starts=own) for side, own in zip(self.sides, starts, strict=True))
+        chosen = [tuple(map(tuple.index, starts, corner)) for corner in corners]
+        return Tiling(self.image, tuple(sides), chosen)
+
+    def box(self, place: Place) -> tuple[slice, ...]:
+        pairs = zip(self.sides, place, strict=True)
+        return tuple(slice(s.starts[n], s.starts[n] + s.window) for s, n in pairs)
 
     def window(self, place: Place) -> Tensor:
-        pairs = zip(self.sides, place, strict=True)
-        return self.image[:, *(slice(s.starts[n], s.starts[n] + s.window) for s, n in pairs)]
+        return self.image[:, *self.box(place)]
 
     def held_voxels(self, dimension: int) -> int:
         """How many voxels have unfinished sums while the windows advance along z, y or x."""
@@ -89,7 +99,11 @@ class Tiling:
         return self.sides[dimension].scored * math.prod(across)
 
 
-def _starts(size: int, window: int, overlap: float) -> tuple[int, ...]:
-    """Evenly spread, from one end to the other, and overlapping by at least that fraction."""
-    steps = math.ceil((size - window) / max(math.floor(window * (1 - overlap)), 1))
+def longest_step(window: int, overlap: float) -> int:
+    return max(math.floor(window * (1 - overlap)), 1)
+
+
+def window_starts(size: int, window: int, step: int) -> tuple[int, ...]:
+    """Evenly spread, from one end to the other, and at most a `step` apart."""
+    steps = math.ceil((size - window) / step)
     return tuple(round(start) for start in np.linspace(0, size - window, steps + 1))

@@ -10,10 +10,13 @@ from torch import Tensor
 
 from segnet.errors import UserError
 from segnet.inference.limits import MemoryLimits
-from segnet.inference.slabs import cropped, resized_probabilities, turned
+from segnet.inference.search import focused
+from segnet.inference.slabs import Box, contested_parts, cropped, resized_probabilities, turned
 from segnet.inference.sliding_window import Member, probability_slabs
-from segnet.inference.tiling import Place, Tiling
+from segnet.inference.tiling import Tiling
 from segnet.inference.uniform import uniform_windows
+from segnet.inference.windows import Windows
+from segnet.labels.scheme import LabelScheme
 from segnet.stored.plan import Preprocessing
 from segnet.text import format_shape
 from segnet.transforms.padding import padding_voxels
@@ -29,8 +32,8 @@ _MOST_VOXELS, _MOST_GROWTH = 2**30, 100  # Beyond both, a header is wrong.
 class WindowPass:
     grid: Geometry  # The scan's field of view, in the networks' orientation and spacing.
     how: Preprocessing
-    tiling: Tiling
-    uniform: Sequence[Sequence[Place]]
+    windows: Windows
+    tiling: Tiling  # Over all of the scan.
     members: Sequence[Member]
     class_order: list[int]  # For each class of the result, the networks' index.
 
@@ -39,17 +42,17 @@ class WindowPass:
         cls,
         reoriented: Image,
         how: Preprocessing,
-        window: Triple,
-        overlap: float,
+        windows: Windows,
         members: Sequence[Member],
         class_order: list[int],
     ) -> "WindowPass":
         grid = working_grid(reoriented.geometry, how)
         _check_size(reoriented.geometry, grid)
-        image, shape = torch.from_numpy(preprocess(reoriented, how).array), window[::-1]
+        image, shape = torch.from_numpy(preprocess(reoriented, how).array), windows.voxels[::-1]
         padding = 0 if how.size_voxels else padding_voxels(grid.size, how.padding)
-        tiling = Tiling.of(image, shape, members[0].model.output_shape(shape), overlap, padding)
-        return cls(grid, how, tiling, uniform_windows(tiling), members, class_order)
+        scored = members[0].model.output_shape(shape)
+        tiling = Tiling.of(image, shape, scored, windows.overlap, padding)
+        return cls(grid, how, windows, tiling, members, class_order)
 
     @property
     def share(self) -> float:
@@ -62,11 +65,21 @@ class WindowPass:
 
     def slabs(self, frame: Geometry, limits: MemoryLimits) -> Iterator[Tensor]:
         """Probabilities on the `frame`, which is the scan's grid with its axes in any order."""
+        return resized_probabilities(*self._turned(frame, limits), frame.size, self._scheme)
+
+    def contested(self, frame: Geometry, limits: MemoryLimits) -> Iterator[tuple[Box, Tensor]]:
+        """The same, but only in boxes outside which all is background."""
+        return contested_parts(*self._turned(frame, limits), frame.size, self._scheme)
+
+    @property
+    def _scheme(self) -> LabelScheme:
+        return self.members[0].model.scheme
+
+    def _turned(self, frame: Geometry, limits: MemoryLimits) -> tuple[Iterator[Tensor], Triple]:
+        """Probabilities with the frame's axes and field of view, and their size."""
         turn = Turn.between(self.grid.axes, frame.axes)
-        order, scheme = list(turn.order), self.members[0].model.scheme
-        found = probability_slabs(
-            self.tiling, self.members, self.uniform, 2 - order[2], turn.reverse[2], limits
-        )
+        order = list(turn.order)
+        found = self._slabs(2 - order[2], turn.reverse[2], limits)
         if self.class_order != sorted(self.class_order):
             found = (slab[self.class_order] for slab in found)
         found = (turned(slab, turn) for slab in found)
@@ -75,11 +88,16 @@ class WindowPass:
         if self.how.size_voxels and padding.any():  # The padding was resized along with the scan.
             inner = turn.of_geometry(self.grid).size
             found = resized_probabilities(
-                found, size, as_triple(padding.sum(axis=1) + inner), scheme
+                found, size, as_triple(padding.sum(axis=1) + inner), self._scheme
             )
             start = np.where(turn.reverse, padding[:, 1], padding[:, 0]).tolist()
             found, size = cropped(found, start, inner), inner
-        return resized_probabilities(found, size, frame.size, scheme)
+        return found, size
+
+    def _slabs(self, dimension: int, backwards: bool, limits: MemoryLimits) -> Iterator[Tensor]:
+        tiling = focused(self.tiling, self.members, self.windows, limits)
+        uniform = uniform_windows(tiling) if tiling.chosen is None else ()
+        yield from probability_slabs(tiling, self.members, uniform, dimension, backwards, limits)
 
 
 def _check_size(scan: Geometry, grid: Geometry) -> None:

@@ -50,6 +50,10 @@ def is_only_2d(name: str) -> bool:
     return _spec(name).only_2d
 
 
+def is_local(name: str) -> bool:
+    return _spec(name).local
+
+
 def fitted_patch(
     name: str, args: Mapping[str, Any], patch: Sequence[int], levels: Levels = ()
 ) -> Triple:

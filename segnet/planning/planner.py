@@ -67,7 +67,7 @@ def make_plan(
             network=p.NetworkPlan(name=name, args=request.network.args, levels=size.levels),
             window_voxels=size.patch,
             mirror_axes=varied.flip,
-            inference=p.InferencePlan().updated(request.inference.changes),
+            inference=_inference(data).updated(request.inference.changes),
             single_pieces=data.single_pieces,
             solid=data.solid,
             sparse_labels=data.sparse == data.cases,
@@ -143,6 +143,12 @@ def _padding(choices: Choices, request: Request, network: str, patch: Triple) ->
     )
     reason = "the network gives logits only for the middle of a patch"
     return choices.choose("data.padding", request.data.padding, mirrored, reason)
+
+
+def _inference(data: Fingerprint) -> p.InferencePlan:
+    """Where the structures span most of a scan, a search for them would only add time."""
+    spans_most = np.prod(np.divide(data.foreground_mm, data.extent_mm)) > 0.5
+    return p.InferencePlan(overlap=0.5 if spans_most else "auto")
 
 
 def _training_ranges(data: Fingerprint, kinds: Sequence[Modality]) -> p.TrainingRanges | None:

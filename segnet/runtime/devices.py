@@ -110,6 +110,16 @@ def tuned_for(device: Device) -> Iterator[None]:
         torch.backends.cudnn.benchmark = benchmark
 
 
+@contextmanager
+def untuned() -> Iterator[None]:
+    """For a size that comes only once, which cuDNN would take longer to tune than to run."""
+    benchmark, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = benchmark
+
+
 def _pinned(array: NDArray[Any], kind: torch.dtype) -> torch.Tensor:
     pinned = torch.empty(array.shape, dtype=kind, pin_memory=True)
     np.copyto(pinned.numpy(), array)

@@ -85,7 +85,7 @@ class NetworkPlan(Stored):
 
 
 class InferencePlan(Stored):
-    overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.5
+    overlap: Annotated[float, Field(ge=0, le=0.9)] | Literal["auto"] = "auto"
     mirror: bool = False  # Test-time augmentation.
     # With None, each piece and hole is judged by the evidence.
     largest_component: SomeClasses | None = None

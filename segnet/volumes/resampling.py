@@ -1,5 +1,6 @@
 """All resampling. Labels are only ever looked up, so no arithmetic touches their values."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from segnet.volumes.volume import Image, LabelMap, cropped
 
 _SLAB_VALUES = 2**21  # Such a slab stays in the processor's cache.
 _NO_TILT = 1e-6  # Voxels across a patch. The rounding of an oblique grid's map stays below it.
+_BAND, _ALL = 128, slice(None)
 _HOST = Device(torch.device("cpu"), threads=1)
 
 
@@ -153,6 +155,45 @@ def slices_per_slab(values_per_slice: int) -> int:
     return max(_SLAB_VALUES // values_per_slice, 1)
 
 
+def resized_where(
+    slab: Tensor, shape: tuple[int, int], wanted: Tensor
+) -> tuple[tuple[slice, slice], Tensor]:
+    """A box of the slab as the cubic spline resizes it to `shape`, and that box's y and x.
+
+    It holds all that depends on a `wanted` voxel of the slab's (y, x), of which there must be one.
+    """
+    box = []
+    for axis, new in enumerate(shape):
+        old, (places,) = wanted.shape[axis], wanted.any(dim=1 - axis).nonzero(as_tuple=True)
+        if old == new:
+            box.append(slice(int(places[0]), int(places[-1]) + 1))
+        else:
+            box.append(_reached(int(places[0]), int(places[-1]) + 1, old, new))
+    y, x = box
+    return (y, x), _resized_rows(_resized_rows(slab.mT, shape[1], x).mT, shape[0], y)
+
+
+def _resized_rows(values: Tensor, new: int, rows: slice) -> Tensor:
+    """Band by band, since most of the weights are 0."""
+    old, bands = values.shape[-2], []
+    if old == new:
+        return values[..., rows, :]
+    for first in range(rows.start, rows.stop, _BAND):
+        band = slice(first, min(first + _BAND, rows.stop))
+        needed = _reached(band.start, band.stop, new, old)
+        weights = _weights(old, new, True, band, needed).to(values.device)
+        bands.append(weights @ values[..., needed, :])
+    return torch.cat(bands, dim=-2)
+
+
+def _reached(start: int, stop: int, size: int, other: int) -> slice:
+    """The voxels of another size that the cubic spline ties to these, whichever is resized."""
+    step = other / size
+    reach = 2 * max(step, 1)
+    first, last = (start + 0.5) * step - 0.5 - reach, (stop - 0.5) * step - 0.5 + reach
+    return slice(max(math.ceil(first), 0), min(math.floor(last) + 1, other))
+
+
 def _resized_in_plane(slab: Tensor, shape: tuple[int, int], cubic: bool) -> Tensor:
     if slab.shape[2:] == shape:
         return slab
@@ -167,11 +208,11 @@ def _resized_in_plane(slab: Tensor, shape: tuple[int, int], cubic: bool) -> Tens
     return planes.view(*slab.shape[:2], *shape)
 
 
-def _weights(old: int, new: int, cubic: bool) -> Tensor:
+def _weights(old: int, new: int, cubic: bool, rows: slice = _ALL, columns: slice = _ALL) -> Tensor:
     """(new, old), of a tent or a Catmull-Rom spline. When shrinking it widens, against aliasing."""
     step = old / new
-    centres = (torch.arange(new, dtype=torch.float64) + 0.5) * step - 0.5
-    apart = (centres[:, None] - torch.arange(old)).abs() / max(step, 1)
+    centres = (torch.arange(new, dtype=torch.float64)[rows] + 0.5) * step - 0.5
+    apart = (centres[:, None] - torch.arange(old)[columns]).abs() / max(step, 1)
     near, far = (1 - apart).clamp(min=0), (2 - apart).clamp(min=0)
     weights = far**2 * (far - 1) / 2 - near**2 * (2 * near - 1) if cubic else near
     return (weights / weights.sum(dim=1, keepdim=True)).float()

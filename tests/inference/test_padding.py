@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import segnet
+from segnet.inference.windows import window_for
 from segnet.io import itk
 from tests.models import AS_IT_IS, ensemble_of
 from tests.scans import make_case, voxels
@@ -63,7 +64,7 @@ def test_padding_is_undone_after_resizing():
 def test_the_window_for_inference_suits_network_and_scan(trained, asked, taken):
     sides = (f"training.window_voxels={trained}", f"inference.window_voxels={asked}")
     (predictor,) = middle_of("network.name=niftynet_vnet", *sides).predictors
-    assert predictor.window_for((100, 90, 80)) == taken
+    assert window_for(predictor.plan, (100, 90, 80)) == taken
 
 
 def test_probabilities_lie_beside_the_masks(trained):

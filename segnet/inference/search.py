@@ -1,0 +1,104 @@
+"""Searching a scan once in large windows, so that patches are spent only where something may be.
+
+The search draws no outline: a network is less exact deep inside a window than in a patch like those
+that it trained on. Arrays and triples are z, y, x.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from segnet.data.class_stats import connected_components
+from segnet.inference.limits import MemoryLimits
+from segnet.inference.pieces import Flags
+from segnet.inference.sliding_window import Member, window_probabilities
+from segnet.inference.tiling import Place, Tiling, longest_step, window_starts
+from segnet.inference.windows import Windows
+from segnet.runtime.devices import untuned
+from segnet.volumes.volume import box_of
+
+# Set by the held-out cases of PROMISE12, the neck and the heart.
+_CLEAR = 0.9  # Where the background is less likely than this, a patch takes a second look.
+_RIM = 8  # A patch's side over this is its rim, where no suspect may lie.
+_SPLINE_REACH = 2  # Voxels. So far round an outline, probabilities go into its resampling.
+
+
+def focused(
+    whole: Tiling, members: Sequence[Member], windows: Windows, limits: MemoryLimits
+) -> Tiling:
+    """Windows on all that may not be background, or the `whole` tiling if it is about as cheap."""
+    if windows.search_voxels is None or any(side.scored < side.window for side in whole.sides):
+        return whole
+    search = _search_tiling(whole, windows.search_voxels)
+    if 2 * search.work > whole.work:
+        return whole
+    with untuned():
+        suspects = _suspects(search, members, limits)
+    corners = _corners(suspects, windows.voxels[::-1], windows.overlap, len(whole.places))
+    return whole if corners is None else whole.at(corners)
+
+
+def _search_tiling(whole: Tiling, most_voxels: int) -> Tiling:
+    """As few windows as the limit allows, which overlap by a patch's rim."""
+    size, patch = np.array(whole.image.shape[1:]), np.array([side.window for side in whole.sides])
+    counts, rim = np.where(patch == 1, size, 1), patch // _RIM
+    while True:
+        window = np.maximum(-(-(size - rim) // counts) + rim, patch)
+        if window.prod() <= most_voxels or (window == patch).all():
+            break
+        counts[np.argmax(window / patch)] += 1
+    sides = (
+        replace(side, window=own, scored=own, starts=window_starts(side.covered, own, own - shared))
+        for side, own, shared in zip(whole.sides, window.tolist(), rim.tolist(), strict=True)
+    )
+    return Tiling(whole.image, tuple(sides))
+
+
+def _suspects(search: Tiling, members: Sequence[Member], limits: MemoryLimits) -> Flags:
+    """The voxels that any window doubts. So does one that gives NaN, which is refused later."""
+    suspects, places = np.zeros(search.image.shape[1:], bool), search.places
+    found = window_probabilities(search, members, places, limits)
+    for place, probabilities in zip(places, found, strict=True):
+        suspects[search.box(place)] |= ~(probabilities[0] >= _CLEAR).numpy()
+    return suspects
+
+
+def _corners(
+    suspects: Flags, patch: Sequence[int], overlap: float, most: int
+) -> list[Place] | None:
+    """Of windows that are centred on each piece, from the largest box down. None if too many."""
+    corners: set[Place] = set()
+    for box in sorted(_boxes(suspects), key=lambda box: (-suspects[box].size, box)):
+        if not suspects[box].any():
+            continue
+        axes = zip(box, suspects.shape, patch, strict=True)
+        starts, inner = zip(*(_around(*axis, overlap) for axis in axes), strict=True)
+        suspects[inner] = False
+        corners.update(itertools.product(*starts))
+        if len(corners) >= most:
+            return None
+    return sorted(corners)
+
+
+def _boxes(suspects: Flags) -> list[tuple[slice, ...]]:
+    """Of the connected pieces."""
+    if (outer := box_of(suspects)) is None:
+        return []
+    return [
+        tuple(slice(o.start + s.start, o.start + s.stop) for o, s in zip(outer, box, strict=True))
+        for box in ndimage.find_objects(connected_components(suspects[outer])[0])
+    ]
+
+
+def _around(piece: slice, size: int, side: int, overlap: float) -> tuple[list[int], slice]:
+    """Along one axis: the starts of windows round a piece, and what they see inside their rims."""
+    rim = max(side // _RIM, _SPLINE_REACH)
+    first, stop = max(piece.start - rim, 0), min(piece.stop + rim, size)
+    length = max(stop - first, side)
+    first = min(max((first + stop - length) // 2, 0), size - length)
+    stop, step = first + length, longest_step(side, overlap)
+    inner = slice(first + rim * (first > 0), stop - rim * (stop < size))
+    return [first + start for start in window_starts(length, side, step)], inner
