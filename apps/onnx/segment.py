@@ -163,13 +163,30 @@ def probabilities_in(session, image, box):
     return softmax(logits[0])
 
 
-def search_windows(size, patch, most_voxels):
-    """As few as the limit allows, and their size. They overlap by an eighth of a patch."""
-    counts, rim = np.where(patch == 1, size, 1), patch // 8
+def rim_of(patch):
+    return np.maximum(patch // 8, 2)
+
+
+def with_room(start, stop, size, patch):
+    """A box with a rim round it, and at least as large as a patch, inside the scan."""
+    first, stop = np.maximum(start - rim_of(patch), 0), np.minimum(stop + rim_of(patch), size)
+    length = np.maximum(stop - first, patch)
+    first = ((first + stop - length) // 2).clip(0, size - length)
+    return first, first + length
+
+
+def search_windows(image, patch, most_voxels):
+    """As few as the limit allows, and their size. They leave out any frame of one value."""
+    shown = (image != image[:, :1, :1, :1]).any(axis=0)
+    shown[0, 0, 0] = not shown.any()
+    along = [np.flatnonzero(shown.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    start, last = np.transpose([own[[0, -1]] for own in along])
+    first, stop = with_room(start, last + 1, np.array(shown.shape), patch)
+    counts, shared = np.where(patch == 1, stop - first, 1), patch // 8
     while True:
-        window = np.maximum(-(-(size - rim) // counts) + rim, patch)
+        window = np.maximum(-(-(stop - first - shared) // counts) + shared, patch)
         if window.prod() <= most_voxels or (window == patch).all():
-            return windows_over((0, 0, 0), size, window, window - rim), window
+            return windows_over(first, stop, window, window - shared), window
         counts[np.argmax(window / patch)] += 1
 
 
@@ -180,14 +197,11 @@ def windows_on(suspects, patch, steps):
     shapes.Execute(sitk.GetImageFromArray(numbered_pieces(suspects, corners_join=True)))
     boxes = [np.reshape(shapes.GetBoundingBox(n), (2, 3))[:, ::-1] for n in shapes.GetLabels()]
     boxes.sort(key=lambda box: (-box[1].prod(), *box.T.flat))
-    size, rim, windows = np.array(suspects.shape), np.maximum(patch // 8, 2), {}
+    size, rim, windows = np.array(suspects.shape), rim_of(patch), {}
     for start, sides in boxes:
         if not suspects[tuple(map(slice, start, start + sides))].any():
             continue
-        first, stop = np.maximum(start - rim, 0), np.minimum(start + sides + rim, size)
-        length = np.maximum(stop - first, patch)
-        first = ((first + stop - length) // 2).clip(0, size - length)
-        stop = first + length
+        first, stop = with_room(start, start + sides, size, patch)
         suspects[tuple(map(slice, first + rim * (first > 0), stop - rim * (stop < size)))] = False
         for box in windows_over(first, stop, patch, steps):
             windows[tuple(side.start for side in box)] = box
@@ -201,7 +215,7 @@ def chosen_windows(session, image, model):
     everywhere = windows_over((0, 0, 0), size, patch, steps)
     if not model["search_voxels"]:
         return everywhere
-    search, window = search_windows(size, patch, model["search_voxels"])
+    search, window = search_windows(image, patch, model["search_voxels"])
     if 2 * len(search) * window.prod() > len(everywhere) * patch.prod():
         return everywhere
     suspects = np.zeros(size, bool)

@@ -42,17 +42,25 @@ def focused(
 
 
 def _search_tiling(whole: Tiling, most_voxels: int) -> Tiling:
-    """As few windows as the limit allows, which overlap by a patch's rim."""
-    size, patch = np.array(whole.image.shape[1:]), np.array([side.window for side in whole.sides])
-    counts, rim = np.where(patch == 1, size, 1), patch // _RIM
+    """As few windows as the limit allows, which overlap by a patch's rim.
+
+    They leave out any frame of one value, such as air or padding, since it shows nothing.
+    """
+    values, patch = whole.image.numpy(), np.array([side.window for side in whole.sides])
+    shown = box_of(np.any(values != values[:, :1, :1, :1], axis=0))
+    axes = zip(shown or [slice(0, 1)] * 3, values.shape[1:], patch.tolist(), strict=True)
+    box = [_with_room(*axis) for axis in axes]
+    size, rim = np.array([own.stop - own.start for own in box]), patch // _RIM
+    counts = np.where(patch == 1, size, 1)
     while True:
         window = np.maximum(-(-(size - rim) // counts) + rim, patch)
         if window.prod() <= most_voxels or (window == patch).all():
             break
         counts[np.argmax(window / patch)] += 1
+    steps = (window - rim).tolist()
     sides = (
-        replace(side, window=own, scored=own, starts=window_starts(side.covered, own, own - shared))
-        for side, own, shared in zip(whole.sides, window.tolist(), rim.tolist(), strict=True)
+        replace(side, window=own, scored=own, starts=_starts(along, own, step))
+        for side, along, own, step in zip(whole.sides, box, window.tolist(), steps, strict=True)
     )
     return Tiling(whole.image, tuple(sides))
 
@@ -71,13 +79,13 @@ def _corners(
 ) -> list[Place] | None:
     """Of windows that are centred on each piece, from the largest box down. None if too many."""
     corners: set[Place] = set()
+    steps = [longest_step(side, overlap) for side in patch]
     for box in sorted(_boxes(suspects), key=lambda box: (-suspects[box].size, box)):
         if not suspects[box].any():
             continue
-        axes = zip(box, suspects.shape, patch, strict=True)
-        starts, inner = zip(*(_around(*axis, overlap) for axis in axes), strict=True)
-        suspects[inner] = False
-        corners.update(itertools.product(*starts))
+        room = list(map(_with_room, box, suspects.shape, patch))
+        suspects[*map(_inside_rim, room, suspects.shape, patch)] = False
+        corners.update(itertools.product(*map(_starts, room, patch, steps)))
         if len(corners) >= most:
             return None
     return sorted(corners)
@@ -93,12 +101,23 @@ def _boxes(suspects: Flags) -> list[tuple[slice, ...]]:
     ]
 
 
-def _around(piece: slice, size: int, side: int, overlap: float) -> tuple[list[int], slice]:
-    """Along one axis: the starts of windows round a piece, and what they see inside their rims."""
-    rim = max(side // _RIM, _SPLINE_REACH)
-    first, stop = max(piece.start - rim, 0), min(piece.stop + rim, size)
+def _with_room(piece: slice, size: int, side: int) -> slice:
+    """Along one axis: with a rim round it, and at least a patch's side, inside the scan."""
+    first, stop = max(piece.start - _rim(side), 0), min(piece.stop + _rim(side), size)
     length = max(stop - first, side)
     first = min(max((first + stop - length) // 2, 0), size - length)
-    stop, step = first + length, longest_step(side, overlap)
-    inner = slice(first + rim * (first > 0), stop - rim * (stop < size))
-    return [first + start for start in window_starts(length, side, step)], inner
+    return slice(first, first + length)
+
+
+def _inside_rim(room: slice, size: int, side: int) -> slice:
+    """The scan's own edge needs none."""
+    rim = _rim(side)
+    return slice(room.start + rim * (room.start > 0), room.stop - rim * (room.stop < size))
+
+
+def _rim(side: int) -> int:
+    return max(side // _RIM, _SPLINE_REACH)
+
+
+def _starts(room: slice, side: int, step: int) -> tuple[int, ...]:
+    return tuple(room.start + start for start in window_starts(room.stop - room.start, side, step))

@@ -10,9 +10,9 @@ from segnet.stored.plan import ModelPlan
 from segnet.volumes.geometry import Triple, as_triple
 
 _OVERLAP = 0.5
-# In one layer of a search window; the network holds about five such layers. It is the same on
-# every device, so that the mask is too.
-_MOST_FEATURES = 2**26
+# In one layer of a search window. Beyond, each layer gets new pages from the system, which takes a
+# CPU a quarter more time. It is the same on every device, so that the mask is too.
+_MOST_FEATURES = 2**23
 
 
 @dataclass(frozen=True)

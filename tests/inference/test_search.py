@@ -69,6 +69,13 @@ def test_a_faint_voxel_that_the_search_alone_would_miss_gets_one_patch():
     assert network.shapes == [SIZE, PATCH]
 
 
+def test_a_frame_of_one_value_is_not_searched():
+    scan, network = with_specks(0, 0), Brightness()
+    scan.array[..., :10] = scan.array[..., 50:] = -3
+    assert not model_of(network, *AS_STORED).predict(scan).mask.array.any()
+    assert network.shapes == [(40 + 2 * 2, *SIZE[1:])]
+
+
 @pytest.mark.parametrize(
     "key", ["inference.overlap=0.5", "inference.window_voxels=[1, 1, 1]", "network.name=own.Net"]
 )
@@ -86,17 +93,18 @@ def test_structures_that_span_the_scans_are_planned_without_it():
 @pytest.mark.parametrize("patch", [PATCH, (16, 12, 1)])
 def test_wide_networks_search_in_parts_as_the_onnx_script_does(patch):
     scan, network, shape = with_specks(1, 5), Brightness(), plan_of().model.network
-    wide = shape.model_copy(
-        update={"levels": (shape.levels[0].model_copy(update={"width": 4096}),)}
-    )
+    scan.array[..., :9] = 0
+    wide = shape.model_copy(update={"levels": (shape.levels[0].model_copy(update={"width": 512}),)})
     model = model_of(network, *AS_STORED)
     plan = model.plan.model_copy(update={"network": wide, "window_voxels": patch})
     model.predictors[0].plan = plan
     _, found = predicted(model, scan)
-    assert np.prod(patch) < np.prod(network.shapes, axis=1).max() <= 2**26 // 4096
+    own, network.shapes = network.shapes, []
+    assert np.prod(patch) < np.prod(own, axis=1).max() <= 2**23 // 512
     session = SimpleNamespace(run=lambda _, fed: [network(torch.from_numpy(fed["image"])).numpy()])
     told = {"window_voxels": patch, "inference": {"overlap": 0.5}, "classes": plan.classes}
     told["search_voxels"] = search_voxels(plan)
     theirs = runpy.run_path(SCRIPT)["sliding_windows"](session, scan.array, told)
     assert (found[1] == 0).any()
     np.testing.assert_allclose(found, theirs, atol=1e-6)
+    assert network.shapes == own
