@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=int, default=3, help="beside MONAI; the median counts")
     parser.add_argument("--cpu-time", action="store_true", help="beside MONAI, on a busy machine")
     large = parser.add_argument_group("for the large scans")
-    large.add_argument("--ct-steps", type=int, default=200, help="enough to find the organs")
+    large.add_argument("--ct-steps", type=int, default=600, help="enough to learn the background")
     large.add_argument("--size", type=int, nargs=3, default=_CT.size, metavar="N")
     large.add_argument("--patch", type=int, nargs=3, default=[128, 128, 32], metavar="N")
 
@@ -164,10 +164,9 @@ def _time_a_ct(folder: Path, size: Sequence[int], steps: int) -> None:
     cases = generated.write_cases(anatomy, 3, folder)
     name, scan = cases.names[0], folder / "ct.nii.gz"
     sitk.WriteImage(sitk.Cast(sitk.ReadImage(cases.scan(name)), sitk.sitkInt16), scan)
+    data = {"validation": [name], "classes": {f"organ{n}": n for n in cases.task.values}}
     settings = {"device": "cpu", "training": {"steps": steps}}
-    model = segnet.train(
-        runs.write_config(folder / "run", cases, {"validation": [name]}, **settings)
-    )
+    model = segnet.train(runs.write_config(folder / "run", cases, data, **settings))
     plan = ModelDir(model).card().model
     seconds, cpu_seconds, peak = in_new_process(_segment, model, scan)
     spacing = format_shape(plan.preprocessing.spacing_mm or ())
