@@ -208,6 +208,13 @@ def windows_on(suspects, patch, steps):
     return list(windows.values())
 
 
+def counting_part(box, size, patch):
+    """Outside it, the window adds next to nothing to a voxel's blend."""
+    start, cut = np.array([side.start for side in box]), patch // 4 - rim_of(patch)
+    first, stop = (start + cut * (start > 0)).clip(0), start + patch
+    return tuple(map(slice, first, stop - cut * (stop < size)))
+
+
 def chosen_windows(session, image, model):
     """All over the scan, or only where a search in large windows doubts the background."""
     size, patch = np.array(image.shape[1:]), np.array(model["window_voxels"][::-1])
@@ -221,6 +228,9 @@ def chosen_windows(session, image, model):
     suspects = np.zeros(size, bool)
     for box in search:
         suspects[box] |= probabilities_in(session, image, box)[0] < 0.9
+    usual = [box for box in everywhere if suspects[counting_part(box, size, patch)].any()]
+    if 3 * len(usual) <= len(everywhere):
+        return usual
     return min(everywhere, windows_on(suspects, patch, steps), key=len)
 
 

@@ -23,13 +23,17 @@ from segnet.volumes.volume import box_of
 # Set by the held-out cases of PROMISE12, the neck and the heart.
 _CLEAR = 0.9  # Where the background is less likely than this, a patch takes a second look.
 _RIM = 8  # A patch's side over this is its rim, where no suspect may lie.
+_CHEAP = 3  # Times fewer windows than the whole tiling has.
 _SPLINE_REACH = 2  # Voxels. So far round an outline, probabilities go into its resampling.
 
 
 def focused(
     whole: Tiling, members: Sequence[Member], windows: Windows, limits: MemoryLimits
 ) -> Tiling:
-    """Windows on all that may not be background, or the `whole` tiling if it is about as cheap."""
+    """Windows on all that may not be background, or the `whole` tiling if it is about as cheap.
+
+    The whole tiling's own windows blend most views of a voxel. Centred ones are far fewer.
+    """
     if windows.search_voxels is None or any(side.scored < side.window for side in whole.sides):
         return whole
     search = _search_tiling(whole, windows.search_voxels)
@@ -37,7 +41,10 @@ def focused(
         return whole
     with untuned():
         suspects = _suspects(search, members, limits)
-    corners = _corners(suspects, windows.voxels[::-1], windows.overlap, len(whole.places))
+    usual = [place for place in whole.places if suspects[_counting_part(whole, place)].any()]
+    if _CHEAP * len(usual) <= len(whole.places):
+        return replace(whole, chosen=usual)
+    corners = _centred(suspects, windows.voxels[::-1], windows.overlap, len(whole.places))
     return whole if corners is None else whole.at(corners)
 
 
@@ -74,10 +81,20 @@ def _suspects(search: Tiling, members: Sequence[Member], limits: MemoryLimits) -
     return suspects
 
 
-def _corners(
+def _counting_part(whole: Tiling, place: Place) -> tuple[slice, ...]:
+    """Outside this box, the window adds next to nothing to a voxel's blend."""
+    box = []
+    for along, side in zip(whole.box(place), whole.sides, strict=True):
+        cut = side.window // 4 - _rim(side.window)
+        start = max(along.start + cut, 0) if along.start else 0
+        box.append(slice(start, along.stop - cut * (along.stop < side.covered)))
+    return tuple(box)
+
+
+def _centred(
     suspects: Flags, patch: Sequence[int], overlap: float, most: int
 ) -> list[Place] | None:
-    """Of windows that are centred on each piece, from the largest box down. None if too many."""
+    """The corners of windows on each piece, from the largest box down. None if too many."""
     corners: set[Place] = set()
     steps = [longest_step(side, overlap) for side in patch]
     for box in sorted(_boxes(suspects), key=lambda box: (-suspects[box].size, box)):

@@ -20,7 +20,7 @@ from tests.plans import plan_of
 from tests.scans import GRID
 from tests.strategies import seeded, seeds
 
-SIZE, PATCH = (61, 45, 26), (16, 12, 8)
+SIZE, SMALL, PATCH = (61, 45, 26), (32, 18, 12), (16, 12, 8)
 AS_STORED = ("data.spacing_mm=file", "data.orientation=file")
 
 
@@ -53,7 +53,8 @@ def with_specks(seed, count, value=16, size=SIZE):
 @settings(seeded, max_examples=12)
 @given(seeds, st.integers(0, 4), CODES, st.sampled_from(["file", "[0.9, 1.7, 3.1]"]), st.booleans())
 def test_it_gives_the_mask_of_windows_everywhere(seed, count, code, spacing, tight):
-    scan, limits = with_specks(seed, count), {"limits": TIGHT} if tight else {}
+    scan = with_specks(seed, count, size=SMALL if seed % 2 else SIZE)
+    limits = {"limits": TIGHT} if tight else {}
     keys = (f"data.orientation={code}", f"data.spacing_mm={spacing}")
     expected, _ = predicted(model_of(Brightness(), *keys, "inference.overlap=0.5"), scan)
     model = model_of(Brightness(), *keys, **limits)
@@ -61,12 +62,13 @@ def test_it_gives_the_mask_of_windows_everywhere(seed, count, code, spacing, tig
     np.testing.assert_allclose(predicted(model, scan)[1].sum(axis=0), 1, atol=1e-5)
 
 
-def test_a_faint_voxel_that_the_search_alone_would_miss_gets_one_patch():
-    scan, network = with_specks(0, 0), Brightness(blind=2)
-    scan.array[0, 25, 20, 0] = 10.2
+@pytest.mark.parametrize(("size", "windows"), [(SIZE, 2 * 2 * 2), (SMALL, 1)])
+def test_a_faint_voxel_that_the_search_would_miss_gets_the_usual_windows_or_one(size, windows):
+    scan, network = with_specks(0, 0, size=size), Brightness(blind=2)
+    scan.array[0, 6, 9, 12] = 10.2
     mask = model_of(network, *AS_STORED).predict(scan).mask.array
-    assert np.argwhere(mask).tolist() == [[25, 20, 0]]
-    assert network.shapes == [SIZE, PATCH]
+    assert np.argwhere(mask).tolist() == [[6, 9, 12]]
+    assert network.shapes == [size] + [PATCH] * windows
 
 
 def test_a_frame_of_one_value_is_not_searched():
@@ -90,9 +92,9 @@ def test_structures_that_span_the_scans_are_planned_without_it():
     assert not search_voxels(plan_of(foreground_mm=(20, 20, 22)).model)
 
 
-@pytest.mark.parametrize("patch", [PATCH, (16, 12, 1)])
-def test_wide_networks_search_in_parts_as_the_onnx_script_does(patch):
-    scan, network, shape = with_specks(1, 5), Brightness(), plan_of().model.network
+@pytest.mark.parametrize(("patch", "specks"), [(PATCH, 3), (PATCH, 20), ((24, 12, 1), 40)])
+def test_wide_networks_search_in_parts_as_the_onnx_script_does(patch, specks):
+    scan, network, shape = with_specks(1, specks), Brightness(), plan_of().model.network
     scan.array[..., :9] = 0
     wide = shape.model_copy(update={"levels": (shape.levels[0].model_copy(update={"width": 512}),)})
     model = model_of(network, *AS_STORED)
