@@ -17,6 +17,7 @@ from segnet.errors import UserError
 
 BENCHMARKS = {
     "accuracy": "cross-validated Dice on a real task, within a time budget",
+    "recipes": "a recipe on all six tasks at equal work, with paired differences",
     "time-to-accuracy": "Dice beside nnU-Net and MONAI, on the same fold, cores and budget",
     "fine-tuning": "five cases of a new scanner: fine-tuning against training from scratch",
     "planner": "Dice on generated kinds of data that the real tasks lack",

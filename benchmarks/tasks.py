@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import imageio.v3 as iio
 import SimpleITK as sitk
@@ -17,6 +18,7 @@ FOLDS = 5
 @dataclass(frozen=True)
 class Task:
     title: str
+    minutes: int  # Its usual budget, on two cores.
     images: str  # This and the labels are patterns inside the task's folder.
     labels: str
     values: tuple[int, ...]  # Of the classes, without the background.
@@ -24,15 +26,27 @@ class Task:
 
 
 TASKS = {
-    "promise12": Task("PROMISE12", "{case}.mhd", "{case}_segmentation.mhd", (1,)),
-    "hippocampus": Task("Hippocampus", "imagesTr/{case}.nii.gz", "labelsTr/{case}.nii.gz", (1, 2)),
+    "promise12": Task("PROMISE12", 10, "{case}.mhd", "{case}_segmentation.mhd", (1,)),
+    "hippocampus": Task("Hippocampus", 5, "imagesTr/{case}.nii.gz", "labelsTr/{case}.nii.gz", (1, 2)),
     "heart": Task(
-        "Heart", "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3), "^(.+)_frame"
+        "Heart", 10, "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3), "^(.+)_frame"
     ),
-    "neck": Task("Neck", "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3)),
-    "retina": Task("Retina", "images/{case}_training.tif", "1st_manual/{case}_manual1.gif", (255,)),
-    "sarcoma": Task("Sarcoma", "{case}/image", "{case}/mask.nii.gz", (1,)),
+    "neck": Task("Neck", 10, "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3)),
+    "retina": Task("Retina", 5, "images/{case}_training.tif", "1st_manual/{case}_manual1.gif", (255,)),
+    "sarcoma": Task("Sarcoma", 3, "{case}/image", "{case}/mask.nii.gz", (1,)),
 }
+
+
+class Counts(NamedTuple):
+    """The voxels of one class in one case."""
+
+    predicted: int
+    drawn: int
+    both: int
+
+    @property
+    def dice(self) -> float:
+        return 2 * self.both / (self.predicted + self.drawn)
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,9 @@ class Cases:
     def dice(self, name: str, mask: Path | sitk.Image) -> dict[int, float]:
         return dice(mask, self.labels(name), self.task.values)
 
+    def counts(self, name: str, mask: Path | sitk.Image) -> dict[int, Counts]:
+        return counts(mask, self.labels(name), self.task.values)
+
     def _patient(self, name: str) -> str:
         if self.task.patient is None:
             return name
@@ -84,12 +101,14 @@ class Cases:
 
 
 def dice(mask: Path | sitk.Image, labels: Path, values: Iterable[int]) -> dict[int, float]:
+    return {value: own.dice for value, own in counts(mask, labels, values).items()}
+
+
+def counts(mask: Path | sitk.Image, labels: Path, values: Iterable[int]) -> dict[int, Counts]:
     """Of each value that either holds, on the label map's grid, with none of segnet's code."""
     if not isinstance(mask, sitk.Image):
         mask = sitk.ReadImage(mask)
-    if (
-        labels.suffix == ".gif"
-    ):  # ITK cannot read it. It has no place, so it lies where the mask does.
+    if labels.suffix == ".gif":  # ITK cannot read it. It lies where the mask does.
         label_map = sitk.GetImageFromArray(iio.imread(labels, index=0, mode="L"))
         label_map.CopyInformation(mask)
     else:
@@ -97,9 +116,9 @@ def dice(mask: Path | sitk.Image, labels: Path, values: Iterable[int]) -> dict[i
     # A scan and its label map may store their axes in different orders.
     mask = sitk.Resample(mask, label_map, sitk.Transform(), sitk.sitkNearestNeighbor)
     predicted, reference = sitk.GetArrayFromImage(mask), sitk.GetArrayFromImage(label_map)
-    scores = {}
+    found = {}
     for value in values:
         one, other = predicted == value, reference == value
-        if voxels := one.sum() + other.sum():
-            scores[value] = float(2 * (one & other).sum() / voxels)
-    return scores
+        if one.any() or other.any():
+            found[value] = Counts(int(one.sum()), int(other.sum()), int((one & other).sum()))
+    return found
