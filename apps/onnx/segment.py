@@ -101,9 +101,10 @@ def normalised(channel, number, how):
     if str(number) in fixed:
         low, high = fixed[str(number)]
         scaled = (channel - low) * (4 / (high - low))
-        if how["compress_above"]:
-            return scaled.clip(0, 4) + np.log1p(np.maximum(scaled - 4, 0))
-        return scaled.clip(0, 4)
+        above = np.log1p(np.maximum(scaled - 4, 0)) if how["compress_above"] else 0
+        parts = (how["stretch"] or {}).get(str(number), [])
+        stretched = sum(((channel - a) * (4 / (b - a))).clip(0, 4) for a, b in parts)
+        return (scaled.clip(0, 4) + above + stretched) / (1 + len(parts))
     inside = np.ones(channel.shape, bool)
     if how["foreground"] and channel.any():
         inside = channel != 0

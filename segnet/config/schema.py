@@ -43,6 +43,7 @@ class Normalisation(Section):
     # By the channel's number: the range that becomes 0 to 4. The other keys skip these channels.
     fixed: dict[v.Whole, v.Range] | None = None
     compress_above: bool | None = None
+    stretch: dict[v.Whole, tuple[v.Range, ...]] | None = None
     clip_percentiles: v.Range | None = None
     histogram: Histogram | None = None
     whiten: bool = True
@@ -55,6 +56,20 @@ class Normalisation(Section):
         if any(low == high for low, high in (spans or {}).values()):
             raise ValueError("expected two different values for each channel: {0: [-150, 250]}")
         return spans
+
+    @field_validator("stretch")
+    @classmethod
+    def _inside_a_fixed_range(
+        cls, parts: dict[int, tuple[tuple[float, float], ...]] | None, info: ValidationInfo
+    ) -> object:
+        for number, spans in (parts or {}).items() if "fixed" in info.data else ():
+            least, most = (info.data["fixed"] or {}).get(number, (0, 0))
+            if not all(least <= low < high <= most for low, high in spans):
+                raise ValueError(
+                    f"expected ranges that lie inside the fixed one of channel {number}, as in "
+                    "{fixed: {0: [-1000, 2000]}, stretch: {0: [[-150, 250]]}}"
+                )
+        return parts
 
     @field_validator("clip_percentiles")
     @classmethod

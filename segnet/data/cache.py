@@ -27,7 +27,7 @@ from segnet.version import __version__
 log = logging.getLogger(__name__)
 
 # Part of every key. Raise it when a change to reading or preprocessing makes old entries wrong.
-_REVISION = 11
+_REVISION = 20
 _PARTIAL = ".partial-"
 _OLD_NAME = ".segnet-cache"
 _ENTRY = re.compile(r"[0-9a-f]{32}\.(json|safetensors)")

@@ -27,6 +27,7 @@ class ClassStats(BaseModel):
     first: Triple  # The corners of its box, as indices of the scan.
     last: Triple
     runs: Triple  # Unbroken rows of its voxels along each axis. Many short ones mean a thin shape.
+    short_runs: Triple  # A tenth of those rows have no more voxels than this.
     encloses: bool  # It has a cavity.
     intensities: tuple[tuple[float, float], ...]  # The `PERCENTILES` of each channel inside it.
     medians: tuple[float, ...]  # Of each channel inside it.
@@ -50,13 +51,15 @@ def class_stats(scan: Image, labels: LabelMap, classes: LabelScheme) -> Iterator
             x, y, z = np.rint(places).clip(0, np.array(scan.geometry.size) - 1).astype(int).T
             seen = scan.array[:, z, y, x].astype(float)
             above = (seen > cuts[:, None]).mean(axis=1)
+            runs = [_run_lengths(inside, axis) for axis in (2, 1, 0)]
             yield ClassStats(
                 value=values[0],
                 voxels=pieces.sum(),
                 largest_piece=pieces.max(),
                 first=as_triple(first),
                 last=as_triple(corner + [axis.stop - 1 for axis in box[::-1]]),
-                runs=as_triple([_runs(inside, axis) for axis in (2, 1, 0)]),
+                runs=as_triple([len(own) for own in runs]),
+                short_runs=as_triple([np.percentile(own, 10, method="lower") for own in runs]),
                 encloses=_encloses(inside, labels.geometry.shape),
                 intensities=np.percentile(seen, PERCENTILES, axis=1).T.tolist(),
                 medians=np.median(seen, axis=1).tolist(),
@@ -76,8 +79,9 @@ def _some_voxels(inside: NDArray[np.bool_]) -> NDArray[np.int_]:
     return np.stack(np.unravel_index(chosen, inside.shape)[::-1], axis=1)
 
 
-def _runs(inside: NDArray[np.bool_], axis: int) -> int:
-    return int(np.count_nonzero(np.diff(inside, axis=axis, prepend=False, append=False))) // 2
+def _run_lengths(inside: NDArray[np.bool_], axis: int) -> NDArray[np.intp]:
+    ends = np.flatnonzero(np.diff(np.moveaxis(inside, axis, -1), prepend=False, append=False))
+    return ends[1::2] - ends[::2]
 
 
 def _encloses(inside: NDArray[np.bool_], scan_shape: Triple) -> bool:

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from segnet.stored.plan import Level
 from segnet.volumes.geometry import Triple
+
+_BACKGROUND_LOGIT = 3.0  # Most voxels are background. Starting there spares the steps to learn it.
 
 
 class LeanUNet(nn.Module):
@@ -31,6 +34,7 @@ class LeanUNet(nn.Module):
             self.up.append(nn.ConvTranspose3d(level.width, above.width, stride, stride, bias=False))
             self.decode.append(_block(above.width, above.width, above.kernel))
         self.head = nn.Conv3d(levels[0].width, out_channels, 1)
+        nn.init.constant_(cast(Tensor, self.head.bias)[0], _BACKGROUND_LOGIT)
 
     def forward(self, image: Tensor) -> Tensor:
         skips = [self.stem(image)]

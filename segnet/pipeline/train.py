@@ -27,7 +27,7 @@ from segnet.model.losses import check_marginal_loss
 from segnet.model.model_dir import ModelDir, SavedModel
 from segnet.model.networks import build_network
 from segnet.planning.choices import Request
-from segnet.planning.describe import plan_as_yaml
+from segnet.planning.describe import describe_pace, plan_as_yaml
 from segnet.planning.fingerprint import fingerprint_of
 from segnet.planning.planner import make_plan
 from segnet.project import Project
@@ -181,15 +181,14 @@ def set_up(
 
 
 def training_device(config: Config, device: Device | None = None) -> Device:
-    """With its precision, and for a time budget its speed."""
+    """With its precision, and the speed that is planned for."""
     training = config.training
     if training.tensorboard:
         check_tensorboard()
     device = device or choose_device(config.device, config.threads)
     is_unet = config.network.name in ("auto", "unet")
     device = probe.with_precision(device, training.mixed_precision, on_cpu_too=is_unet)
-    if training.time or not training.steps:
-        device = replace(device, throughput=probe.throughput(device))
+    device = replace(device, throughput=probe.nominal_throughput(device))
     shared = f", in {plural(ranks.count(), 'rank')}" if ranks.launched() else ""
     log.info("Device: %s%s", device, shared)
     return device
@@ -251,6 +250,9 @@ def choose_plan(
     else:
         plan = all_gather(_fresh_plan(config, data, device))[0]  # Machines can differ.
         log.info("%s", plan_as_yaml(plan))
+        if seconds := config.training.budget_seconds(plan.schedule.default_seconds):
+            timed = replace(device, throughput=probe.measured_throughput(device))
+            log.info("%s", describe_pace(plan, timed, config.training.steps, seconds))
         for warning in plan.warnings:
             log.warning("%s", warning)
     preflight(plan, device, config.network.folder)
@@ -345,7 +347,7 @@ def run_loop(project: Project, setup: RunSetup, stop_if_asked: Callable[[], None
 def finish(project: Project, setup: RunSetup) -> None:
     """Stage 8: the EMA's weights become the model, and the report is written."""
     state, run, run_dir, counters = setup.state, setup.run, project.run_dir, setup.state.counters
-    state.ema.copy_to(state.model, setup.loader, counters.step)
+    state.ema.copy_to(state.model, setup.loader, counters)
     check_logits(state.model, setup.loader)
     if counters.skipped:
         log.warning("%s skipped, as not finite.", plural(counters.skipped, "step"))

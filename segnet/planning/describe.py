@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 
 from segnet.config.values import as_yaml
+from segnet.planning.schedule import expected_steps
+from segnet.planning.sizes import cost_of
+from segnet.runtime.devices import Device
 from segnet.stored.plan import ModelPlan, Plan
 from segnet.text import format_shape, join_some, plural
 
@@ -27,16 +30,26 @@ def plan_as_yaml(plan: Plan) -> str:
         lines.append("# Some class is in few cases, so these are drawn more often.")
     lines += [f"# {line}" for line in _postprocessing(plan.model)]
     if plan.model.network.name == "unet":
-        levels, schedule = plan.model.network.levels, plan.schedule
+        levels = plan.model.network.levels
         blocks = sum(level.blocks for level in levels)
         residual = f", and {plural(blocks, 'residual block')}" if blocks else ""
         lines += [
             f"# The U-Net's levels have {join_some(own.width for own in levels)} features"
             f"{residual}.",
-            f"# Expect about {plural(schedule.expected_steps, 'step')}, which take about "
-            f"{max(schedule.expected_gib, 0.1):g} GiB of memory.",
+            f"# A step takes about {max(plan.schedule.expected_gib, 0.1):g} GiB of memory.",
         ]
     return "\n".join(lines)
+
+
+def describe_pace(plan: Plan, timed: Device, steps: int | None, seconds: float) -> str:
+    """No part of the plan, since it rests on the device's speed at this moment."""
+    model, patches = plan.model, plan.patches
+    channels, classes = sum(model.channels.values()), len(model.classes)
+    cost = cost_of(model.network.levels, patches.voxels, patches.batch_size, channels, classes)
+    expected = plural(expected_steps(cost, timed, steps, seconds), "step")
+    if model.network.name == "unet":
+        return f"# Expect about {expected}."
+    return f"# The default U-Net would take about {expected}; a heavier network takes fewer."
 
 
 def describe_model(model: ModelPlan) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The dataset's fingerprint: what the planner knows of the training data. Triples are x, y, z."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ class Intensities:
 
     scan: tuple[float, float]  # Percentiles 0.5 and 99.5, in the median scan.
     drawn: tuple[float, float]  # The range that holds those of every class, in most scans.
+    by_class: tuple[tuple[float, float], ...] = ()  # Those of each class, in its median scan.
     zeros: float = 0.0  # The share of voxels that are exactly 0, in the median scan.
     darkest: float = 0.0  # The lowest median of any class, in any scan.
     usual_high: float = 0.0  # Percentile 99.5 of the brightest class, in its median scan.
@@ -48,6 +50,8 @@ class Fingerprint:
     single_pieces: tuple[str, ...]  # The classes that are one connected piece in every case.
     solid: tuple[str, ...] = ()  # Those that have no cavity in any case.
     sparse: int = 0  # Those of the `cases` that have scribbles or single slices.
+    finest_mm: tuple[float, ...] = (math.inf,) * 3  # A tenth of some class's paths are this short.
+    thickest_mm: float = math.inf  # The mean path through the thickest class, where it is longest.
     thickness_known: bool = True  # If not, `thinnest_mm` leaves out classes with only strokes.
     mirrored: tuple[tuple[str, str], ...] = ()  # Classes that are each other's mirror images.
     rarest_share: float = 1.0  # Of the cases: those that hold the rarest class.
@@ -82,6 +86,8 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
         largest_voxels=as_floats(np.max([grid.size for grid in grids], axis=0)),
         foreground_mm=shapes.foreground_mm,
         thinnest_mm=shapes.thinnest_mm,
+        finest_mm=shapes.finest_mm,
+        thickest_mm=shapes.thickest_mm,
         thickness_known=shapes.thickness_known,
         intensities=tuple(_intensities(stats, by_class, dataset.channels)),
         left_right_axis=int(np.argmax(sideways)),
@@ -112,6 +118,7 @@ def _intensities(
                 min(float(np.percentile(own[:, 0], 10)) for own in drawn),
                 max(float(np.percentile(own[:, 1], 90)) for own in drawn),
             ),
+            by_class=tuple((float(a), float(b)) for a, b in (np.median(d, axis=0) for d in drawn)),
             zeros=float(np.median([own.zeros[number] for own in stats])),
             darkest=min(map(min, medians)),
             label_spread=min(float(np.std(np.log(np.maximum(own, 1e-6)))) for own in medians),

@@ -8,11 +8,12 @@ from segnet.data.modality import PERCENTILES
 from segnet.errors import UserError
 from segnet.planning.choices import Choices
 from segnet.planning.fingerprint import Fingerprint, Intensities
-from segnet.stored.plan import Modality
+from segnet.stored.plan import Modality, Range
 from segnet.text import join_some
 
 _MARGIN = 0.25  # Of a fixed range, at each end: what surrounds a class should stand out from it.
 _LEAST_MARGIN = 50  # Hounsfield units.
+_NARROW = 1 / 3  # Of a fixed range.
 _MOSTLY_EMPTY = 0.25  # The share of zeros from which a background counts as masked out.
 _OTHER_UNIT = 100  # Scans whose bright ends differ by this factor have no scale in common.
 _BY_TAG: dict[str, Modality] = {"CT": "ct", "PT": "pet"}
@@ -61,9 +62,16 @@ def normalisation(
         for number, (kind, own) in enumerate(channels)
         if kind != "mr"
     }
+    narrow = {
+        number: _narrow_ranges(own, fixed[number])
+        for number, (kind, own) in enumerate(channels)
+        if kind in ("ct", "quantitative")
+    }
+    stretch = {number: spans for number, spans in narrow.items() if spans}
     planned = Normalisation(
         fixed=fixed or None,
         compress_above=True if fixed else None,
+        stretch=stretch or None,
         clip_percentiles=(0, PERCENTILES[1]) if mr and not bright else None,
         foreground="nonzero" if masked else None,
         combine_foregrounds="separate" if masked else "and",
@@ -80,6 +88,8 @@ def normalisation(
     if bright:
         reasons["mr"] += ", and not clipped, since a class lies in its brightest voxels"
     reason = "; ".join(reasons[kind] for kind in dict.fromkeys(kinds))
+    if stretch:
+        reason += "; a class with a narrow range of values gets more of the scale"
     return choices.choose("data.normalisation", given.normalisation, planned, reason)
 
 
@@ -120,12 +130,30 @@ def _colour_range(channels: Sequence[Intensities]) -> tuple[float, float]:
     return 0.0, float(next(t for t in (1, 255, 4095, max(65535, brightest)) if brightest <= t))
 
 
+def _narrow_ranges(channel: Intensities, whole: Range) -> tuple[Range, ...]:
+    """Beside bone or air, soft tissue would be all but flat. Ranges that overlap become one."""
+    widest, merged = _NARROW * (whole[1] - whole[0]), list[Range]()
+    for low, high in sorted(channel.by_class):
+        margin = max(_MARGIN * (high - low), _least_margin(channel))
+        low, high = max(low - margin, whole[0]), min(high + margin, whole[1])
+        if 0 < high - low < widest:
+            if merged and low < merged[-1][1] and high - merged[-1][0] < widest:
+                low, high = merged[-1][0], max(high, merged.pop()[1])
+            merged.append((low, high))
+    rounded = ((float(f"{low:.4g}"), float(f"{high:.4g}")) for low, high in merged)
+    return tuple((low, high) for low, high in rounded if low < high)
+
+
+def _least_margin(channel: Intensities) -> float:
+    scaled_already = channel.scan[1] - channel.scan[0] < 2 * _LEAST_MARGIN
+    return 0 if scaled_already else _LEAST_MARGIN
+
+
 def _fixed_range(kind: Modality, channel: Intensities) -> tuple[float, float]:
     """Below it all is cut, so it starts under the darkest class. Above, all is only compressed."""
     if kind == "ct":
         low, high = channel.drawn
-        scaled_already = channel.scan[1] - channel.scan[0] < 2 * _LEAST_MARGIN
-        margin = max(_MARGIN * (high - low), 0 if scaled_already else _LEAST_MARGIN) or 1.0
+        margin = max(_MARGIN * (high - low), _least_margin(channel)) or 1.0
         low, high = min(low - margin, channel.darkest - margin), high + margin
     else:
         # Lesions differ tenfold in uptake. A range for the hottest would leave the rest faint.

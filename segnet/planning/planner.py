@@ -27,6 +27,7 @@ from segnet.volumes.geometry import Triple, as_triple
 _RATES: dict[OptimizerName, float] = {"muon": 0.02, "adamw": 1e-3, "adam": 1e-3, "rmsprop": 1e-3}
 _PLAIN_RATE = 0.01  # For the other optimisers.
 _GENTLE = 0.2  # Of the usual rate, for fine-tuning.
+_FIX_STATISTICS_AT = 0.6  # By then the learning rate has nearly halved.
 _RARE = 0.25  # Of the cases.
 
 
@@ -52,12 +53,13 @@ def make_plan(
         choices.choose("training.time", None, format_duration(default), reason)
     seconds = training.budget_seconds(default)
     size = largest_affordable(sizes, device, training.steps, seconds)
-    steps = expected_steps(size, device, training.steps, seconds)
+    steps = expected_steps(size.cost, device, training.steps, seconds)
     kinds = intensity.modalities(choices, data, request.data)
     preprocessing = _preprocessing(choices, data, request, size, name, kinds)
     patches = _patches(choices, data, request, size)
     draws = steps * size.batch_size / data.cases
     varied = augmentation(choices, data, request.augmentation, size, draws, kinds)
+    anneals = training.schedule == "trapezoid"
     return p.Plan(
         seed=request.seed,
         model=p.ModelPlan(
@@ -77,6 +79,7 @@ def make_plan(
         augmentation=varied,
         optimizer=_optimizer(choices, request),
         averaging=_averaging(choices, training.averaging, draws),
+        fix_statistics_at=_FIX_STATISTICS_AT if anneals and name == "unet" else None,
         loss=training.loss,
         softmax=training.softmax,
         regularisation=p.RegularisationPlan(**training.regularisation.model_dump()),

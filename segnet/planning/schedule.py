@@ -7,15 +7,14 @@ from datetime import timedelta
 from segnet.config.schema import Training
 from segnet.planning.choices import Choices
 from segnet.planning.fingerprint import Fingerprint
-from segnet.planning.sizes import ModelSize, largest_affordable
+from segnet.planning.sizes import Cost, ModelSize, largest_affordable, seconds_for_steps
 from segnet.runtime.devices import Device
 from segnet.stored.plan import SchedulePlan
 from segnet.text import format_duration
 
 _MINUTES = (2, 5, 10, 20, 30, 60)
 _DRAWS_PER_CASE, _LEAST_STEPS, _STEPS_PER_CLASS = 20, 2000, 500
-_UNMEASURED_SECONDS = 600.0
-_TRAINING_SHARE = 0.93  # Of a time budget. The rest goes to starting, validating and saving.
+_TRAINING_SHARE = 0.96  # Of the time after the start. The rest goes to validating and saving.
 _VALIDATING, _SAVING = 0.02, 0.02  # Shares of the budget.
 _FORWARD_SHARE = 0.4  # Of a step on a CPU. An accelerator's passes wait for the host.
 _SAVED_WEIGHTS_PER_SECOND = 10e6
@@ -23,27 +22,22 @@ _SAVED_WEIGHTS_PER_SECOND = 10e6
 
 def suitable_seconds(data: Fingerprint, sizes: Sequence[ModelSize], device: Device) -> float:
     """The shortest of a few round times that gives every case and class enough steps."""
-    if not device.throughput:
-        return _UNMEASURED_SECONDS
     enough = max(_DRAWS_PER_CASE * data.cases / 2, _LEAST_STEPS) + _STEPS_PER_CLASS * (
         len(data.classes) - 2
     )
     for minutes in _MINUTES:
         size = largest_affordable(sizes, device, None, 60 * minutes)
-        if expected_steps(size, device, None, 60 * minutes) >= enough:
+        if expected_steps(size.cost, device, None, 60 * minutes) >= enough:
             break
     return 60.0 * minutes
 
 
-def expected_steps(
-    size: ModelSize, device: Device, steps: int | None, seconds: float | None
-) -> int:
+def expected_steps(cost: Cost, device: Device, steps: int | None, seconds: float | None) -> int:
     if seconds is None:
         return steps or 1
-    fitting = max(
-        round(float(f"{_TRAINING_SHARE * seconds / size.cost.seconds_on(device):.2g}")), 1
-    )
-    return min(fitting, steps or fitting)
+    fitting = _TRAINING_SHARE * seconds_for_steps(cost, device, seconds) / cost.seconds_on(device)
+    rounded = max(round(float(f"{fitting:.2g}")), 1)
+    return min(rounded, steps or rounded)
 
 
 def schedule_for(

@@ -55,9 +55,16 @@ class Shapes:
     @property
     def thinnest_mm(self) -> tuple[float, ...]:
         """Infinite if there are only strokes."""
-        told = (group for group in self._groups if group[0].sparsity.kind != "scribbles")
-        paths = [np.median([_path_mm(one) for one in group], axis=0) for group in told]
+        return as_floats(np.min([*self._paths_mm(_mean_run), np.full(3, np.inf)], axis=0))
+
+    @property
+    def finest_mm(self) -> tuple[float, ...]:
+        paths = self._paths_mm(lambda one: np.array(one.short_runs))
         return as_floats(np.min([*paths, np.full(3, np.inf)], axis=0))
+
+    @property
+    def thickest_mm(self) -> float:
+        return float(np.max(self._paths_mm(_mean_run))) if self.thickness_known else np.inf
 
     @property
     def thickness_known(self) -> bool:
@@ -78,6 +85,11 @@ class Shapes:
     @property
     def _has_sparse_class(self) -> bool:
         return any(group[0].sparsity.is_sparse for group in self._groups)
+
+    def _paths_mm(self, voxels: Callable[[ClassStats], Floats]) -> list[Floats]:
+        """For each class of which there is more than strokes, in its median case."""
+        told = (group for group in self._groups if group[0].sparsity.kind != "scribbles")
+        return [np.median([_in_mm(voxels(o.stats), o) for o in group], axis=0) for group in told]
 
     def _always(self, holds: Callable[[ClassStats], bool]) -> tuple[str, ...]:
         return tuple(
@@ -129,8 +141,12 @@ def _log_length(one: _Drawn) -> float:
     return float(np.log(one.stats.voxels * np.prod(steps))) / max(len(steps), 1)
 
 
-def _path_mm(one: _Drawn) -> Floats:
-    path: Floats = one.stats.voxels / np.array(one.stats.runs) * one.grid.spacing_mm
+def _mean_run(one: ClassStats) -> Floats:
+    return one.voxels / np.array(one.runs)
+
+
+def _in_mm(run: Floats, one: _Drawn) -> Floats:
+    path: Floats = run * one.grid.spacing_mm
     if (across := one.sparsity.axis) is not None:
         path[across] = np.delete(path, across).min()
     return path

@@ -27,26 +27,37 @@ from segnet.volumes.geometry import Floats, Triple, as_floats
 
 _LEAN, _WIDE = (16, 32, 64, 128, 128), (32, 64, 128, 256, 320, 320)
 _CANDIDATES = (
-    *(Capacity(round(2 ** (half / 2)), _LEAN) for half in range(28, 37)),
+    *(Capacity(round(2 ** (half / 2)), _LEAN) for half in range(26, 37)),
     *(Capacity(round(2 ** (half / 2)), _WIDE) for half in range(36, 43)),
     Capacity(2**21, _WIDE, blocks=(0, 1, 2, 2, 2, 2)),
     Capacity(2**21, _WIDE, blocks=(0, 3, 4, 6, 6, 6)),  # nnU-Net's residual encoder.
+)
+# In 2D a halving spares only three quarters, so widths that doubled would spend most on deep levels.
+_FLAT_CANDIDATES = (
+    *(Capacity(round(2 ** (half / 2)), (24, 32, 48, 64, 96)) for half in range(25, 34)),
+    *(Capacity(round(2 ** (half / 2)), _WIDE) for half in range(32, 43)),
+    *_CANDIDATES[-2:],
 )
 # Under a step budget no clock may have a say, so the kind of device sets the operations of a step.
 _STEP_OPERATIONS = {"cpu": 36e9, "mps": 150e9, "cuda": 3e12}
 _LONG_RUN = 50_000  # Steps, from which each may be four times as large.
 # With this much work a run should take this many steps. More work buys more and larger steps.
-_WORK, _STEPS, _GROWTH = 7e13, 2000, 0.4
+_WORK, _STEPS, _FLAT_STEPS, _GROWTH = 7e13, 2800, 5000, 0.4
 _HOST_GIB, _SHARE_OF_CARD = 4.0, 0.7  # The host's memory is shared with all else.
 # Work that is no convolution, in the operations that a convolution would do in that time.
-_PER_VOXEL, _PER_SCORE, _PER_WEIGHT = 12_000, 2_000, 2_400
+_PER_STEP, _PER_VOXEL, _PER_SCORE, _PER_FEATURE, _PER_WEIGHT = 7e8, 10_000, 1_700, 300, 1_000
 _SHORTEST_STEP = 0.012  # Seconds. An accelerator then waits for the host's patches.
+# Seconds for imports and a cached data set; on a card also for its start and the choice of kernels.
+_START = {"cpu": 8, "mps": 20, "cuda": 20}
+# Where compiling wins back its time on an H200; see docs/benchmarks.md.
+_COMPILING_SECONDS, _LEAST_VOXELS_TO_COMPILE, _LEAST_SECONDS_TO_COMPILE = 50, 2**20, 240
 _BYTES_PER_FEATURE, _BYTES_PER_SCORE, _BYTES_PER_WEIGHT = 10, 32, 28  # Features in float32.
 
 
 @dataclass(frozen=True)
 class Cost:
     operations: float
+    voxels: int  # Of a batch.
     weights: int
     gib: float
 
@@ -68,7 +79,10 @@ def sizes_for(
     data: Fingerprint, request: Request, network: str, levels: tuple[Level, ...]
 ) -> list[ModelSize]:
     """From small to large. Each keeps to the config, and to the `levels` if there are any."""
-    return [_size(data, request, network, levels, capacity) for capacity in _CANDIDATES]
+    given = request.training.window_voxels
+    is_flat = 1 in given if given else flat_axes(data).any()
+    ladder = _FLAT_CANDIDATES if is_flat else _CANDIDATES
+    return [_size(data, request, network, levels, capacity) for capacity in ladder]
 
 
 def largest_affordable(
@@ -80,10 +94,28 @@ def largest_affordable(
         most = _STEP_OPERATIONS[device.where.type] * (4 if (steps or 0) >= _LONG_RUN else 1)
         quick = [size for size in fitting if size.cost.operations <= most]
     else:
-        wanted = _STEPS * (seconds * device.throughput / _WORK) ** _GROWTH
-        longest = max(seconds / wanted, sizes[0].cost.seconds_on(device))
-        quick = [size for size in fitting if size.cost.seconds_on(device) <= longest]
+        flat = 1 in sizes[0].patch
+        wanted = (_FLAT_STEPS if flat else _STEPS) * (seconds * device.throughput / _WORK) ** _GROWTH
+        shortest = sizes[0].cost.seconds_on(device)
+        quick = [
+            size
+            for size in fitting
+            if size.cost.seconds_on(device)
+            <= max(seconds_for_steps(size.cost, device, seconds) / wanted, shortest)
+        ]
     return (quick or sizes[:1])[-1]
+
+
+def worth_compiling(batch_voxels: int, seconds: float | None) -> bool:
+    """On a CUDA card. Smaller batches wait for the host, not the card."""
+    is_long = seconds is None or seconds >= _LEAST_SECONDS_TO_COMPILE
+    return is_long and batch_voxels >= _LEAST_VOXELS_TO_COMPILE
+
+
+def seconds_for_steps(cost: Cost, device: Device, seconds: float) -> float:
+    """What a time budget leaves after the start."""
+    left = max(seconds - _START[device.where.type], seconds / 4)
+    return left - _COMPILING_SECONDS if device.is_cuda and worth_compiling(cost.voxels, left) else left
 
 
 def given_spacing(request: Request) -> Spacing | None:
@@ -131,7 +163,9 @@ def cost_of(
         features += voxels * level.width * (inner + 2)
         above = level.width
     voxels = batch_size * math.prod(patch)
-    others = voxels * (_PER_VOXEL + classes * _PER_SCORE) + weights * _PER_WEIGHT
+    others = _PER_STEP + voxels * (_PER_VOXEL + classes * _PER_SCORE)
+    others += features * _PER_FEATURE + weights * _PER_WEIGHT
     held = features * _BYTES_PER_FEATURE + voxels * classes * _BYTES_PER_SCORE
     # A product is two operations, and the backward pass takes twice the forward one's.
-    return Cost(6.0 * products + others, weights, (held + weights * _BYTES_PER_WEIGHT) / 2**30)
+    gib = (held + weights * _BYTES_PER_WEIGHT) / 2**30
+    return Cost(6.0 * products + others, voxels, weights, gib)

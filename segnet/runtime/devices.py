@@ -36,7 +36,7 @@ class Device:
     memory_gib: float = 0.0
     precision: torch.dtype = torch.float32
     channels_last: bool = True
-    throughput: float = 0.0  # Operations per second. Measured only for a time budget.
+    throughput: float = 0.0  # Operations per second, as a plan takes them to be.
 
     def __str__(self) -> str:
         precision = str(self.precision).removeprefix("torch.")

@@ -43,9 +43,9 @@ class HistogramPlan(Stored):
 class NormalisationPlan(Stored):
     # By the channel's number: the range that becomes 0 to 4. The other keys skip these channels.
     fixed: dict[NonNegativeInt, Range] | None = None
-    compress_above: bool = (
-        False  # Above a fixed range, values grow as a logarithm, and are not cut.
-    )
+    compress_above: bool = False  # Above a fixed range, values grow as a logarithm.
+    # Narrower ranges inside a fixed one. Each gets as much of the scale as the whole range does.
+    stretch: dict[NonNegativeInt, tuple[Range, ...]] | None = None
     clip_percentiles: Range | None = None
     histogram: HistogramPlan | None = None
     whiten: bool = True
@@ -202,6 +202,7 @@ class Plan(Stored):
     augmentation: AugmentationPlan
     optimizer: OptimizerPlan
     averaging: float = 0  # The horizon of the weights' EMA, as a share of the run so far.
+    fix_statistics_at: float | None = None  # The share of the budget; those of batch norm.
     loss: str
     softmax: bool = True
     regularisation: RegularisationPlan = RegularisationPlan()

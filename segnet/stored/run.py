@@ -50,6 +50,7 @@ class Counters(BaseModel):
     step: int = 0  # Steps done.
     skipped: int = 0  # Those of them that changed nothing, since they were not finite.
     skipped_in_a_row: int = 0
+    statistics_fixed_at: int | None = None  # The step since which batch norm's have stood.
     seconds: float = 0.0  # Of all commands of this run, preprocessing included.
     training_seconds: float = 0.0
     recent_losses: list[float] = []  # For the mean that is shown.

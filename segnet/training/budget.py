@@ -23,8 +23,8 @@ class Budget:
     schedule: Schedule  # Of the learning rate, which follows the share that is spent.
     last_tick: float  # At first, when the command began.
     clock: Callable[[], float]
-    # After a last step of that number, finishing the model takes as long as so many steps.
-    finishing_steps: Callable[[int], int] = lambda step: 0
+    # If the run ended now, finishing the model would take as long as so many steps.
+    finishing_steps: Callable[[Counters], int] = lambda counters: 0
     _latest: deque[float] = field(default_factory=lambda: deque(maxlen=3))  # Steps, in seconds.
 
     def __str__(self) -> str:
@@ -101,7 +101,7 @@ class Budget:
 
     def has_time_for(self, counters: Counters, steps: int) -> bool:
         """Judged by the quickest of the latest steps, so that one stall does not end a run."""
-        steps += self.finishing_steps(counters.step)
+        steps += self.finishing_steps(counters)
         end = counters.seconds + steps * min(self._latest, default=0)
         return self.seconds is None or end <= self.seconds + _GRACE_SECONDS
 

@@ -7,6 +7,7 @@ import warnings
 import torch
 
 from segnet.errors import first_line
+from segnet.planning.sizes import worth_compiling
 from segnet.stored.plan import PatchPlan
 from segnet.stored.run import Counters
 from segnet.training.budget import Budget
@@ -15,17 +16,15 @@ from segnet.transforms.loader import Batch
 
 log = logging.getLogger(__name__)
 
-# Where compiling wins back its time on an H200; see docs/benchmarks.md.
-_LEAST_BATCH_VOXELS, _LEAST_SECONDS, _LEAST_VOXELS = 2**20, 240, 2**35
+_LEAST_VOXELS = 2**35  # In all the steps of a step budget.
 
 
 def compiling_pays(patches: PatchPlan, budget: Budget, counters: Counters) -> bool:
-    """Judged by what is left of the budget. Smaller batches wait for the host, not the card."""
+    """Judged by what is left of the budget."""
     voxels = patches.batch_size * math.prod(patches.voxels)
-    return (
-        voxels >= _LEAST_BATCH_VOXELS
-        and (budget.seconds is None or budget.seconds - counters.seconds >= _LEAST_SECONDS)
-        and (budget.steps is None or (budget.steps - counters.step) * voxels >= _LEAST_VOXELS)
+    seconds = None if budget.seconds is None else budget.seconds - counters.seconds
+    return worth_compiling(voxels, seconds) and (
+        budget.steps is None or (budget.steps - counters.step) * voxels >= _LEAST_VOXELS
     )
 
 

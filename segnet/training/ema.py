@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from segnet.model.wrapper import NetworkWrapper
+from segnet.stored.run import Counters
+from segnet.training.batch_norm import MEASURING_STEPS, measure_statistics
 from segnet.transforms.loader import PatchLoader
 
-_BATCHES = 32  # For the statistics of batch norm.
-_FINISHING_STEPS = 13  # They take about as long as this many steps.
 _FEWEST_STEPS = 400  # In a shorter run, a mean only lags behind.
 
 
@@ -22,31 +22,28 @@ class WeightEMA:
         self._weights = {n: w for n, w in network.named_parameters() if horizon and w.requires_grad}
         self.tensors = {name: weight.detach().clone() for name, weight in self._weights.items()}
 
-    def update(self, step: int) -> None:
+    def update(self, step: int, first_step: int = 0) -> None:
+        """No weights from up to `first_step` remain in it."""
         if self.tensors:
-            update = get_ema_multi_avg_fn(1 - 1 / max(self._horizon * step, 1))
+            span = max(min(self._horizon * step, step - first_step), 1)
+            update = get_ema_multi_avg_fn(1 - 1 / span)
             update(list(self.tensors.values()), list(self._weights.values()), step)
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         for name, mean in self.tensors.items():
             mean.copy_(saved[name])
 
-    def finishing_steps(self, step: int) -> int:
-        """How long `copy_to` would take after that step."""
-        return _FINISHING_STEPS if self.tensors and step >= _FEWEST_STEPS else 0
+    def finishing_steps(self, counters: Counters) -> int:
+        """How long `copy_to` would take now."""
+        measures = counters.step >= _FEWEST_STEPS and counters.statistics_fixed_at is None
+        return MEASURING_STEPS if self.tensors and measures else 0
 
     @torch.no_grad()
-    def copy_to(self, model: NetworkWrapper, loader: PatchLoader, step: int) -> None:
+    def copy_to(self, model: NetworkWrapper, loader: PatchLoader, counters: Counters) -> None:
         """Make the mean the network's own weights. Training cannot go on from them."""
-        if not self.finishing_steps(step):
+        if not self.tensors or counters.step < _FEWEST_STEPS:
             return
         for name, weight in self._weights.items():
             weight.copy_(self.tensors[name])
-        layers = model.network.modules()
-        norms = [layer for layer in layers if getattr(layer, "track_running_stats", False)]
-        # Their statistics belong to the last weights, so they are measured anew.
-        model.network.eval()
-        for number in range(_BATCHES if norms else 0):
-            for norm in norms:
-                norm.train().momentum = 1 / (number + 1)  # type: ignore[assignment]
-            model(loader.draw(step + number).image)
+        if counters.statistics_fixed_at is None:  # They belong to the last weights.
+            measure_statistics(model, loader, counters.step)

@@ -45,6 +45,7 @@ def fit(
         batches = _Prefetch(stream)
         while not done:
             stop_if_asked()
+            step.schedule_statistics(budget.progress(counters), loader)
             loss = step(batches.take(), budget.lr_factor(counters), own_loader.seed, batches.make)
             done = budget.charge_step(counters)
             _watch_skips(state, loader, done)

@@ -24,6 +24,7 @@ class TrainingState:
         freeze(self.network, plan.frozen_layers)
         self.optimizers = make_optimizers(self.network, plan.optimizer)
         self.ema = WeightEMA(self.network, plan.averaging)
+        self.fix_statistics_at = plan.fix_statistics_at
         self.scaler = torch.GradScaler(device.where.type, enabled=device.precision == torch.float16)
         self.counters = Counters()
         self.is_consistent = True  # False while weights and optimisers may be of different steps.

@@ -10,11 +10,14 @@ from torch import Tensor
 
 from segnet.model.wrapper import NetworkWrapper
 from segnet.runtime.distributed import all_gather_numbers
+from segnet.training.batch_norm import fix_statistics, measure_statistics
 from segnet.training.optimizers import set_rates
 from segnet.training.state import TrainingState
-from segnet.transforms.loader import Batch
+from segnet.transforms.loader import Batch, PatchLoader
 
 ObjectiveFunction = Callable[[NetworkWrapper, Batch], Tensor]
+
+_FEWEST_STEPS = 100  # Before this, measuring the statistics would take much of the run.
 
 
 class TrainStep:
@@ -48,7 +51,7 @@ class TrainStep:
             state.is_consistent = False
             if math.isfinite(loss):
                 self.apply_gradients(lr_factor)
-                state.ema.update(counters.step + 1)
+                state.ema.update(counters.step + 1, counters.statistics_fixed_at or 0)
                 counters.skipped_in_a_row = 0
             else:
                 undo()
@@ -62,6 +65,8 @@ class TrainStep:
         """The loss, on the device. It is NaN if it, a gradient or a buffer is not finite."""
         state = self.state
         state.network.zero_grad()
+        if state.counters.statistics_fixed_at is not None:
+            fix_statistics(state.network)
         loss = self.objective(self.model, batch)
         if loss.requires_grad:
             state.scaler.scale(loss).backward()
@@ -78,6 +83,18 @@ class TrainStep:
         set_rates(self.state.optimizers, lr_factor)
         for optimizer in self.state.optimizers:
             optimizer.step()
+
+    def schedule_statistics(self, progress: float, loader: PatchLoader) -> None:
+        """Fix batch norm's when the plan says so. A budget that was raised frees them again."""
+        counters, share = self.state.counters, self.state.fix_statistics_at
+        if share is None or progress < share or counters.step < _FEWEST_STEPS:
+            if counters.statistics_fixed_at is not None:
+                counters.statistics_fixed_at = None
+                self.state.network.train()
+        elif counters.statistics_fixed_at is None:
+            with self._undoable():
+                measure_statistics(self.state.model, loader, counters.step)
+                counters.statistics_fixed_at = counters.step
 
     def rehearse(self, batch: Batch) -> None:
         """Let libraries pick their kernels. Weights, buffers and optimisers stay as they are."""

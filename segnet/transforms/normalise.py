@@ -32,7 +32,11 @@ def normalised(image: Image, how: NormalisationPlan) -> Image:
     channels = []
     for number, channel in enumerate(image.array):
         if how.fixed and number in how.fixed:
-            channels.append(_on_fixed_scale(channel, how.fixed[number], how.compress_above))
+            scaled = _on_fixed_scale(channel, how.fixed[number], how.compress_above)
+            parts = (how.stretch or {}).get(number, ())
+            for span in parts:
+                scaled += _on_fixed_scale(channel, span, compress_above=False)
+            channels.append(scaled / (1 + len(parts)) if parts else scaled)
             continue
         if how.foreground and separate:
             inside = foreground_mask(channel, how.foreground) if channel.any() else ...
