@@ -30,6 +30,7 @@ class LossSpec:
     takes: Literal["probabilities", "log_probabilities"] = "probabilities"
     softmax_optional: bool = False  # It allows `training.softmax: false`.
     max_classes: int | None = None
+    smoothed: bool = False  # It takes the plan's `smoothing`.
 
 
 _MONAI, _LEVELS = "monai.networks.nets", "segnet.model.level_arguments"
@@ -71,8 +72,8 @@ NETWORKS = {
 _PER_PATCH = f"{_NIFTYNET}.losses"
 
 LOSSES = {
-    "dice": LossSpec("segnet.model.losses.dice"),
-    "dice_ce": LossSpec("segnet.model.losses.dice_ce", takes="log_probabilities"),
+    "dice": LossSpec("segnet.model.losses.dice", smoothed=True),
+    "dice_ce": LossSpec("segnet.model.losses.dice_ce", takes="log_probabilities", smoothed=True),
     "cross_entropy": LossSpec(f"{_PER_PATCH}.cross_entropy", takes="log_probabilities"),
     "generalised_dice": LossSpec(f"{_PER_PATCH}.generalised_dice", softmax_optional=True),
     "tversky": LossSpec(f"{_PER_PATCH}.tversky", softmax_optional=True),

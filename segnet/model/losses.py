@@ -9,9 +9,11 @@ written out because importing MONAI's costs three seconds of the budget; tests c
 """
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from segnet.errors import UserError
@@ -36,27 +38,37 @@ class MarginalLoss(Protocol):
     ) -> Tensor: ...
 
 
-def dice(probabilities: Tensor, truth: Tensor, weight: Tensor | None) -> Tensor:
-    """Of the foreground, over the whole batch. Smoothing by 1 makes an absent class cost little."""
+def dice(
+    probabilities: Tensor, truth: Tensor, weight: Tensor | None, smoothing: Sequence[float] = ()
+) -> Tensor:
+    """Of the foreground, over the whole batch. Each class is smoothed by its own voxels, or by 1."""
     probabilities, truth = probabilities[:, 1:], truth[:, 1:]
     overlap = weighted(probabilities * truth, weight).sum((0, 2))
     sizes = weighted(probabilities + truth, weight).sum((0, 2))
-    return 1 - ((2 * overlap + 1) / (sizes + 1)).mean()
+    # Made on the device, since a copy to it would wait.
+    added = torch.stack([sizes.new_full((), own) for own in smoothing or [1]])
+    return 1 - ((2 * overlap + added) / (sizes + added)).mean()
 
 
-def dice_ce(logs: Tensor, truth: Tensor, weight: Tensor | None) -> Tensor:
+def dice_ce(
+    logs: Tensor, truth: Tensor, weight: Tensor | None, smoothing: Sequence[float] = ()
+) -> Tensor:
     voxels = truth[:, 0].numel() if weight is None else weight.sum().clamp(min=1e-6)
-    return dice(logs.exp(), truth, weight) - weighted(logs * truth, weight).sum() / voxels
+    cross_entropy = -weighted(logs * truth, weight).sum() / voxels
+    return dice(logs.exp(), truth, weight, smoothing) + cross_entropy
 
 
 def weighted(values: Tensor, weight: Tensor | None) -> Tensor:
     return values if weight is None else values * weight
 
 
-def loss_function(name: str, scheme: LabelScheme, softmax: bool = True) -> MarginalLoss:
+def loss_function(
+    name: str, scheme: LabelScheme, softmax: bool = True, smoothing: Sequence[float] = ()
+) -> MarginalLoss:
     """Without `softmax`, the network's outputs are taken for probabilities."""
     spec = LOSSES[name]
-    loss: LossFunction = pkgutil.resolve_name(spec.path)
+    function = pkgutil.resolve_name(spec.path)
+    loss: LossFunction = partial(function, smoothing=smoothing) if smoothing else function
     activate = scheme.activate if spec.takes == "probabilities" else scheme.log_activate
     marginal = scheme.marginal if spec.takes == "probabilities" else scheme.log_marginal
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class Fingerprint:
     sparse: int = 0  # Those of the `cases` that have scribbles or single slices.
     finest_mm: tuple[float, ...] = (math.inf,) * 3  # A tenth of some class's paths are this short.
     thickest_mm: float = math.inf  # The mean path through the thickest class, where it is longest.
+    volumes_mm3: dict[str, float] = field(default_factory=dict)  # The lower quartile, by class.
     thickness_known: bool = True  # If not, `thinnest_mm` leaves out classes with only strokes.
     mirrored: tuple[tuple[str, str], ...] = ()  # Classes that are each other's mirror images.
     rarest_share: float = 1.0  # Of the cases: those that hold the rarest class.
@@ -88,6 +89,7 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
         thinnest_mm=shapes.thinnest_mm,
         finest_mm=shapes.finest_mm,
         thickest_mm=shapes.thickest_mm,
+        volumes_mm3=shapes.volumes_mm3,
         thickness_known=shapes.thickness_known,
         intensities=tuple(_intensities(stats, by_class, dataset.channels)),
         left_right_axis=int(np.argmax(sideways)),

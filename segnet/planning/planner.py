@@ -18,16 +18,18 @@ from segnet.planning.fingerprint import Fingerprint
 from segnet.planning.geometry import flat_axes, wanted_field_mm
 from segnet.planning.schedule import expected_steps, schedule_for, suitable_seconds
 from segnet.planning.sizes import ModelSize, given_spacing, largest_affordable, sizes_for
+from segnet.registry import LOSSES
 from segnet.runtime.devices import Device
 from segnet.stored import plan as p
 from segnet.stored.plan import Modality, OptimizerName
 from segnet.text import format_duration, format_shape
-from segnet.volumes.geometry import Triple, as_triple
+from segnet.volumes.geometry import Triple, as_floats, as_triple
 
 _RATES: dict[OptimizerName, float] = {"muon": 0.02, "adamw": 1e-3, "adam": 1e-3, "rmsprop": 1e-3}
 _PLAIN_RATE = 0.01  # For the other optimisers.
 _GENTLE = 0.2  # Of the usual rate, for fine-tuning.
 _FIX_STATISTICS_AT = 0.6  # By then the learning rate has nearly halved.
+_SMOOTHING, _MOST_OF_A_BATCH = 1.0, 0.05  # Of a class's usual volume, as far as a batch holds it.
 _RARE = 0.25  # Of the cases.
 
 
@@ -81,6 +83,7 @@ def make_plan(
         averaging=_averaging(choices, training.averaging, draws),
         fix_statistics_at=_FIX_STATISTICS_AT if anneals and name == "unet" else None,
         loss=training.loss,
+        smoothing=_smoothing(data, size) if LOSSES[training.loss].smoothed else (),
         softmax=training.softmax,
         regularisation=p.RegularisationPlan(**training.regularisation.model_dump()),
         frozen_layers=training.freeze,
@@ -159,6 +162,15 @@ def _training_ranges(data: Fingerprint, kinds: Sequence[Modality]) -> p.Training
     pairs = zip(kinds, data.intensities, strict=True)
     found = tuple("ct" if own.guess == "ct" else kind for kind, own in pairs)
     return data.ranges.model_copy(update={"modalities": found}) if data.ranges else None
+
+
+def _smoothing(data: Fingerprint, size: ModelSize) -> tuple[float, ...]:
+    """Patches cut structures. With little smoothing, a batch that holds a sliver of a class rewards
+    every guess, and one that holds none punishes none: so masks come out too large.
+    """
+    volumes = [data.volumes_mm3.get(name, 0) for name in list(data.classes)[1:]]
+    voxels = np.minimum(volumes / np.prod(size.spacing_mm), _MOST_OF_A_BATCH * size.cost.voxels)
+    return as_floats(np.maximum(np.rint(_SMOOTHING * voxels), 1))
 
 
 def _averaging(choices: Choices, given: float | None, draws: float) -> float:

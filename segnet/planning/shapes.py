@@ -71,6 +71,15 @@ class Shapes:
         return all(group[0].sparsity.kind != "scribbles" for group in self._groups)
 
     @property
+    def volumes_mm3(self) -> dict[str, float]:
+        """What is drawn of each class, in a case where that is little."""
+        return {
+            name: float(np.percentile([o.stats.voxels * np.prod(o.grid.spacing_mm) for o in own], 25))
+            for name, own in self._by_name.items()
+            if own
+        }
+
+    @property
     def size_spread(self) -> float:
         return float(np.median([np.std(list(map(_log_length, g))) for g in self._groups]))
 

@@ -204,6 +204,7 @@ class Plan(Stored):
     averaging: float = 0  # The horizon of the weights' EMA, as a share of the run so far.
     fix_statistics_at: float | None = None  # The share of the budget; those of batch norm.
     loss: str
+    smoothing: tuple[float, ...] = ()  # Of the Dice loss: voxels for each foreground class.
     softmax: bool = True
     regularisation: RegularisationPlan = RegularisationPlan()
     frozen_layers: tuple[str, ...] = ()

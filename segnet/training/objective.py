@@ -16,7 +16,8 @@ from segnet.transforms.loader import Batch
 
 class Objective:
     def __init__(self, plan: Plan, network: nn.Module) -> None:
-        self._loss = loss_function(plan.loss, LabelScheme(plan.model.classes), plan.softmax)
+        scheme = LabelScheme(plan.model.classes)
+        self._loss = loss_function(plan.loss, scheme, plan.softmax, plan.smoothing)
         self._network, self._regularisation = network, plan.regularisation
 
     def __call__(self, model: NetworkWrapper, batch: Batch) -> Tensor:
