@@ -44,7 +44,7 @@ def around_patch(patch: tuple[int, ...]) -> Anatomy:
 
 def write_cases(anatomy: Anatomy, count: int, folder: Path, suffix: str = ".mha") -> Cases:
     values = tuple(range(1, len(anatomy.organs) + 1))
-    task = Task("Generated", f"{{case}}_image{suffix}", f"{{case}}_labels{suffix}", values)
+    task = Task("Generated", 1, f"{{case}}_image{suffix}", f"{{case}}_labels{suffix}", values)
     return write_cases_as(task, anatomy, count, folder)
 
 

@@ -100,7 +100,7 @@ def _error(values: Sequence[float]) -> str:
 
 def _volume_bias(runs: Sequence[Result]) -> str:
     """For each class, by how much the median mask is too large."""
-    ratios = defaultdict(list)
+    ratios: dict[int, list[float]] = defaultdict(list)
     for run in runs:
         for case in run.counts.values():
             for value, own in case.items():

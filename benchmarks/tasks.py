@@ -27,12 +27,16 @@ class Task:
 
 TASKS = {
     "promise12": Task("PROMISE12", 10, "{case}.mhd", "{case}_segmentation.mhd", (1,)),
-    "hippocampus": Task("Hippocampus", 5, "imagesTr/{case}.nii.gz", "labelsTr/{case}.nii.gz", (1, 2)),
+    "hippocampus": Task(
+        "Hippocampus", 5, "imagesTr/{case}.nii.gz", "labelsTr/{case}.nii.gz", (1, 2)
+    ),
     "heart": Task(
         "Heart", 10, "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3), "^(.+)_frame"
     ),
     "neck": Task("Neck", 10, "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3)),
-    "retina": Task("Retina", 5, "images/{case}_training.tif", "1st_manual/{case}_manual1.gif", (255,)),
+    "retina": Task(
+        "Retina", 5, "images/{case}_training.tif", "1st_manual/{case}_manual1.gif", (255,)
+    ),
     "sarcoma": Task("Sarcoma", 3, "{case}/image", "{case}/mask.nii.gz", (1,)),
 }
 

@@ -56,11 +56,11 @@ def speed_up(network: torch.nn.Module) -> None:
 
     def forward(image: torch.Tensor) -> torch.Tensor | list[torch.Tensor]:
         with torch.autocast("cpu", torch.bfloat16, enabled=halved):
-            logits: torch.Tensor | list[torch.Tensor]
             logits = plain(image.contiguous(memory_format=layout))
         if isinstance(logits, list):
             return [level.float().contiguous() for level in logits]
-        return logits.float().contiguous()
+        single: torch.Tensor = logits.float().contiguous()
+        return single
 
     network.to(memory_format=layout)  # type: ignore[call-overload]
     network.forward = forward

@@ -41,7 +41,7 @@ class MarginalLoss(Protocol):
 def dice(
     probabilities: Tensor, truth: Tensor, weight: Tensor | None, smoothing: Sequence[float] = ()
 ) -> Tensor:
-    """Of the foreground, over the whole batch. Each class is smoothed by its own voxels, or by 1."""
+    """Of the foreground, over the whole batch. `smoothing` is in voxels, for each class."""
     probabilities, truth = probabilities[:, 1:], truth[:, 1:]
     overlap = weighted(probabilities * truth, weight).sum((0, 2))
     sizes = weighted(probabilities + truth, weight).sum((0, 2))

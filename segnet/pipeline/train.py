@@ -57,6 +57,7 @@ from segnet.training.loop import fit, make_step
 from segnet.training.preflight.mps import MpsFailed, fall_back_to_cpu
 from segnet.training.preflight.trial import advice_on_memory, preflight
 from segnet.training.state import TrainingState
+from segnet.training.teacher import Teacher
 from segnet.training.tensorboard import check_tensorboard, curves_to_tensorboard
 from segnet.training.validation import Validation, check_logits
 from segnet.transforms.cache import CachedCases, preprocess_cases
@@ -336,7 +337,9 @@ def run_loop(project: Project, setup: RunSetup, stop_if_asked: Callable[[], None
             if training.tensorboard and ranks.is_main():
                 watching.enter_context(curves_to_tensorboard(run_dir, counters.step))
             step = make_step(state, plan, setup.loader, budget)
-            fit(step, setup.loader, budget, validation, metrics, checkpointer, stop_if_asked)
+            code_dir = project.config.network.folder
+            teacher = Teacher(state, plan, setup.loader, setup.unlabelled, code_dir)
+            fit(step, teacher, budget, validation, metrics, checkpointer, stop_if_asked)
     except Exception as error:
         if is_out_of_memory(error):
             advice = advice_on_memory(plan)

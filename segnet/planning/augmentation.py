@@ -14,6 +14,7 @@ from segnet.text import join_some
 
 _MILD, _STRONG = 17.5, 280  # Patches drawn from each case, at a strength of 0 and of 1.
 _WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
+_FEW_CASES, _MORE_DEGREES = (4, 16), 20
 _WIDEST_GAIN = 2.0  # Set by the sarcoma.
 
 
@@ -43,7 +44,10 @@ def augmentation(
     scaled = _named(~flat & (spacing <= VERY_THICK * min(spacing[~flat], default=0)))
     deviations = 2 + 4 / data.cases**0.5  # Few cases seldom hold the extremes.
     varied = min(float(np.exp(deviations * data.size_spread)), _WIDEST_SCALING)
-    angle, factor = grown(10, 25), round(max(grown(1.15, 1.3), varied), 2)
+    # A handful of cases cannot show how anatomy lies and how large it gets.
+    unseen = strength * float(np.interp(np.log(data.cases), np.log(_FEW_CASES), [1, 0]))
+    angle = round(grown(10, 25) + unseen * _MORE_DEGREES, 2)
+    factor = round(max(grown(1.15, 1.3) + unseen * (_WIDEST_SCALING - 1.3), varied), 2)
     gain, why = grown(1.05, 1.2), "the scans' values have a meaning"
     if "mr" in kinds:
         gain, why = grown(1.15, 1.7), "MR has no fixed scale"

@@ -28,6 +28,11 @@ def plan_as_yaml(plan: Plan) -> str:
     )
     if patches.least_share:
         lines.append("# Some class is in few cases, so these are drawn more often.")
+    if how := plan.self_training:
+        lines.append(
+            f"# The model labels the unlabelled or sparse scans {len(how.rounds)} times, and from "
+            f"the first time on they give {how.share:.0%} of the patches."
+        )
     lines += [f"# {line}" for line in _postprocessing(plan.model)]
     if plan.model.network.name == "unet":
         levels = plan.model.network.levels

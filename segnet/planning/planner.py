@@ -17,6 +17,7 @@ from segnet.planning.finetune import inherited
 from segnet.planning.fingerprint import Fingerprint
 from segnet.planning.geometry import flat_axes, wanted_field_mm
 from segnet.planning.schedule import expected_steps, schedule_for, suitable_seconds
+from segnet.planning.self_training import self_training
 from segnet.planning.sizes import ModelSize, given_spacing, largest_affordable, sizes_for
 from segnet.registry import LOSSES
 from segnet.runtime.devices import Device
@@ -79,6 +80,7 @@ def make_plan(
         ),
         patches=patches,
         augmentation=varied,
+        self_training=self_training(data, preprocessing, draws),
         optimizer=_optimizer(choices, request),
         averaging=_averaging(choices, training.averaging, draws),
         fix_statistics_at=_FIX_STATISTICS_AT if anneals and name == "unet" else None,
@@ -169,7 +171,7 @@ def _smoothing(data: Fingerprint, size: ModelSize) -> tuple[float, ...]:
     every guess, and one that holds none punishes none: so masks come out too large.
     """
     volumes = [data.volumes_mm3.get(name, 0) for name in list(data.classes)[1:]]
-    voxels = np.minimum(volumes / np.prod(size.spacing_mm), _MOST_OF_A_BATCH * size.cost.voxels)
+    voxels = np.minimum(np.divide(volumes, np.prod(size.spacing_mm)), _MOST_OF_A_BATCH * size.cost.voxels)
     return as_floats(np.maximum(np.rint(_SMOOTHING * voxels), 1))
 
 

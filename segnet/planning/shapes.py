@@ -74,7 +74,9 @@ class Shapes:
     def volumes_mm3(self) -> dict[str, float]:
         """What is drawn of each class, in a case where that is little."""
         return {
-            name: float(np.percentile([o.stats.voxels * np.prod(o.grid.spacing_mm) for o in own], 25))
+            name: float(
+                np.percentile([o.stats.voxels * np.prod(o.grid.spacing_mm) for o in own], 25)
+            )
             for name, own in self._by_name.items()
             if own
         }
@@ -151,7 +153,8 @@ def _log_length(one: _Drawn) -> float:
 
 
 def _mean_run(one: ClassStats) -> Floats:
-    return one.voxels / np.array(one.runs)
+    run: Floats = one.voxels / np.array(one.runs)
+    return run
 
 
 def _in_mm(run: Floats, one: _Drawn) -> Floats:

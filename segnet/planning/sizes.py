@@ -32,7 +32,7 @@ _CANDIDATES = (
     Capacity(2**21, _WIDE, blocks=(0, 1, 2, 2, 2, 2)),
     Capacity(2**21, _WIDE, blocks=(0, 3, 4, 6, 6, 6)),  # nnU-Net's residual encoder.
 )
-# In 2D a halving spares only three quarters, so widths that doubled would spend most on deep levels.
+# In 2D, widths that doubled would make each level as costly as the first, which draws the outline.
 _FLAT_CANDIDATES = (
     *(Capacity(round(2 ** (half / 2)), (24, 32, 48, 64, 96)) for half in range(25, 34)),
     *(Capacity(round(2 ** (half / 2)), _WIDE) for half in range(32, 43)),
@@ -95,7 +95,9 @@ def largest_affordable(
         quick = [size for size in fitting if size.cost.operations <= most]
     else:
         flat = 1 in sizes[0].patch
-        wanted = (_FLAT_STEPS if flat else _STEPS) * (seconds * device.throughput / _WORK) ** _GROWTH
+        wanted = (_FLAT_STEPS if flat else _STEPS) * (
+            seconds * device.throughput / _WORK
+        ) ** _GROWTH
         shortest = sizes[0].cost.seconds_on(device)
         quick = [
             size
@@ -115,7 +117,9 @@ def worth_compiling(batch_voxels: int, seconds: float | None) -> bool:
 def seconds_for_steps(cost: Cost, device: Device, seconds: float) -> float:
     """What a time budget leaves after the start."""
     left = max(seconds - _START[device.where.type], seconds / 4)
-    return left - _COMPILING_SECONDS if device.is_cuda and worth_compiling(cost.voxels, left) else left
+    return (
+        left - _COMPILING_SECONDS if device.is_cuda and worth_compiling(cost.voxels, left) else left
+    )
 
 
 def given_spacing(request: Request) -> Spacing | None:

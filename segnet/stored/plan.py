@@ -170,6 +170,13 @@ class PatchPlan(Stored):
     least_share: float = 0  # Cases are repeated until about this share of them holds each class.
 
 
+class SelfTrainingPlan(Stored):
+    rounds: tuple[float, ...]  # The shares of the budget at which the EMA labels scans.
+    share: float  # Of the patches: those that come from these scans.
+    scan_voxels: PositiveInt  # Of a usual scan, as the network sees it.
+    label_spacing_mm: tuple[float, ...] | None = None  # None for that of the network.
+
+
 class OptimizerPlan(Stored):
     name: OptimizerName
     learning_rate: float
@@ -200,6 +207,7 @@ class Plan(Stored):
     model: ModelPlan
     patches: PatchPlan = Field(validation_alias="windows", serialization_alias="windows")
     augmentation: AugmentationPlan
+    self_training: SelfTrainingPlan | None = None
     optimizer: OptimizerPlan
     averaging: float = 0  # The horizon of the weights' EMA, as a share of the run so far.
     fix_statistics_at: float | None = None  # The share of the budget; those of batch norm.

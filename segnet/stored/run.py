@@ -51,6 +51,8 @@ class Counters(BaseModel):
     skipped: int = 0  # Those of them that changed nothing, since they were not finite.
     skipped_in_a_row: int = 0
     statistics_fixed_at: int | None = None  # The step since which batch norm's have stood.
+    rounds: int = 0  # Of self-training, that have begun.
+    round_step: int = 0  # At which the latest began.
     seconds: float = 0.0  # Of all commands of this run, preprocessing included.
     training_seconds: float = 0.0
     recent_losses: list[float] = []  # For the mean that is shown.

@@ -143,6 +143,7 @@ def check_room_for_run(run_dir: RunDir, state: TrainingState, keep: int) -> None
         for group in optimizer.param_groups
         for weight in group["params"]
     )
+    moments += weights if state.has_teacher else 0
     present = sum(step <= state.counters.step for step in run_dir.checkpoint_steps())
     files = max(keep - present, 0) + 1
     folder = next(

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
@@ -38,12 +37,13 @@ class WeightEMA:
         measures = counters.step >= _FEWEST_STEPS and counters.statistics_fixed_at is None
         return MEASURING_STEPS if self.tensors and measures else 0
 
-    @torch.no_grad()
+    def copy_weights_to(self, network: nn.Module) -> None:
+        network.load_state_dict(self.tensors, strict=False)
+
     def copy_to(self, model: NetworkWrapper, loader: PatchLoader, counters: Counters) -> None:
         """Make the mean the network's own weights. Training cannot go on from them."""
         if not self.tensors or counters.step < _FEWEST_STEPS:
             return
-        for name, weight in self._weights.items():
-            weight.copy_(self.tensors[name])
+        self.copy_weights_to(model.network)
         if counters.statistics_fixed_at is None:  # They belong to the last weights.
             measure_statistics(model, loader, counters.step)

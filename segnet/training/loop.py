@@ -17,6 +17,7 @@ from segnet.training.logs import MetricsLog
 from segnet.training.objective import Objective
 from segnet.training.state import TrainingState
 from segnet.training.step import TrainStep
+from segnet.training.teacher import Teacher
 from segnet.training.validation import DIVERGED, Validation
 from segnet.transforms.loader import Batch, PatchLoader
 
@@ -28,7 +29,7 @@ _SKIPS_NAMED = 3
 
 def fit(
     step: TrainStep,
-    loader: PatchLoader,
+    teacher: Teacher,
     budget: Budget,
     validation: Validation,
     metrics: MetricsLog,
@@ -36,19 +37,21 @@ def fit(
     stop_if_asked: Callable[[], None],
 ) -> None:
     """Train until the budget is spent. The first step is always taken, so that there is a model."""
-    state, counters = step.state, step.state.counters
-    own_loader, done = loader_of_rank(loader, ranks.rank()), False
+    state, counters, done = step.state, step.state.counters, False
     with (
-        _saving_on_failure(state, loader, checkpointer),
-        closing(own_loader.stream(counters.step)) as stream,
+        closing(_Batches(teacher.labelled)) as batches,
+        _saving_on_failure(state, batches, checkpointer),
     ):
-        batches = _Prefetch(stream)
+        batches.start(teacher.loader(stop_if_asked), counters.step)
         while not done:
             stop_if_asked()
-            step.schedule_statistics(budget.progress(counters), loader)
-            loss = step(batches.take(), budget.lr_factor(counters), own_loader.seed, batches.make)
+            if teacher.is_due(budget.progress(counters)):
+                teacher.begin_round()
+                batches.start(teacher.loader(stop_if_asked), counters.step)
+            step.schedule_statistics(budget.progress(counters), batches.loader)
+            loss = step(batches.take(), budget.lr_factor(counters), batches.seed, batches.make)
             done = budget.charge_step(counters)
-            _watch_skips(state, loader, done)
+            _watch_skips(state, batches.loader, done)
             dice = None
             if validation.is_due(counters, budget, done):
                 dice = validation.dice(state.model)
@@ -74,15 +77,23 @@ def make_step(state: TrainingState, plan: Plan, loader: PatchLoader, budget: Bud
     return step
 
 
-class _Prefetch:
-    """The next batch, made while an accelerator still works on this one.
+class _Batches:
+    """This rank's. The next is made while an accelerator still works on this one.
 
     A failure to make it is raised only when it is taken, so the step before it is whole.
     """
 
-    def __init__(self, batches: Iterator[Batch]) -> None:
-        self._batches = batches
+    def __init__(self, loader: PatchLoader) -> None:
+        own = loader_of_rank(loader, ranks.rank())
+        self.loader, self.seed, self._batches = loader, own.seed, own.stream(0)
+
+    def start(self, loader: PatchLoader, step: int) -> None:
+        self.close()
+        self.loader, self._batches = loader, loader_of_rank(loader, ranks.rank()).stream(step)
         self.make()
+
+    def close(self) -> None:
+        self._batches.close()
 
     def make(self) -> None:
         try:
@@ -123,14 +134,14 @@ def _cases(loader: PatchLoader, step: int) -> str:
 
 @contextmanager
 def _saving_on_failure(
-    state: TrainingState, loader: PatchLoader, checkpointer: Checkpointer
+    state: TrainingState, batches: _Batches, checkpointer: Checkpointer
 ) -> Iterator[None]:
     """Save the last whole step, and tell the error where it happened and what was saved."""
     try:
         yield
     except BaseException as error:
         step = state.counters.step
-        names = _cases(loader, step + 1)
+        names = _cases(batches.loader, step + 1)
         error.add_note(f"Training ended after step {step}; the next step's cases are {names}.")
         error.add_note(checkpointer.rescue(state, error))
         raise

@@ -24,14 +24,17 @@ class TrainingState:
         freeze(self.network, plan.frozen_layers)
         self.optimizers = make_optimizers(self.network, plan.optimizer)
         self.ema = WeightEMA(self.network, plan.averaging)
+        self.has_teacher = plan.self_training is not None
         self.fix_statistics_at = plan.fix_statistics_at
         self.scaler = torch.GradScaler(device.where.type, enabled=device.precision == torch.float16)
+        self.teacher: dict[str, Tensor] = {}  # The network of the latest round of self-training.
         self.counters = Counters()
         self.is_consistent = True  # False while weights and optimisers may be of different steps.
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = {f"network/{name}": value for name, value in self.network.state_dict().items()}
         tensors |= {f"average/{name}": mean for name, mean in self.ema.tensors.items()}
+        tensors |= {f"teacher/{name}": value for name, value in self.teacher.items()}
         for number, optimizer in enumerate(self.optimizers):
             for weight, fields in optimizer.state_dict()["state"].items():
                 tensors |= {f"optimizer{number}/{weight}/{k}": v for k, v in fields.items()}
@@ -46,6 +49,7 @@ class TrainingState:
             parts[part][name] = tensor
         load_weights(self.network, parts["network"], source)
         self.ema.restore(parts["average"])
+        self.teacher = parts["teacher"]
         for number, optimizer in enumerate(self.optimizers):
             weights = optimizer.param_groups[0]["params"]
             saved: dict[int, dict[str, Tensor]] = defaultdict(dict)

@@ -2,9 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import count
 
@@ -14,19 +14,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from segnet.runtime.devices import Device
-from segnet.stored.plan import AugmentationPlan, ElasticPlan, PatchPlan
+from segnet.stored.plan import AXES, AugmentationPlan, ElasticPlan, PatchPlan
 from segnet.transforms.fields import Field, draw_bias, draw_warp, shares_of_patch, shares_of_scan
 from segnet.transforms.intensity import (
     IntensityAugmentation,
     draw_intensity,
     draw_intensity_augmentation,
 )
+from segnet.transforms.mixing import Box, balanced, draw_box, swap_box
 from segnet.transforms.preprocess import PreprocessedCase
 from segnet.transforms.sampling import place_patch
 from segnet.transforms.spatial import draw_affine
 from segnet.volumes.resampling import Cut, cut, sample
 
 _GENTLE = ElasticPlan(cells=3, sigma_voxels=6, probability=0.3)  # Over a patch, at full strength.
+_GENTLE_SIDE = 64  # Over a smaller patch, shifts as long would tear the anatomy.
 _MOST_REPEATS = 10  # More would teach one case by heart.
 _SPARE_STEPS = 2  # Fetched ahead, beyond one for each thread.
 _VOXELS_PER_THREAD, _MOST_THREADS = 2**19, 4  # More threads on less only fight for the GIL.
@@ -51,6 +53,8 @@ class _Fetched:
     bias: Field | None
     intensity_augmentation: IntensityAugmentation | None
     drawn: Tensor | None
+    is_pseudo: bool = False
+    swapped: Box | None = None  # It changes places with that of the patch before.
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class PatchLoader:
     augmentation: AugmentationPlan
     seed: int
     device: Device
+    pseudo_labelled: Sequence[PreprocessedCase] = ()
+    pseudo_share: float = 0  # Of the patches. They are spread evenly among the others.
 
     def draw(self, step: int) -> Batch:
         return self.resample(self.fetch(step))
@@ -81,10 +87,17 @@ class PatchLoader:
         """Cases come in shuffled epochs, so that none is seen more often by chance."""
         chosen = []
         for patch in range(step * self.plan.batch_size, (step + 1) * self.plan.batch_size):
-            epoch, place = divmod(patch, len(self._epoch_indices))
-            order = _shuffled(len(self._epoch_indices), self.seed, epoch)
-            chosen.append(self.cases[self._epoch_indices[order[place]]])
+            before = math.floor(patch * self.pseudo_share)
+            if math.floor((patch + 1) * self.pseudo_share) > before:
+                chosen.append(self.pseudo_labelled[self._shuffled(before, self.pseudo_labelled)])
+            else:
+                place = self._shuffled(patch - before, self._epoch_indices)
+                chosen.append(self.cases[self._epoch_indices[place]])
         return chosen
+
+    def _shuffled(self, number: int, among: Sized) -> int:
+        epoch, place = divmod(number, len(among))
+        return int(_permutation(len(among), self.seed, epoch)[place])
 
     @cached_property
     def _epoch_indices(self) -> NDArray[np.int_]:
@@ -106,13 +119,19 @@ class PatchLoader:
 
     def fetch(self, step: int) -> list[_Fetched]:
         random = np.random.default_rng([self.seed, 1, step])
-        fetched = []
+        fetched: list[_Fetched] = []
         for case in self.cases_of(step):
             try:
-                fetched.append(self._fetch_patch(case, random))
+                patch = self._fetch_patch(case, random)
             except Exception as error:
                 error.add_note(f"This happened while loading a patch of {case.name}.")
                 raise
+            if case in self.pseudo_labelled:
+                # What is not drawn is told for a whole patch, so such patches cannot mix.
+                mixes = bool(fetched) and self._all_drawn
+                box = draw_box(self.plan.voxels, self.augmentation, random) if mixes else None
+                patch = replace(patch, is_pseudo=True, swapped=box)
+            fetched.append(patch)
         return fetched
 
     def _fetch_patch(self, case: PreprocessedCase, random: np.random.Generator) -> _Fetched:
@@ -126,6 +145,8 @@ class PatchLoader:
             warp = draw_warp(how.elastic, grid, case.voxel_mm, shares, random, self.device)
         elif not how.elastic and how.strength and random.random() < _GENTLE.probability:
             shares, reach = shares_of_patch(self.plan.voxels), case.voxel_mm * how.strength
+            shortest = min((self.plan.voxels[AXES.index(own)] for own in how.fine_axes), default=1)
+            reach *= min(shortest / _GENTLE_SIDE, 1)
             warp = draw_warp(_GENTLE, grid, reach, shares, random, self.device, how.fine_axes)
         if how.bias_field:
             shares = shares_of_scan(grid, where, self.plan.voxels)
@@ -158,17 +179,26 @@ class PatchLoader:
                 image = patch.intensity_augmentation.of(image)
             images.append(image * patch.intensity[0] + patch.intensity[1])
             targets.append(sample(patch.labels, *where))
-            weights += [sample(patch.weights, *where)] if patch.weights else []
-        target, weight = torch.stack(targets).long(), torch.cat(weights) if weights else None
-        flags = [patch.drawn for patch in fetched if patch.drawn is not None]
-        drawn = torch.stack(flags) if flags else None
-        if (ignored := fetched[0].ignored) is None:
-            return Batch(torch.stack(images), target, weight, drawn)
-        counts = target != ignored
-        weight = counts.float() if weight is None else weight * counts
-        return Batch(torch.stack(images), target * counts, weight, drawn)
+            weights.append(sample(patch.weights, *where)[0] if patch.weights else None)
+        image, target = torch.stack(images), torch.stack(targets).long()
+        weight = _stacked(weights)
+        if (ignored := fetched[0].ignored) is not None:
+            counts = target != ignored
+            target, weight = target * counts, counts.float() if weight is None else weight * counts
+            weight = balanced(weight, [patch.is_pseudo for patch in fetched])
+        for number, patch in enumerate(fetched):
+            if patch.swapped:
+                swap_box([image, target, weight], number, patch.swapped)
+        return Batch(image, target, weight, _stacked([patch.drawn for patch in fetched]))
 
 
-@lru_cache(maxsize=2)
-def _shuffled(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
+def _stacked(parts: Sequence[Tensor | None]) -> Tensor | None:
+    """An unlabelled scan has no weight map, where the others may."""
+    if not (given := [part for part in parts if part is not None]):
+        return None
+    return torch.stack([torch.ones_like(given[0]) if part is None else part for part in parts])
+
+
+@lru_cache(maxsize=4)
+def _permutation(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)

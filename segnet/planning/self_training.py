@@ -1,0 +1,29 @@
+"""Whether a run labels scans for itself, and how much it learns from them."""
+
+import math
+
+import numpy as np
+
+from segnet.planning.fingerprint import Fingerprint
+from segnet.stored.plan import Preprocessing, SelfTrainingPlan
+from segnet.volumes.geometry import as_floats
+
+_ROUNDS = (0.2, 0.4, 0.65)
+# While labelled cases still have much to teach, a patch is better spent on them.
+_DRAWS, _SHARES = (30, 200), (0.1, 0.5)
+_FINER = 2  # A teacher draws on a grid up to this much finer than the network's, as people do.
+
+
+def self_training(data: Fingerprint, how: Preprocessing, draws: float) -> SelfTrainingPlan | None:
+    """`draws` is how many patches each labelled case would give."""
+    if not (scans := data.unlabelled + data.sparse):
+        return None
+    share = _SHARES[1] if data.sparse else np.interp(np.log(draws), np.log(_DRAWS), _SHARES)
+    spacing = np.array(how.spacing_mm or data.spacing_mm)
+    labels = np.clip(data.spacing_mm, spacing / _FINER, spacing)
+    return SelfTrainingPlan(
+        rounds=_ROUNDS,
+        share=max(round(min(float(share), scans / (scans + data.cases)), 2), 0.01),
+        scan_voxels=math.prod(how.size_voxels or np.ceil(data.extent_mm / spacing).astype(int)),
+        label_spacing_mm=as_floats(labels) if how.spacing_mm and not how.size_voxels else None,
+    )
