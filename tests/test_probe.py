@@ -1,3 +1,5 @@
+import logging
+import re
 from dataclasses import replace
 from itertools import count
 
@@ -5,6 +7,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+import segnet
 from segnet.pipeline.train import training_device
 from segnet.runtime import probe
 from tests.plans import CPU, config_of
@@ -14,13 +17,21 @@ from tests.plans import CPU, config_of
 def test_the_throughput_is_the_operations_that_torch_counts_over_their_time(precision, share):
     ticks, device = count(), replace(CPU, threads=1, precision=precision)
     with FlopCounterMode(display=False) as counter:
-        found = probe.throughput(device, clock=lambda: 0.02 * next(ticks))
+        found = probe.measured_throughput(device, clock=lambda: 0.02 * next(ticks))
     seconds = 0.02 * next(ticks) / 2  # Each pass reads the clock twice.
-    assert found == pytest.approx(share * counter.get_total_flops() / seconds, rel=0.19)
+    assert found == pytest.approx(share * counter.get_total_flops() / seconds, rel=0.12)
 
 
-def test_a_step_budget_reads_no_clock():
-    assert training_device(config_of("device=cpu", "training.steps=9")).throughput == 0
+def test_the_speed_of_the_moment_changes_the_expected_steps_and_not_the_plan(
+    project, monkeypatch, caplog
+):
+    plans = set()
+    for speed in (1e10, 1e11):
+        monkeypatch.setattr(probe, "measured_throughput", lambda device, speed=speed: speed)
+        with caplog.at_level(logging.INFO, "segnet"):
+            plans.add(segnet.check(project, overrides=["training={steps: null, time: 1m}"]))
+    slow, fast = (int(n.replace(",", "")) for n in re.findall(r"Expect about (\S+)", caplog.text))
+    assert len(plans) == 1 and fast == pytest.approx(10 * slow, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -75,3 +75,14 @@ def test_a_new_loss_is_one_function_and_one_row(project, monkeypatch):
     assert "the loss is squared_error" in plan
     even = torch.zeros(1, 2, 1, 1, 4)
     assert loss_of("squared_error", even, torch.zeros(1, 1, 1, 4, dtype=torch.long)) == 0.5
+
+
+def test_smoothing_makes_a_false_voxel_cost_where_its_class_is_absent():
+    guess, truth = torch.zeros(2, 1, 2, 100)
+    guess[0, 1, :50] = 1
+    guess.requires_grad_()
+    plain, smoothed = (
+        torch.autograd.grad(losses.dice(guess, truth, None, own), guess)[0][0, 1, 0]
+        for own in ((), (50,))
+    )
+    assert (plain, smoothed) == pytest.approx((1 / 51**2, 50 / 100**2))

@@ -129,6 +129,15 @@ def test_a_quantitative_map_keeps_its_negative_values(setting):
     assert (np.diff(scaled(plan, -0.35, -0.3, 0, 0.2, 0.9)) > 0.1).all()
 
 
+def test_soft_tissue_beside_bone_keeps_its_contrast():
+    labels = drawn(LIVER, LESION)
+    plan, _ = planned([(in_body(labels, (-80, 40, 1500), -1000), labels)])
+    grid = Geometry((4, 1, 1), (1, 1, 1), (0, 0, 0), tuple(np.eye(3).ravel()))
+    values = Image(np.array([-20, 60, 1400, 1480], "f4").reshape(1, 1, 1, 4), grid)
+    fat, gland, bone, denser = normalised(values, plan.model.preprocessing.normalisation).array.flat
+    assert gland - fat > 10 * (denser - bone) > 0
+
+
 def test_a_few_stray_voxels_of_one_label_map_do_not_widen_a_ct_range():
     labels = drawn(BOX)
     cases = [(in_body(labels, (20, own), -1000), labels) for own in range(70, 82)]

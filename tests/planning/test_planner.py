@@ -56,6 +56,37 @@ def test_a_small_class_keeps_the_scans_own_spacing():
     assert plan.model.preprocessing.spacing_mm == GLAND["spacing_mm"]
 
 
+def test_the_finest_parts_of_a_class_are_not_coarsened_away():
+    picture = {"spacing_mm": (1, 1, 1), "extent_mm": (3000, 2000, 1)}
+    picture |= {"foreground_mm": (2900, 1900, 1), "thinnest_mm": (11, 11, 1)}
+
+    def spacing(**more):
+        return plan_of("training.time=3m", **picture | more).model.preprocessing.spacing_mm[0]
+
+    assert spacing() > 2
+    assert spacing(finest_mm=(2, 2, 1)) == 1
+    assert spacing(thickest_mm=11) < 2  # Nor does anything so thin need the whole picture.
+
+
+def test_a_spacing_near_the_scans_own_is_not_worth_resampling():
+    plan = plan_of("training.time=1m", **GLAND | {"thinnest_mm": (3.5, 3.5, 28)})
+    assert plan.model.preprocessing.spacing_mm == GLAND["spacing_mm"]
+
+
+def test_a_cards_start_and_compiling_come_out_of_the_budget():
+    plan = plan_of("training.time=5m", device=replace(CARD, throughput=7e14), **BODY)
+    cost = cost_of(plan.model.network.levels, plan.patches.voxels, 2, 1, 2)
+    assert 200 < plan.schedule.expected_steps * cost.seconds_on(replace(CARD, throughput=7e14)) < 235
+
+
+def test_dice_is_smoothed_by_as_much_of_each_class_as_a_batch_holds():
+    classes = {"background": (0,), "speck": (1,), "gland": (2,), "body": (3,)}
+    settings = ("training.window_voxels=[20, 20, 10]", "data.spacing_mm=[1, 1, 2]")
+    volumes = {"speck": 1, "gland": 300, "body": 1e6}
+    assert plan_of(*settings, classes=classes, volumes_mm3=volumes).smoothing == (1, 150, 400)
+    assert plan_of("training.loss=tversky").smoothing == ()
+
+
 def test_more_time_or_a_gpu_buys_finer_voxels():
     plans = [plan_of(f"training.time={time}", **GLAND) for time in ("1m", "5m", "1h")]
     plans.append(plan_of("training.time=1h", device=CARD, **GLAND))
@@ -135,7 +166,7 @@ def test_pictures_and_a_few_thick_slices_are_2d(slices, thickness):
 
 
 def test_a_step_budget_gives_one_plan_whatever_the_cores():
-    many = replace(CPU, threads=32, throughput=0)
+    many = replace(CPU, threads=32, throughput=2e12)
     assert plan_of("training.steps=9", **GLAND).schedule.expected_steps == 9
     one, other = (plan_of("training.steps=9", device=own, **GLAND) for own in (CPU, many))
     assert one.model_dump(exclude={"schedule"}) == other.model_dump(exclude={"schedule"})

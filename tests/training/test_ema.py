@@ -30,7 +30,7 @@ def test_batch_norm_is_measured_anew_but_not_where_it_is_frozen():
     state, patches = state_of(plan), patches_of(plan)
     frozen = copy.deepcopy(state.network.down[0].state_dict())
     state.ema.tensors["stem.0.weight"].mul_(3)
-    state.ema.copy_to(state.model, patches, 400)
+    state.ema.copy_to(state.model, patches, Counters(step=400))
     convolution, norm, _ = state.network.stem
     features = torch.cat([convolution(patches.draw(step).image) for step in range(400, 432)])
     torch.testing.assert_close(convolution.weight, state.ema.tensors["stem.0.weight"])

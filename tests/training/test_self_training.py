@@ -1,0 +1,131 @@
+"""The model labels unlabelled and scribbled scans for itself, and learns from them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import segnet
+from segnet.model.wrapper import NetworkWrapper
+from segnet.training.preflight.shapes import META
+from segnet.training.pseudo_labels import pseudo_labelled, region_of
+from segnet.transforms.mixing import balanced
+from segnet.transforms.preprocess import PreprocessedCase
+from segnet.volumes.volume import Image, LabelMap
+from tests.plans import CPU, patches_of, plan_of, step_of
+from tests.runs import FAULTY, assert_resumes_exactly, newest, weights
+from tests.scans import GRID, voxels
+
+LARGE, SMALL, OTHER = np.s_[2:8, 2:8, 2:8], np.s_[2:4, 12:14, 16:18], np.s_[5:9, 11:16, 13:20]
+IGNORED = 2
+
+
+class Bright(nn.Module):
+    def forward(self, image):
+        return torch.cat([5 - 10 * image, 10 * image - 5], 1)
+
+
+def mask_of(*boxes, value=1, elsewhere=0):
+    array = np.full(GRID.shape, elsewhere, np.uint8)
+    for box in boxes:
+        array[box] = value
+    return array
+
+
+def labelled_by_teacher(bright, strokes=None, **data):
+    plan = plan_of("inference.overlap=0.5", **data).model
+    labels = LabelMap(mask_of() if strokes is None else strokes, GRID)
+    image = Image(mask_of(*bright)[None].astype("f4"), GRID)
+    case = PreprocessedCase("new", image, labels, [], IGNORED, sparse=strokes is not None)
+    found = pseudo_labelled(case, NetworkWrapper(Bright(), plan, CPU), plan, None)
+    assert not found.sparse and len(found.points[1])
+    return np.bincount(found.labels.array.ravel(), minlength=3)[1:].tolist()
+
+
+def test_a_small_piece_is_dropped_only_from_a_class_that_was_always_one_piece():
+    assert labelled_by_teacher([LARGE, SMALL, OTHER]) == [216 + 140, 0]
+    assert labelled_by_teacher([LARGE, SMALL], single_pieces=()) == [216 + 8, 0]
+
+
+def test_strokes_win_and_tell_which_pieces_are_true():
+    strokes = mask_of(np.s_[2, 12, 16], elsewhere=IGNORED)
+    strokes[3, 13, 17] = 0
+    assert labelled_by_teacher([LARGE, SMALL], strokes) == [7, 0]
+    strokes[6, 12, 14] = 1
+    assert labelled_by_teacher([LARGE, SMALL, OTHER], strokes) == [7 + 140, 216]
+
+
+def test_a_scan_that_is_too_large_is_labelled_where_the_classes_usually_lie():
+    case = PreprocessedCase("new", Image(mask_of(OTHER)[None].astype("f4"), GRID), None, [])
+    part = region_of(case, np.array([0.75, 0.75, 0.7]), 600, (4, 4, 2)).image.array
+    assert 300 < part.size <= 600 and part.sum() == 140
+
+
+def mixed_loader(share, device=CPU):
+    """The pseudo-labelled scans are bright and all foreground, and the others dark and empty."""
+    loader = patches_of(plan_of("augmentation={strength: 0, probability: 0}"), device)
+
+    def filled(case, value):
+        image = Image(np.full_like(case.image.array, 100 * value), case.image.geometry)
+        return replace(case, image=image, labels=LabelMap(mask_of(elsewhere=value), GRID))
+
+    dark, bright = ([filled(case, value) for case in loader.cases] for value in (0, 1))
+    return replace(loader, cases=dark, pseudo_labelled=bright, pseudo_share=share)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_pseudo_labelled_scans_give_their_share_of_the_patches(share):
+    loader = mixed_loader(share)
+    drawn = [case for step in range(30) for case in loader.cases_of(step)]
+    assert [drawn.count(case) for case in loader.pseudo_labelled] == [20 * share] * 3
+
+
+def test_a_box_changes_places_with_its_labels():
+    batches = list(map(mixed_loader(0.5).draw, range(8)))
+    assert all(torch.equal(batch.image[:, 0] > 40, batch.target == 1) for batch in batches)
+    assert 0 < sum(bool(batch.target[0].any()) for batch in batches) < 8
+
+
+def test_a_mixed_batch_needs_no_value_from_the_device():
+    loader = mixed_loader(0.5, META)
+    loader = replace(loader, cases=[replace(case, ignored=IGNORED) for case in loader.cases])
+    step = step_of(plan_of(), META)
+    assert all(step.objective(step.model, loader.draw(number)).is_meta for number in range(3))
+
+
+def test_strokes_weigh_as_much_as_the_pseudo_labels_beside_them():
+    weight = torch.ones(2, 1, 1, 10)
+    weight[0, ..., 1:] = 0
+    assert balanced(weight, [False, True]).flatten(1).sum(1).tolist() == pytest.approx([10, 10])
+
+
+def test_the_share_follows_the_need_and_the_number_of_scans():
+    def share(steps, **data):
+        return plan_of(f"training.steps={steps}", **data).self_training.share
+
+    assert plan_of().self_training is None
+    assert share(3000, unlabelled=100) == share(30, sparse=3) == 0.5
+    assert share(3000, cases=200, unlabelled=500) == share(3000, cases=9, unlabelled=1) == 0.1
+
+
+def test_unlabelled_scans_change_the_model_and_a_stopped_run_resumes_exactly(
+    cli, project, monkeypatch
+):
+    for number in (2, 3, 4):
+        Path(f"scans/Case0{number}_segmentation.mhd").unlink()
+    words = ("train", "-c", project, *FAULTY, "--set=data.validation=[Case00]")
+    use = "--set=data.unlabelled=use"
+    with monkeypatch.context() as patched:
+        patched.setenv("FAULT", "raise:6:6")
+        stopped = cli(*words, use, "--set=training.averaging=0.5")
+    assert "Round 2 of 3: the model has labelled" in stopped.stdout
+    assert newest().counters.rounds == 2
+    assert_resumes_exactly(lambda *more: cli(*words, use, "--set=training.averaging=0.5", *more), 5)
+    assert cli(*words, "--set=data.unlabelled=skip", "--set=model_dir=skip").exit_code == 0
+    assert weights() != weights("skip")
+    assert b"teacher" not in weights()
+    model = segnet.Model.load("run", ["network.name=tests.networks.Faulty"])
+    assert voxels(model.predict("scans/Case03.mhd")).shape == GRID.shape
