@@ -15,6 +15,7 @@ from segnet.text import join_some
 _MILD, _STRONG = 17.5, 280  # Patches drawn from each case, at a strength of 0 and of 1.
 _WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
 _FEW_CASES, _MORE_DEGREES = (4, 16), 20
+_DELICATE = 1.5  # Voxels across the finest parts of a class, whichever way they are crossed.
 _WIDEST_GAIN = 2.0  # Set by the sarcoma.
 
 
@@ -26,12 +27,12 @@ def augmentation(
     draws: float,
     kinds: Sequence[Modality],
 ) -> AugmentationPlan:
-    """`draws` is how many patches each case will give."""
+    """`draws` is how often each case's structures will be seen."""
     strength = choices.choose(
         "augmentation.strength",
         given.strength,
         round(float(np.interp(np.log(draws), np.log([_MILD, _STRONG]), [0, 1])), 1),
-        f"each case will be drawn about {draws:,.0f} times",
+        f"each case will be seen about {draws:,.0f} times",
     )
 
     def grown(mild: float, strong: float) -> float:
@@ -39,6 +40,7 @@ def augmentation(
 
     spacing, flat = np.array(size.spacing_mm), np.equal(size.patch, 1)
     fine = fine_axes(spacing, flat)
+    is_delicate = bool((data.finest_mm / spacing)[fine].max(initial=0) < _DELICATE)
     across = _named(flat if flat.any() else ~fine)
     turned = across if len(across) == 1 else AXES
     scaled = _named(~flat & (spacing <= VERY_THICK * min(spacing[~flat], default=0)))
@@ -76,8 +78,10 @@ def augmentation(
         probability=choices.choose(
             "augmentation.probability",
             given.probability,
-            grown(0.4, 0.9),
-            "the other patches stay as sharp as those of inference",
+            grown(0.3, 0.5) if is_delicate else grown(0.4, 0.9),
+            "resampling blurs a class that is in parts one voxel thin"
+            if is_delicate
+            else "the other patches stay as sharp as those of inference",
         ),
         flip=_flip(choices, data, given),
         intensity_scale=choices.choose(
@@ -90,6 +94,7 @@ def augmentation(
             "augmentation.intensity_shift", given.intensity_shift, (-shift, shift), why
         ),
         strength=strength,
+        degrades=not is_delicate,
         fine_axes=_named(fine),
         uneven_channels=tuple(n for n, kind in enumerate(kinds) if kind in ("mr", "colour")),
         **given.model_dump(include={"elastic", "bias_field"}),

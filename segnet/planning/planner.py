@@ -60,7 +60,7 @@ def make_plan(
     kinds = intensity.modalities(choices, data, request.data)
     preprocessing = _preprocessing(choices, data, request, size, name, kinds)
     patches = _patches(choices, data, request, size)
-    draws = steps * size.batch_size / data.cases
+    draws = _draws(data, size, steps)
     varied = augmentation(choices, data, request.augmentation, size, draws, kinds)
     anneals = training.schedule == "trapezoid"
     return p.Plan(
@@ -166,12 +166,20 @@ def _training_ranges(data: Fingerprint, kinds: Sequence[Modality]) -> p.Training
     return data.ranges.model_copy(update={"modalities": found}) if data.ranges else None
 
 
+def _draws(data: Fingerprint, size: ModelSize, steps: int) -> float:
+    """How often the structures of a case will be seen. A patch may hold only a part of them."""
+    held = np.prod(np.multiply(size.patch, size.spacing_mm) / data.foreground_mm)
+    return steps * size.batch_size / data.cases * min(float(held), 1)
+
+
 def _smoothing(data: Fingerprint, size: ModelSize) -> tuple[float, ...]:
     """Patches cut structures. With little smoothing, a batch that holds a sliver of a class rewards
     every guess, and one that holds none punishes none: so masks come out too large.
     """
     volumes = [data.volumes_mm3.get(name, 0) for name in list(data.classes)[1:]]
-    voxels = np.minimum(np.divide(volumes, np.prod(size.spacing_mm)), _MOST_OF_A_BATCH * size.cost.voxels)
+    voxels = np.minimum(
+        np.divide(volumes, np.prod(size.spacing_mm)), _MOST_OF_A_BATCH * size.cost.voxels
+    )
     return as_floats(np.maximum(np.rint(_SMOOTHING * voxels), 1))
 
 

@@ -15,7 +15,7 @@ _FINER = 2  # A teacher draws on a grid up to this much finer than the network's
 
 
 def self_training(data: Fingerprint, how: Preprocessing, draws: float) -> SelfTrainingPlan | None:
-    """`draws` is how many patches each labelled case would give."""
+    """`draws` is how often each labelled case would be seen."""
     if not (scans := data.unlabelled + data.sparse):
         return None
     share = _SHARES[1] if data.sparse else np.interp(np.log(draws), np.log(_DRAWS), _SHARES)

@@ -42,7 +42,7 @@ _FLAT_CANDIDATES = (
 _STEP_OPERATIONS = {"cpu": 36e9, "mps": 150e9, "cuda": 3e12}
 _LONG_RUN = 50_000  # Steps, from which each may be four times as large.
 # With this much work a run should take this many steps. More work buys more and larger steps.
-_WORK, _STEPS, _FLAT_STEPS, _GROWTH = 7e13, 2800, 5000, 0.4
+_WORK, _STEPS, _FLAT_STEPS, _GROWTH = 7e13, 2000, 4000, 0.4
 _HOST_GIB, _SHARE_OF_CARD = 4.0, 0.7  # The host's memory is shared with all else.
 # Work that is no convolution, in the operations that a convolution would do in that time.
 _PER_STEP, _PER_VOXEL, _PER_SCORE, _PER_FEATURE, _PER_WEIGHT = 7e8, 10_000, 1_700, 300, 1_000

@@ -159,6 +159,7 @@ class AugmentationPlan(Stored):
     intensity_scale: Range
     intensity_shift: Range
     strength: float = 0  # Of the changes in `transforms/intensity.py`, and of a gentle warp.
+    degrades: bool = True  # Whether those changes include blur, low resolution and noise.
     fine_axes: tuple[Axis, ...] = ()  # Those that blur and warp work along.
     uneven_channels: tuple[int, ...] = ()  # Those whose contrast and gain vary: MR and colour.
 

@@ -60,10 +60,12 @@ def draw_intensity_augmentation(
         field = BiasFieldPlan(coefficients=(-size, size), order=2)
         gain = draw_bias(field, len(channels), shares_of_patch(patch), random, device)
     log_gamma = drawn(_GAMMA, -_LOG_GAMMA, _LOG_GAMMA)
-    sigma, coarser = drawn(_BLURRED, 0.3, _SIGMA_VOXELS), drawn(_COARSE, 0, _COARSEST - 1)
+    sigma = coarser = deviation = 0.0
+    if how.degrades:
+        sigma, coarser = drawn(_BLURRED, 0.3, _SIGMA_VOXELS), drawn(_COARSE, 0, _COARSEST - 1)
+        deviation = drawn(_NOISY, 0, _DEVIATION)
     axes = [AXES.index(axis) for axis in how.fine_axes] if sigma or coarser else []
     matrices = {-1 - axis: _smoothing(patch[axis], sigma, 1 + coarser) for axis in axes}
-    deviation = drawn(_NOISY, 0, _DEVIATION)
     noise = deviation * random.standard_normal(_NOISE_VALUES, np.float32) if deviation else None
     return IntensityAugmentation(
         channels,

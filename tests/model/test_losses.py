@@ -3,7 +3,7 @@ import torch
 from monai.losses import DiceCELoss, DiceLoss
 
 import segnet
-from segnet.model.losses import weighted
+from segnet.model.losses import dice, weighted
 from segnet.registry import LOSSES, LossSpec
 from tests.losses import loss_of, scheme_of
 
@@ -82,7 +82,6 @@ def test_smoothing_makes_a_false_voxel_cost_where_its_class_is_absent():
     guess[0, 1, :50] = 1
     guess.requires_grad_()
     plain, smoothed = (
-        torch.autograd.grad(losses.dice(guess, truth, None, own), guess)[0][0, 1, 0]
-        for own in ((), (50,))
+        torch.autograd.grad(dice(guess, truth, None, own), guess)[0][0, 1, 0] for own in ((), (50,))
     )
     assert (plain, smoothed) == pytest.approx((1 / 51**2, 50 / 100**2))

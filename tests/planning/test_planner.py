@@ -68,6 +68,15 @@ def test_the_finest_parts_of_a_class_are_not_coarsened_away():
     assert spacing(thickest_mm=11) < 2  # Nor does anything so thin need the whole picture.
 
 
+def test_vessels_all_over_a_picture_are_augmented_mildly_and_never_blurred():
+    picture = {"spacing_mm": (1, 1, 1), "extent_mm": (600, 600, 1), "cases": 16}
+    vessels = {"foreground_mm": (550, 550, 1), "thinnest_mm": (5, 5, 1), "finest_mm": (1, 1, 1)}
+    disc = {"foreground_mm": (90, 90, 1), "thinnest_mm": (60, 60, 1), "finest_mm": (30, 30, 1)}
+    mild, strong = (plan_of("training.time=5m", **picture | own) for own in (vessels, disc))
+    assert mild.augmentation.strength < 0.5 and not mild.augmentation.degrades
+    assert strong.augmentation.strength == 1 and strong.augmentation.degrades
+
+
 def test_a_spacing_near_the_scans_own_is_not_worth_resampling():
     plan = plan_of("training.time=1m", **GLAND | {"thinnest_mm": (3.5, 3.5, 28)})
     assert plan.model.preprocessing.spacing_mm == GLAND["spacing_mm"]
@@ -76,7 +85,9 @@ def test_a_spacing_near_the_scans_own_is_not_worth_resampling():
 def test_a_cards_start_and_compiling_come_out_of_the_budget():
     plan = plan_of("training.time=5m", device=replace(CARD, throughput=7e14), **BODY)
     cost = cost_of(plan.model.network.levels, plan.patches.voxels, 2, 1, 2)
-    assert 200 < plan.schedule.expected_steps * cost.seconds_on(replace(CARD, throughput=7e14)) < 235
+    assert (
+        200 < plan.schedule.expected_steps * cost.seconds_on(replace(CARD, throughput=7e14)) < 235
+    )
 
 
 def test_dice_is_smoothed_by_as_much_of_each_class_as_a_batch_holds():
