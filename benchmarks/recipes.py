@@ -2,6 +2,7 @@
 
     python -m benchmarks recipes DATA --name before
     python -m benchmarks recipes DATA --name sgd --set training.optimizer.name=sgd
+    python -m benchmarks recipes DATA --tasks heart --labels 3 --name use
 
 DATA has a folder for each task, under the task's name. A recipe is the code as it is, and the keys
 that --set gives. Each run has one thread, and the CPU time of two cores for its task's budget, so
@@ -17,7 +18,7 @@ import time
 from pathlib import Path
 
 import segnet
-from benchmarks import generated, paired, runs
+from benchmarks import few_labels, generated, paired, runs
 from benchmarks.tasks import FOLDS, TASKS, Cases
 from segnet.errors import UserError
 from segnet.model.model_dir import ModelDir
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     add("--seeds", nargs="+", type=int, default=[0, 1, 2])
     add("--folds", nargs="+", type=int, choices=range(FOLDS), default=[1])
+    add("--labels", help=f"{few_labels.KINDS}; a published split then replaces the fold")
     add("--share", type=float, default=1, help="of each task's budget (default: all of it)")
     add("--results", type=Path, help="default: runs/recipes.jsonl")
     add("--keep", type=Path, help="keep the models, and the cache, in this folder")
@@ -46,7 +48,8 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     found = {task: _cases(task, options.data, scratch) for task in tasks}
     for seed, fold, task in itertools.product(options.seeds, options.folds, found):
         seconds = round(60 * TASKS[task].minutes * options.share)
-        setting = paired.Setting(task, seconds, fold, seed)
+        name = f"{task} with {options.labels}" if options.labels else task
+        setting = paired.Setting(name, seconds, fold, seed)
         if (options.name, setting) not in {(own.recipe, own.setting) for own in paired.read(file)}:
             paired.append(file, _measure(setting, found[task], options, options.keep or scratch))
     if not (results := paired.read(file)):
@@ -63,10 +66,16 @@ def _cases(task: str, data: Path | None, scratch: Path) -> Cases:
 def _measure(
     setting: paired.Setting, cases: Cases, options: argparse.Namespace, top: Path
 ) -> paired.Result:
+    name, held_out = "-".join(map(str, (options.name, *setting))), cases.held_out(setting.fold)
+    data: dict[str, object] = {}
+    if options.labels:
+        split = few_labels.published_split(cases)
+        held_out = [row["case"] for row in split if row["set"] == "validation"] or held_out
+        data = few_labels.data_with(options.labels, cases, held_out, top.resolve() / "lists" / name)
     config = runs.write_config(
-        top / "-".join(map(str, (options.name, *setting))),
+        top / name,
         cases,
-        {"validation": cases.held_out(setting.fold)},
+        {**data, "validation": held_out},
         cache_dir=str((top / "cache").resolve()),
         seed=setting.seed,
         device="cpu",

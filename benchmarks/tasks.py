@@ -83,7 +83,7 @@ class Cases:
 
     def held_out(self, fold: int) -> list[str]:
         """By nnU-Net's rule, over patients."""
-        patients = {name: self._patient(name) for name in self.names}
+        patients = {name: self.patient(name) for name in self.names}
         chosen = fold_of(set(patients.values()), FOLDS, fold)
         return [name for name in self.names if patients[name] in chosen]
 
@@ -93,7 +93,7 @@ class Cases:
     def counts(self, name: str, mask: Path | sitk.Image) -> dict[int, Counts]:
         return counts(mask, self.labels(name), self.task.values)
 
-    def _patient(self, name: str) -> str:
+    def patient(self, name: str) -> str:
         if self.task.patient is None:
             return name
         if found := re.search(self.task.patient, name):

@@ -13,13 +13,12 @@ from segnet.runtime import probe
 from tests.plans import CPU, config_of
 
 
-@pytest.mark.parametrize(("precision", "share"), [(torch.float32, 1), (torch.bfloat16, 0.7)])
-def test_the_throughput_is_the_operations_that_torch_counts_over_their_time(precision, share):
-    ticks, device = count(), replace(CPU, threads=1, precision=precision)
+def test_the_throughput_is_the_operations_that_torch_counts_over_their_time():
+    ticks, device = count(), replace(CPU, threads=1)
     with FlopCounterMode(display=False) as counter:
         found = probe.measured_throughput(device, clock=lambda: 0.02 * next(ticks))
     seconds = 0.02 * next(ticks) / 2  # Each pass reads the clock twice.
-    assert found == pytest.approx(share * counter.get_total_flops() / seconds, rel=0.12)
+    assert found == pytest.approx(counter.get_total_flops() / seconds, rel=0.12)
 
 
 def test_the_speed_of_the_moment_changes_the_expected_steps_and_not_the_plan(

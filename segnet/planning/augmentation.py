@@ -40,7 +40,7 @@ def augmentation(
 
     spacing, flat = np.array(size.spacing_mm), np.equal(size.patch, 1)
     fine = fine_axes(spacing, flat)
-    is_delicate = bool((data.finest_mm / spacing)[fine].max(initial=0) < _DELICATE)
+    is_delicate = bool(data.finest_mm < _DELICATE * spacing[fine].min(initial=np.inf))
     across = _named(flat if flat.any() else ~fine)
     turned = across if len(across) == 1 else AXES
     scaled = _named(~flat & (spacing <= VERY_THICK * min(spacing[~flat], default=0)))

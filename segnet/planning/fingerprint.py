@@ -50,7 +50,7 @@ class Fingerprint:
     single_pieces: tuple[str, ...]  # The classes that are one connected piece in every case.
     solid: tuple[str, ...] = ()  # Those that have no cavity in any case.
     sparse: int = 0  # Those of the `cases` that have scribbles or single slices.
-    finest_mm: tuple[float, ...] = (math.inf,) * 3  # A tenth of some class's paths are this short.
+    finest_mm: float = math.inf  # Along every axis, a tenth of some class's paths are this short.
     thickest_mm: float = math.inf  # The mean path through the thickest class, where it is longest.
     volumes_mm3: dict[str, float] = field(default_factory=dict)  # The lower quartile, by class.
     thickness_known: bool = True  # If not, `thinnest_mm` leaves out classes with only strokes.

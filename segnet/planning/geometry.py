@@ -26,8 +26,8 @@ THICK = 1.5  # An axis this much coarser than the finest is neither convolved no
 VERY_THICK = 3  # Nor is anything interpolated along such an axis.
 _CONTEXT = 0.85  # Of the structures' typical side.
 _NEAR = 12  # Thicknesses of the thickest class.
-_VOXELS_ACROSS, _FEWEST_ACROSS = 7.5, 5  # What the mean path through the thinnest class keeps.
-_FINEST_ACROSS = 2  # What nine in ten paths through any class keep.
+_VOXELS_ACROSS = 5  # What the mean path through the thinnest class keeps.
+_FINEST_ACROSS = 2  # What the finest parts of any class keep.
 _WORTH = 1.2  # Less coarsening is not worth the blur of resampling.
 _BLIND_COARSENING = 2  # The most, where strokes do not tell how thick a class is.
 _SMALLEST_SIDE = 4  # Of the deepest feature map.
@@ -59,7 +59,7 @@ def fine_axes(spacing: Floats, flat: Flags) -> Flags:
     return fine
 
 
-def wanted_field_mm(data: Fingerprint, flat: Flags, context: float = _CONTEXT) -> Floats:
+def wanted_field_mm(data: Fingerprint, flat: Flags) -> Floats:
     """The structures, and equal room round them along the fine axes.
 
     Across thick slices it is only their own length: context pays less there. What is thin and
@@ -68,28 +68,23 @@ def wanted_field_mm(data: Fingerprint, flat: Flags, context: float = _CONTEXT) -
     own, drawn = np.array(data.spacing_mm), np.array(data.foreground_mm)
     fine = fine_axes(own, flat)
     typical = drawn[fine].prod() ** (1 / max(fine.sum(), 1))
-    roomy = np.minimum(drawn + fine * context * typical, _NEAR * data.thickest_mm)
+    roomy = np.minimum(drawn + fine * _CONTEXT * typical, _NEAR * data.thickest_mm)
     field: Floats = np.where(flat, own, np.minimum(roomy, data.extent_mm))
     return field
 
 
 def spacing_for(data: Fingerprint, window_voxels: int, flat: Flags) -> Floats:
-    """The scans' own spacing, with its finest axes coarsened until the field fits a patch.
-
-    Context is worth some of the thinnest class's detail, and seeing the structures whole more.
-    """
-    own = np.array(data.spacing_mm)
+    """The scans' own spacing, with its finest axes coarsened until the field fits a patch."""
+    own, field = np.array(data.spacing_mm), wanted_field_mm(data, flat)
+    bulk = np.divide(data.thinnest_mm, _VOXELS_ACROSS)
+    coarsest = np.maximum(own, np.minimum(bulk, data.finest_mm / _FINEST_ACROSS))
+    if not data.thickness_known:
+        coarsest = np.minimum(coarsest, _BLIND_COARSENING * own)
     finest = own[~flat].min(initial=own.max())
-    for context, across in ((_CONTEXT, _VOXELS_ACROSS), (0, _FEWEST_ACROSS)):
-        field = wanted_field_mm(data, flat, context)
-        limits = (np.divide(data.thinnest_mm, across), np.divide(data.finest_mm, _FINEST_ACROSS))
-        coarsest = np.maximum(own, np.minimum(*limits))
-        if not data.thickness_known:
-            coarsest = np.minimum(coarsest, _BLIND_COARSENING * own)
-        while finest < coarsest[~flat & (own <= finest)].min(initial=math.inf) < math.inf:
-            if np.prod(np.maximum(field / np.maximum(own, finest), 1)) <= window_voxels:
-                break
-            finest *= 1.02
+    while finest < coarsest[~flat & (own <= finest)].min(initial=math.inf) < math.inf:
+        if np.prod(np.maximum(field / np.maximum(own, finest), 1)) <= window_voxels:
+            break
+        finest *= 1.02
     spacing: Floats = np.where(flat | (finest < _WORTH * own), own, float(f"{finest:.2g}"))
     return spacing
 

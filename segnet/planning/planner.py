@@ -62,6 +62,7 @@ def make_plan(
     patches = _patches(choices, data, request, size)
     draws = _draws(data, size, steps)
     varied = augmentation(choices, data, request.augmentation, size, draws, kinds)
+    is_plain_unet = name == "unet" and not any(level.blocks for level in size.levels)
     anneals = training.schedule == "trapezoid"
     return p.Plan(
         seed=request.seed,
@@ -83,7 +84,7 @@ def make_plan(
         self_training=self_training(data, preprocessing, draws),
         optimizer=_optimizer(choices, request),
         averaging=_averaging(choices, training.averaging, draws),
-        fix_statistics_at=_FIX_STATISTICS_AT if anneals and name == "unet" else None,
+        fix_statistics_at=_FIX_STATISTICS_AT if anneals and is_plain_unet else None,
         loss=training.loss,
         smoothing=_smoothing(data, size) if LOSSES[training.loss].smoothed else (),
         softmax=training.softmax,

@@ -58,9 +58,11 @@ class Shapes:
         return as_floats(np.min([*self._paths_mm(_mean_run), np.full(3, np.inf)], axis=0))
 
     @property
-    def finest_mm(self) -> tuple[float, ...]:
+    def finest_mm(self) -> float:
+        """Every outline has short rows along some axis. Only fine parts have them along all."""
+        is_flat = np.equal(self._cases[0][0].stats.geometry.size, 1)
         paths = self._paths_mm(lambda one: np.array(one.short_runs))
-        return as_floats(np.min([*paths, np.full(3, np.inf)], axis=0))
+        return min((float(path[~is_flat].max(initial=0)) for path in paths), default=np.inf)
 
     @property
     def thickest_mm(self) -> float:

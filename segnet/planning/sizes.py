@@ -43,6 +43,7 @@ _STEP_OPERATIONS = {"cpu": 36e9, "mps": 150e9, "cuda": 3e12}
 _LONG_RUN = 50_000  # Steps, from which each may be four times as large.
 # With this much work a run should take this many steps. More work buys more and larger steps.
 _WORK, _STEPS, _FLAT_STEPS, _GROWTH = 7e13, 2000, 4000, 0.4
+_WEIGHTS_PER_VOXEL = 100  # Of a batch.
 _HOST_GIB, _SHARE_OF_CARD = 4.0, 0.7  # The host's memory is shared with all else.
 # Work that is no convolution, in the operations that a convolution would do in that time.
 _PER_STEP, _PER_VOXEL, _PER_SCORE, _PER_FEATURE, _PER_WEIGHT = 7e8, 10_000, 1_700, 300, 1_000
@@ -82,7 +83,15 @@ def sizes_for(
     given = request.training.window_voxels
     is_flat = 1 in given if given else flat_axes(data).any()
     ladder = _FLAT_CANDIDATES if is_flat else _CANDIDATES
-    return [_size(data, request, network, levels, capacity) for capacity in ladder]
+    sizes = [_size(data, request, network, levels, capacity) for capacity in ladder]
+    # Where the patch stops growing with the scans, a far larger network would only lose steps.
+    lean = sizes[0].levels[0].width
+    return [
+        size
+        for size in sizes
+        if size.levels[0].width == lean
+        or size.cost.weights <= _WEIGHTS_PER_VOXEL * size.cost.voxels
+    ]
 
 
 def largest_affordable(

@@ -26,7 +26,7 @@ from segnet.transforms.preprocess import PreprocessedCase
 log = logging.getLogger(__name__)
 
 # Of the voxels in all patches of a run. Labelling so many takes about a twentieth of its time.
-_LABELLED_IN_A_ROUND = 0.1
+_LABELLED_IN_A_ROUND = 0.07
 _MOST_VOXELS = 2**28  # The labels stay in memory.
 _FEWEST_SCANS = 16  # Parts of many scans teach more than a few whole ones.
 

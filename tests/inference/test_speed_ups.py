@@ -28,7 +28,8 @@ def test_uniform_windows_share_one_pass_whatever_it_gives():
     values = np.zeros((1, 9, 64, 56), np.float32)
     values[..., 20:44, 16:40] = 2
     scan, network = Image(values, Geometry((56, 64, 9), (1, 1, 1))), Counting(random_network())
-    model = ensemble_of(network, AS_IT_IS, "data.spacing_mm=file", window_voxels=(8, 8, 6))
+    settings = (AS_IT_IS, "data.spacing_mm=file", "inference.overlap=0.5")
+    model = ensemble_of(network, *settings, window_voxels=(8, 8, 6))
     found = predicted(model, scan)[1]
     assert network.windows < 0.3 * (2 * 15 * 13)
     np.testing.assert_allclose(found, plain_probabilities(model, scan), atol=1e-5)

@@ -135,7 +135,7 @@ def test_soft_tissue_beside_bone_keeps_its_contrast():
     grid = Geometry((4, 1, 1), (1, 1, 1), (0, 0, 0), tuple(np.eye(3).ravel()))
     values = Image(np.array([-20, 60, 1400, 1480], "f4").reshape(1, 1, 1, 4), grid)
     fat, gland, bone, denser = normalised(values, plan.model.preprocessing.normalisation).array.flat
-    assert gland - fat > 10 * (denser - bone) > 0
+    assert gland - fat > 0.5 and denser > bone > gland  # Without the stretch, it is 0.14
 
 
 def test_a_few_stray_voxels_of_one_label_map_do_not_widen_a_ct_range():

@@ -64,14 +64,14 @@ def test_the_finest_parts_of_a_class_are_not_coarsened_away():
         return plan_of("training.time=3m", **picture | more).model.preprocessing.spacing_mm[0]
 
     assert spacing() > 2
-    assert spacing(finest_mm=(2, 2, 1)) == 1
-    assert spacing(thickest_mm=11) < 2  # Nor does anything so thin need the whole picture.
+    assert spacing(finest_mm=2) == 1
+    assert spacing(thickest_mm=5) == 1  # Nor does anything so thin need the whole picture.
 
 
 def test_vessels_all_over_a_picture_are_augmented_mildly_and_never_blurred():
     picture = {"spacing_mm": (1, 1, 1), "extent_mm": (600, 600, 1), "cases": 16}
-    vessels = {"foreground_mm": (550, 550, 1), "thinnest_mm": (5, 5, 1), "finest_mm": (1, 1, 1)}
-    disc = {"foreground_mm": (90, 90, 1), "thinnest_mm": (60, 60, 1), "finest_mm": (30, 30, 1)}
+    vessels = {"foreground_mm": (550, 550, 1), "thinnest_mm": (5, 5, 1), "finest_mm": 1}
+    disc = {"foreground_mm": (90, 90, 1), "thinnest_mm": (60, 60, 1), "finest_mm": 30}
     mild, strong = (plan_of("training.time=5m", **picture | own) for own in (vessels, disc))
     assert mild.augmentation.strength < 0.5 and not mild.augmentation.degrades
     assert strong.augmentation.strength == 1 and strong.augmentation.degrades
@@ -80,6 +80,11 @@ def test_vessels_all_over_a_picture_are_augmented_mildly_and_never_blurred():
 def test_a_spacing_near_the_scans_own_is_not_worth_resampling():
     plan = plan_of("training.time=1m", **GLAND | {"thinnest_mm": (3.5, 3.5, 28)})
     assert plan.model.preprocessing.spacing_mm == GLAND["spacing_mm"]
+
+
+def test_small_scans_get_no_huge_network_however_long_the_run():
+    for plan in (plan_of("training.steps=99"), plan_of("training.time=9h", device=CARD)):
+        assert plan.model.network.levels[0].width == 16
 
 
 def test_a_cards_start_and_compiling_come_out_of_the_budget():

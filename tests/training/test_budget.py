@@ -20,7 +20,8 @@ def clock(monkeypatch):
         clock.now += clock.stalls.pop() if clock.stalls else clock.step
         clock.shares.append(optimizer.param_groups[0]["lr"] / optimizer.defaults["lr"])
 
-    monkeypatch.setattr(probe, "measured_throughput", lambda device: 1e11)
+    for kind in ("nominal", "measured"):
+        monkeypatch.setattr(probe, f"{kind}_throughput", lambda device: 1e11)
     with register_optimizer_step_pre_hook(before_update):
         yield clock
 
