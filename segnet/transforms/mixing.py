@@ -29,9 +29,10 @@ def draw_box(patch: Triple, how: AugmentationPlan, random: np.random.Generator) 
 
 def swap_box(batches: Sequence[Tensor | None], number: int, box: Box) -> None:
     """In place, between that patch and the one before."""
+    z, y, x = box
     for batch in batches:
         if batch is not None:
-            pair = batch[number - 1 : number + 1][..., *box]
+            pair = batch[number - 1 : number + 1, ..., z, y, x]
             pair.copy_(pair.flip(0))
 
 
