@@ -41,7 +41,7 @@ def test_the_phantom_demo_says_what_it_is_and_where_its_files_are(cli):
 @pytest.mark.slow
 def test_the_phantom_demo_learns():
     settings = ["training.time=", "training.steps=250", "training.window_voxels=[32, 32, 16]"]
-    assert fmean(segnet.demo(overrides=[*settings, "threads=2"]).values()) > 0.85
+    assert fmean(segnet.demo(overrides=[*settings, "threads=1"]).values()) > 0.85
 
 
 def test_the_demo_leaves_a_users_config_alone(cli, project):
