@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from segnet.stored.plan import Level
 from segnet.volumes.geometry import Triple
 
-_BACKGROUND_LOGIT = 3.0  # Most voxels are background. Starting there spares the steps to learn it.
+_BACKGROUND_LOGIT = 3.0
 
 
 class LeanUNet(nn.Module):
@@ -34,6 +34,9 @@ class LeanUNet(nn.Module):
             self.up.append(nn.ConvTranspose3d(level.width, above.width, stride, stride, bias=False))
             self.decode.append(_block(above.width, above.width, above.kernel))
         self.head = nn.Conv3d(levels[0].width, out_channels, 1)
+
+    def expect_background(self) -> None:
+        """Most voxels are background. Starting there spares the steps that would learn it."""
         nn.init.constant_(cast(Tensor, self.head.bias)[0], _BACKGROUND_LOGIT)
 
     def forward(self, image: Tensor) -> Tensor:

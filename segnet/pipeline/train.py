@@ -26,6 +26,7 @@ from segnet.inference.precision import precision_name
 from segnet.model.losses import check_marginal_loss
 from segnet.model.model_dir import ModelDir, SavedModel
 from segnet.model.networks import build_network
+from segnet.model.unet import LeanUNet
 from segnet.planning.choices import Request
 from segnet.planning.describe import describe_pace, plan_as_yaml
 from segnet.planning.fingerprint import fingerprint_of
@@ -270,6 +271,8 @@ def build_state(
     """Stage 4: network, optimisers and EMA; new, from another model, or as they were saved."""
     torch.manual_seed(plan.seed)
     network = build_network(plan.model, code_dir)
+    if isinstance(network, LeanUNet):
+        network.expect_background()
     if pretrained:
         load_pretrained(network, plan.model, pretrained, code_dir)
     state = TrainingState(network, plan, device)

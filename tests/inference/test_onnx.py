@@ -118,6 +118,7 @@ def smooth_noise(shape, seed):
 def test_the_script_follows_normalisation_postprocessing_and_folds(largest, compress, monkeypatch):
     scale = (
         f"data.normalisation={{fixed: {{0: [50, 150]}}, compress_above: {compress}, "
+        "stretch: {0: [[80, 110]]}, "
         "clip_percentiles: [0, 99.5], foreground: nonzero, combine_foregrounds: separate}"
     )
     off = "inference={largest_component: false, fill_holes: false, overlap: 0.3}"
