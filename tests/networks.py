@@ -186,7 +186,7 @@ class Fatal(Small):
             os.abort()
 
 
-def _marked_prepare(*arguments):
+def _marked_preprocess(*arguments):
     """A network is built before any case is prepared, so this reaches every real process."""
     _mark("prepared.txt")
     return preparation.preprocess(*arguments)
@@ -202,7 +202,7 @@ class Witness(Faulty):
 
     def __init__(self, in_channels, num_classes):
         super().__init__(in_channels, num_classes)
-        caching.prepare = _marked_prepare
+        caching.preprocess = _marked_preprocess
 
     def forward(self, image):
         if self.training and not image.is_meta:

@@ -109,4 +109,4 @@ def test_no_cut_mask_is_left_under_its_final_name(trained):
     result = run("infer", "--model", model, scan, "-o", "out", "--format", "nii", before=LIMITED)
     assert result.returncode == 1
     assert "larger than the system allows" in summary_of(result)
-    assert not list(Path("out").iterdir())
+    assert [path.name for path in Path("out").iterdir()] == [".segnet-masks.lock"]
