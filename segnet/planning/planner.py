@@ -63,7 +63,8 @@ def make_plan(
     draws = _draws(data, size, steps)
     varied = augmentation(choices, data, request.augmentation, size, draws, kinds)
     is_plain_unet = name == "unet" and not any(level.blocks for level in size.levels)
-    anneals = training.schedule == "trapezoid"
+    # In MR, a batch's own statistics even out what differs between scanners.
+    gains_by_fixing = is_plain_unet and training.schedule == "trapezoid" and "mr" not in kinds
     return p.Plan(
         seed=request.seed,
         model=p.ModelPlan(
@@ -84,7 +85,7 @@ def make_plan(
         self_training=self_training(data, preprocessing, draws),
         optimizer=_optimizer(choices, request),
         averaging=_averaging(choices, training.averaging, draws),
-        fix_statistics_at=_FIX_STATISTICS_AT if anneals and is_plain_unet else None,
+        fix_statistics_at=_FIX_STATISTICS_AT if gains_by_fixing else None,
         loss=training.loss,
         smoothing=_smoothing(data, size) if LOSSES[training.loss].smoothed else (),
         softmax=training.softmax,

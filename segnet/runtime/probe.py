@@ -14,7 +14,7 @@ from segnet.runtime.devices import Device, tuned_for
 _CORE = {"AVX2": 62e9, "AVX512": 80e9}
 _OTHER_CORE, _GAIN_OF_BFLOAT16 = 45e9, 1.5
 _THREADS_POWER = 0.85  # Small patches do not keep many cores busy.
-_MULTIPROCESSOR = {7: 2e11, 8: 3e11, 9: 5e11}  # By a card's generation; only 9 is measured.
+_MULTIPROCESSOR = {7: 2e11, 8: 3e11, 9: 5e11}  # Estimated, by a card's generation.
 _OLDER_MULTIPROCESSOR, _APPLE_GPU = 1e11, 1e12
 
 _WIDTH, _REPEATS = 32, 6

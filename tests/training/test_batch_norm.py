@@ -9,7 +9,8 @@ from segnet.training.run_dir import RunDir
 from tests.plans import patches_of, plan_of, step_of
 from tests.runs import newest, weights
 
-SMALL = ["training.window_voxels=[8, 8, 4]", "augmentation={strength: 0, probability: 0}"]
+CT = "data.modality=ct"
+SMALL = [CT, "training.window_voxels=[8, 8, 4]", "augmentation={strength: 0, probability: 0}"]
 
 
 def test_the_statistics_are_measured_and_then_stand_until_the_budget_is_raised():
@@ -32,9 +33,11 @@ def test_the_statistics_are_measured_and_then_stand_until_the_budget_is_raised()
     assert not torch.allclose(norm.running_mean, measured)
 
 
-@pytest.mark.parametrize("setting", ["training.schedule=constant", "network.name=monai_unet"])
-def test_other_networks_and_a_constant_rate_keep_their_statistics_free(setting):
-    assert plan_of(setting).fix_statistics_at is None
+@pytest.mark.parametrize(
+    "setting", ["training.schedule=constant", "network.name=monai_unet", "data.modality=mr"]
+)
+def test_mr_other_networks_and_a_constant_rate_keep_their_statistics_free(setting):
+    assert plan_of(CT, setting).fix_statistics_at is None
 
 
 def test_a_run_that_resumes_after_they_are_fixed_ends_as_an_unbroken_one(project):
