@@ -90,7 +90,7 @@ def _run_actions(ini: Path, width: float) -> list[str]:
             segnet.infer(ini, overrides=["--inference_iter=2", "inference.overlap=0"])
             done.append("inference")
     if "EVALUATION" in parser:
-        segnet.evaluate(ini)
+        segnet.evaluate(ini, overrides=["--inference_iter=2"])
         if not (located(config.model_dir / own.save_csv_dir) / "eval_label.csv").exists():
             raise ValueError("evaluation wrote no table")
         done.append("evaluation")
