@@ -19,6 +19,7 @@ from segnet.data.case import TEST_PREFIX, Case, with_channel_order
 from segnet.data.find import CaseSets, find_sets, with_patients_and_series
 from segnet.data.labels import ReadOptions
 from segnet.data.patients import patients_of
+from segnet.data.reviewed import with_reviewed_settings
 from segnet.data.split import fold_count
 from segnet.errors import UserError
 from segnet.evaluation.cases import cases_with_masks
@@ -49,6 +50,7 @@ class Project:
     @classmethod
     def open(cls, config: Config) -> Self:
         """With data.validation.fold, that fold's project, in its own folder."""
+        config = config.model_copy(update={"data": with_reviewed_settings(config.data)})
         folds = config.data.validation
         if not isinstance(folds, Folds):
             return cls(config)

@@ -94,6 +94,7 @@ class Data(Section):
     images: v.Channels | None = None
     labels: v.Pattern | None = None
     cases: v.Location | None = None
+    reviewed: v.Location | None = None  # Loading a file puts the default here, if it exists.
     weight_maps: v.ImagePattern | None = None
     sampling_maps: v.ImagePattern | None = None
     series: v.Series | None = None

@@ -18,9 +18,12 @@ from segnet.data.case import (
 from segnet.data.inbox import cases_from_paths
 from segnet.data.not_drawn import check_not_drawn_cases, with_not_drawn
 from segnet.data.patterns import find_cases
+from segnet.data.reviewed import log_reviewed, reviewed_masks, with_reviewed
 from segnet.data.table import read_cases
 from segnet.errors import UserError
 from segnet.text import join_some
+
+_OR_DRAW = " With no labels yet, draw some in net_segment review."
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class CaseSets:
 
 
 def find_sets(data: Data, labels_needed: bool, pool_needed: bool = True) -> CaseSets:
+    masks = reviewed_masks(data.reviewed)
     if data.cases:
         rows = read_cases(data.cases)
         pool = [case for case in rows if case.subset != "test"]
@@ -43,10 +47,11 @@ def find_sets(data: Data, labels_needed: bool, pool_needed: bool = True) -> Case
         pool, test = [], []
     elif data.images is None:
         raise _missing("data.images", "scans/{case}.mhd")
-    elif data.labels is None and labels_needed:
-        raise _missing("data.labels", "scans/{case}_segmentation.mhd")
+    elif data.labels is None and labels_needed and not masks:
+        raise _missing("data.labels", "scans/{case}_segmentation.mhd", _OR_DRAW)
     else:
-        pool, test = find_cases(data.images, data.labels, labels_needed, _maps(data).values()), []
+        needed = labels_needed and not masks
+        pool, test = find_cases(data.images, data.labels, needed, _maps(data).values()), []
     names = [case.name for case in (*pool, *test)]
     pool, test = (with_not_drawn(without(own, data.exclude), data) for own in (pool, test))
     test += _test_cases(data)
@@ -57,11 +62,16 @@ def find_sets(data: Data, labels_needed: bool, pool_needed: bool = True) -> Case
     test = with_not_drawn(without(test, data.exclude, TEST_PREFIX), data, TEST_PREFIX)
     if not pool and (labels_needed or not test):
         raise UserError("no case is left to train on", remedy="take cases out of data.exclude.")
+    # Where all labels come from the page, most scans are still to be drawn.
+    in_progress = bool(masks) and not any(case.label_files for case in pool)
+    pool, test = with_reviewed(pool, masks), with_reviewed(test, masks, TEST_PREFIX)
+    if data.reviewed and labels_needed:
+        log_reviewed(data.reviewed, [*pool, *test], [*names, *(TEST_PREFIX + n for n in names)])
     pool = _with_maps(pool, data) if labels_needed else pool
     return CaseSets(
         with_patients_and_series(pool, data, labels_needed),
         with_patients_and_series(test, data, patient_needed=False),
-        data.unlabelled,
+        "skip" if in_progress and "unlabelled" not in data.model_fields_set else data.unlabelled,
     )
 
 
@@ -138,10 +148,11 @@ def _test_cases(data: Data) -> list[Case]:
     return find_cases(test.images, test.labels)
 
 
-def _missing(key: str, example: str) -> UserError:
+def _missing(key: str, example: str, more: str = "") -> UserError:
     return UserError(
         f"'{key}' is missing",
-        remedy=f"add it to the config, such as {example}, or let net_segment init DIR write one.",
+        remedy=f"add it to the config, such as {example}, or let net_segment init DIR write one."
+        + more,
     )
 
 

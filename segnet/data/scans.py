@@ -12,6 +12,7 @@ from segnet.io.reading import read_raw, read_segment_names
 from segnet.io.values import NotLabels, as_label_map, check_drawn
 from segnet.labels.scheme import count_values
 from segnet.stored.masks import holds_masks
+from segnet.stored.reviewed import ReviewedFolder
 
 if TYPE_CHECKING:  # pydicom is imported only if there is DICOM.
     from segnet.io.dicom_scans import DicomScan
@@ -55,7 +56,8 @@ def scans_in(root: Path) -> list[Scan]:
 
 def is_among_masks(file: Path, root: Path) -> bool:
     """Whether it lies in a folder of masks that segnet wrote, which may have subfolders."""
-    return any(map(holds_masks, (file.parent, *(p for p in file.parents if root in p.parents))))
+    folders = (file.parent, *(p for p in file.parents if root in p.parents))
+    return any(holds_masks(own) or ReviewedFolder(own).is_marked for own in folders)
 
 
 def words(text: str) -> list[str]:

@@ -18,6 +18,7 @@ from segnet.discovery.layout import Layout, Patterns, Setting, absolute_patterns
 from segnet.discovery.picks import Picks, refuse_unused
 from segnet.discovery.scans import RoleFinder, ending
 from segnet.discovery.settings import settings_for
+from segnet.stored.reviewed import DEFAULT_NAME
 from segnet.text import join_some, plural
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,10 @@ _MOST_SHOWN = 3
 _HEADER = """\
 # Written by net_segment init. Paths start at this file's folder; docs/config.md lists all keys.
 """
-_FOOTER = """\
+_VALIDATION = """\
   # validation: 0.2  # The share of the patients that is held out, or a list of cases.
+"""
+_FOOTER = """\
 # training:
 #   time: 10m  # segnet plans the best model that it can train in this time.
 """
@@ -56,16 +59,20 @@ def config_files(
         refuse_unused(root, "images", picks.images, [p for c in cases for p in c.images.values()])
         refuse_unused(root, "labels", picks.labels, [p for c in cases for p in c.label_files])
     labelled = [case for case in pool if case.label_files]
-    settings |= settings_for(labelled, picks, layout.has_series) | layout.settings
+    settings |= settings_for(labelled or pool, picks, layout.has_series) | layout.settings
     broken = [case for case in cases if case.problem]
     for left, why in ((broken, "Cases that lack an image."), (others, "Other label maps.")):
         if names := [prefix + case.name if case.subset == "test" else case.name for case in left]:
             settings["exclude"] = _excluded(names, why, settings.get("exclude"))
     if bare := [case.name for case in pool if not case.label_files]:
         settings["unlabelled"] = Setting("skip", f"No label map: {plural(len(bare), 'scan')}.")
+    if config.stem != "config" and not labelled:
+        why = "Configs in one folder must not share it."
+        settings["reviewed"] = Setting(f"{config.stem}-{DEFAULT_NAME}", why)
     _log_leftovers(root, scans, cases)
     name = as_yaml(f"runs/{root.name or 'model'}")
     lines = "".join(_lines(key, setting, "  ") for key, setting in settings.items())
+    lines += "" if "validation" in settings else _VALIDATION
     return files | {config: f"{_HEADER}model_dir: {name}\ndata:\n{lines}{_FOOTER}"}
 
 
@@ -102,9 +109,7 @@ def _listed(root: Path, cases: Sequence[Case]) -> list[list[Case]]:
     for case in with_channel_order(cases, order or ()):
         groups[case.subset].append(case)
     for subset, group in groups.items():
-        whole = [c for c in group if not c.problem and (c.label_files or subset == "test")]
-        log.info("Paired for %s: %s", subset, plural(len(whole), "case"))
-        for case in whole[:_MOST_SHOWN]:
+        for case in _log_count(group, subset)[:_MOST_SHOWN]:
             log.info("  %s: %s", case.name, join_some(f.relative_to(root) for f in case.files))
     return list(groups.values())
 
@@ -126,19 +131,29 @@ def _cases(root: Path, patterns: Patterns, subset: str) -> list[Case]:
     cases = [
         replace(case, subset=subset) for case in find_cases(*absolute_patterns(patterns, root))
     ]
-    whole = [case for case in cases if not case.problem and (case.label_files or subset == "test")]
-    log.info("Paired for %s: %s", subset, plural(len(whole), "case"))
+    whole = _log_count(cases, subset)
     for name, pattern in (*patterns.images.items(), ("labels", patterns.labels or "none")):
         log.info("  %s: %s", name, pattern)
     log.info("  cases: %s", join_some(case.name for case in whole))
     return cases
 
 
+def _log_count(cases: Sequence[Case], subset: str | None) -> list[Case]:
+    """Returns those that count."""
+    whole = [case for case in cases if not case.problem]
+    if subset == "test" or any(case.label_files for case in cases):
+        whole = [case for case in whole if case.label_files or subset == "test"]
+        log.info("Paired for %s: %s", subset, plural(len(whole), "case"))
+    else:
+        log.info("Found: %s", plural(len(whole), "case"))
+    return whole
+
+
 def _log_leftovers(root: Path, scans: Sequence[Path], cases: Sequence[Case]) -> None:
     used = {file for case in cases for file in case.files}
     bare = [c.name for c in cases if not c.label_files and not c.problem and c.subset != "test"]
     leftovers: dict[str, Sequence[object]] = {
-        "with no label map, and skipped": bare,
+        "with no label map, and skipped": bare if any(c.label_files for c in cases) else [],
         "with an image missing, and excluded": [case.name for case in cases if case.problem],
         "in no case": [s.relative_to(root) for s in scans if used.isdisjoint([s, *s.parents])],
     }

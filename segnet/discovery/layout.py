@@ -35,6 +35,10 @@ class Layout:
     cases: Sequence[Case] = ()  # In place of the groups, where no pattern finds them.
     has_series: bool = False  # References have told which series each case is.
 
+    @property
+    def has_labels(self) -> bool:
+        return any(own.labels for own, _ in self.groups) or any(c.label_files for c in self.cases)
+
     @classmethod
     def of_cases(cls, kind: str, cases: Sequence[Case], has_series: bool = False) -> "Layout":
         if all(case.subset != "training" for case in cases):

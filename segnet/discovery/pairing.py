@@ -41,12 +41,18 @@ class Pairing:
         return {file for by_case in parts for files in by_case.values() for file in files}
 
 
-def best_pairing(texts: Mapping[Path, str], roles: RoleFinder) -> Pairing | None:
-    """`texts` holds each scan's path as text. The pairing with most cases wins."""
+def files_by_template(texts: Mapping[Path, str]) -> Mapping[str, FilesByCase]:
+    """`texts` holds each scan's path as text."""
     index: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for file, path_text in texts.items():
         for template, name in set(_templates_of(path_text)):
             index[template][name].append(file)
+    return index
+
+
+def best_pairing(texts: Mapping[Path, str], roles: RoleFinder) -> Pairing | None:
+    """The pairing with most cases wins."""
+    index = files_by_template(texts)
     usable = {template: by_case for template, by_case in index.items() if len(by_case) > 1}
     by_name = defaultdict(list)
     for template, by_case in usable.items():

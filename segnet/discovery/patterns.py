@@ -35,8 +35,8 @@ _DRAFT = r"scribbles?|weak|sparse|pseudo|pred(iction)?s?|auto(matic)?|original|d
 
 def patterns_of(pairing: Pairing, root: Path, picks: Picks) -> Patterns:
     pairing, channels, labels = _settled(pairing, root, picks)
-    images = {name: _with_extension([t], pairing.images, t) for t, name in channels.items()}
-    return Patterns(images, _with_extension(list(pairing.labels), pairing.labels, labels))
+    images = {name: with_extension([t], pairing.images, t) for t, name in channels.items()}
+    return Patterns(images, with_extension(list(pairing.labels), pairing.labels, labels))
 
 
 def cases_of(pairing: Pairing, root: Path, picks: Picks) -> list[Case]:
@@ -139,7 +139,7 @@ def _refuse_twins(pairing: Pairing, root: Path) -> None:
 def _ambiguous(root: Path, reason: str, pairing: Pairing, answers: Sequence[str]) -> UserError:
     what = f"{root} is ambiguous: {reason}"
     details = [
-        f"{role}: {_with_extension([t], side, t)}  ({plural(len(side[t]), 'case')})"
+        f"{role}: {with_extension([t], side, t)}  ({plural(len(side[t]), 'case')})"
         for role, side in (("images", pairing.images), ("labels", pairing.labels))
         for t in sorted(side)[:_MOST_LISTED]
     ]
@@ -154,7 +154,7 @@ def _ambiguous(root: Path, reason: str, pairing: Pairing, answers: Sequence[str]
 
 
 def _each(side: Side) -> list[str]:
-    return [_with_extension([t], side, t) for t in sorted(side)[:_MOST_LISTED]]
+    return [with_extension([t], side, t) for t in sorted(side)[:_MOST_LISTED]]
 
 
 def _each_place(pairing: Pairing) -> list[str]:
@@ -178,7 +178,7 @@ def _spelt(template: str, file: Path) -> str:
     return template.removesuffix(".*").removesuffix(ending(file)) + ending(file)
 
 
-def _with_extension(templates: Sequence[str], side: Mapping[str, FilesByCase], pattern: str) -> str:
+def with_extension(templates: Sequence[str], side: Mapping[str, FilesByCase], pattern: str) -> str:
     if not pattern.endswith(".*"):
         return pattern
     files = (file for t in templates for own in side[t].values() for file in own)
@@ -219,7 +219,7 @@ def _structure_template(pairing: Pairing, root: Path, are_structures: bool) -> s
         raise _ambiguous(root, "each case has several label maps", pairing, each)
     if are_structures:
         return template
-    pattern = _with_extension(list(pairing.labels), pairing.labels, template)
+    pattern = with_extension(list(pairing.labels), pairing.labels, template)
     or_all = [*each, f"{flag('labels', pattern)}  # Each is a structure"]
     common = sorted(pairing.labels.values(), key=len)[-_MOST_COMPARED:]
     name = max(common[-1], key=lambda name: sum(name in by_case for by_case in common))

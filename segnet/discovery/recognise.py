@@ -16,6 +16,7 @@ from segnet.discovery.patterns import channel_names, label_patterns, patterns_of
 from segnet.discovery.picks import Picks, flag, offer, refuse_unused
 from segnet.discovery.scans import Contents, RoleFinder, ending
 from segnet.discovery.search import PathTexts, find_pairing
+from segnet.discovery.unlabelled import unlabelled_layout
 from segnet.discovery.visits import visit_cases
 from segnet.errors import UserError
 from segnet.io.dicom_files import files_under
@@ -141,7 +142,7 @@ def _by_name(root: Path, texts: PathTexts, roles: RoleFinder, picks: Picks) -> L
         for patterns in _groups(root, texts, subset, roles, picks)
     ]
     if not found:
-        raise _nothing_pairs(root, texts, roles)
+        return _unlabelled(root, texts, roles, picks)
     if all(subset != "training" for _, subset in found):
         found = [(patterns, "training") for patterns, _ in found]
     if len({_layout_key(patterns) for patterns, _ in found}) > 1:
@@ -213,11 +214,17 @@ def _bids(root: Path, texts: PathTexts, roles: RoleFinder, picks: Picks) -> Layo
         if pairing and raw:
             break
     else:
-        raise _nothing_pairs(root, texts, roles)
+        return _unlabelled(root, texts, roles, picks)
     pairing = replace(pairing, images=raw)
     patterns = patterns_of(pairing, root, picks)
     patient = Setting("^(sub-[^_]+)", "Keeps a subject's sessions on one side of the split.")
     return Layout("a BIDS data set", [(patterns, "training")], {"patient": patient})
+
+
+def _unlabelled(root: Path, texts: PathTexts, roles: RoleFinder, picks: Picks) -> Layout:
+    if layout := unlabelled_layout(root, texts, roles, picks):
+        return layout
+    raise _nothing_pairs(root, texts, roles)
 
 
 def _nothing_pairs(root: Path, texts: PathTexts, roles: RoleFinder) -> UserError:
@@ -232,7 +239,8 @@ def _nothing_pairs(root: Path, texts: PathTexts, roles: RoleFinder) -> UserError
             *(error.what for error in roles.errors[:5]),
         ],
         remedy="give a folder that holds both, with each case's name in both paths; or give "
-        "patterns with --images and --labels; or list the cases in a CSV file (see docs/data.md).",
+        "patterns with --images and --labels; or list the cases in a CSV file (see docs/data.md). "
+        "To start with no labels, give --images alone.",
     )
 
 

@@ -88,7 +88,7 @@ def _labelled_series(cases: Sequence[Case]) -> str | None:
     for (_, path, series), right in zip(found, drawn_on, strict=True):
         if len(series) > 1 and dicom_series.matching(series, wanted) != [right]:
             raise offer(
-                f"{path} is ambiguous: its label map's grid does not tell which series is meant",
+                f"{path} is ambiguous: no label map's grid tells which series is meant",
                 [flag("series", one.description or one.uid) for one in series],
                 [str(one) for one in series],
             )
@@ -98,6 +98,8 @@ def _labelled_series(cases: Sequence[Case]) -> str | None:
 def _fits(case: Case, folder: Path, series: "Series") -> bool:
     from segnet.io import dicom_series
 
+    if not case.label_files:
+        return False
     try:
         grid = dicom_series.stacked(folder, series)[1]
         file = case.label_files[0]

@@ -96,6 +96,12 @@ def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[s
             f"the model learnt from {plural(len(seen), 'case')} here, or from their patients, "
             f"without labels. New scans may score lower, so these are kept apart: {join_some(seen)}"
         )
+    if results.assisted:
+        yield (
+            f"the scores of {plural(len(results.assisted), 'case')} rest on masks that began as "
+            "predictions, and were accepted in review. They favour that model and its successors "
+            f"over labels that are drawn from nothing: {join_some(results.assisted)}"
+        )
     if results.sparse:
         yield (
             f"the scores of {plural(len(results.sparse), 'case')} rest on sparse labels. They "

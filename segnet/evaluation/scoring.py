@@ -10,6 +10,7 @@ from pathlib import Path
 from segnet.config.schema import Evaluation
 from segnet.data.labels import ReadOptions
 from segnet.data.not_drawn import classes_not_drawn
+from segnet.data.reviewed import began_as_prediction
 from segnet.errors import UserError
 from segnet.evaluation import promise12
 from segnet.evaluation.metrics import IN_VOXELS, LESIONS, METRICS, Scores, masks_by_class, scores_of
@@ -41,6 +42,7 @@ class Results:
     scheme: LabelScheme
     options: Evaluation
     seed: int
+    assisted: Sequence[str] = ()  # The cases whose labels began as predictions.
 
     @cached_property
     def unmeasured(self) -> list[str]:
@@ -111,7 +113,8 @@ def score_cases(
         with problems.catching(one.case.name):
             rows += _rows(one, scheme)
     problems.refuse()
-    return Results(rows, scheme, options, seed)
+    assisted = [case.name for case in cases if began_as_prediction(case.source)]
+    return Results(rows, scheme, options, seed, assisted)
 
 
 def _rows(one: _Scored, scheme: LabelScheme) -> Iterator[Row]:

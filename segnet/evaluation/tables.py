@@ -90,7 +90,8 @@ def _as_json(results: Results, summaries: Sequence[ClassSummary]) -> dict[str, A
         )
     for subset, dice in mean_dice(summaries, results).items():
         sets[subset]["mean_dice"] = dice
-    method = {"tolerance_mm": results.options.tolerance_mm, "resamples": RESAMPLES}
+    method: dict[str, Any] = {"tolerance_mm": results.options.tolerance_mm, "resamples": RESAMPLES}
+    method |= {"labels_began_as_predictions": results.assisted} if results.assisted else {}
     return {"sets": sets, "method": method | {"seed": results.seed, "segnet": __version__}}
 
 

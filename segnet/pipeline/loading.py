@@ -11,6 +11,7 @@ from segnet.errors import UserError
 from segnet.niftynet.ini import is_ini
 from segnet.niftynet.paths import located_config
 from segnet.niftynet.translation import read_ini
+from segnet.stored.reviewed import DEFAULT_NAME
 
 if TYPE_CHECKING:
     from segnet.project import Project
@@ -79,6 +80,9 @@ def _draft(file: Path, overrides: Sequence[str]) -> Draft:
     else:
         draft = read_yaml(file)
         _apply(overrides, draft)
+        data, beside = draft.tree.get("data"), draft.folder / DEFAULT_NAME
+        if isinstance(data, dict) and data.get("reviewed") is None and beside.is_dir():
+            data["reviewed"] = beside
     network = draft.tree.get("network")
     if isinstance(network, dict) and "." in str(network.get("name")) and not network.get("folder"):
         network["folder"] = file.absolute().parent

@@ -28,14 +28,16 @@ def init(root: Path, config: Path, as_typed: str, picks: "Picks") -> None:
     scans = [*contents.scan_paths, *contents.objects]
     for scan in scans:
         check_name(scan)
-    files = config_files(root, recognise(root, contents, picks), scans, config, picks)
+    layout = recognise(root, contents, picks)
+    files = config_files(root, layout, scans, config, picks)
     make_folder(config.parent)
     for path in files:
         _refuse_to_replace(path)
     for path, text in files.items():
         write_text(path, text)
         log.info("Wrote %s", path)
-    log.info("Next: net_segment check -c %s, and then train", shlex.quote(as_typed))
+    step = "check -c %s, and then train" if layout.has_labels else "review -c %s, to draw and train"
+    log.info(f"Next: net_segment {step}", shlex.quote(as_typed))
 
 
 def convert(config: Config, source_name: str, target: Path) -> None:

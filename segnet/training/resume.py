@@ -22,7 +22,7 @@ _FREE = (
     "training.time", "training.steps", "training.save_every", "training.keep_checkpoints",
     "data.images", "data.labels", "data.test", "data.exclude", "data.unlabelled",
     "training.validate_every", "training.validation_batches", "training.from_checkpoint",
-    "data.weight_maps", "data.sampling_maps",
+    "data.weight_maps", "data.sampling_maps", "data.reviewed",
     "cache_dir", "cache_limit_gb", "data.cases", "data.series", "data.regions",
     "data.allow_unusual", "data.missing_structures", "data.not_drawn", "data.colours", "data.codes",
     "evaluation.", "training.tensorboard", "training.mixed_precision",

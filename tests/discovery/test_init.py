@@ -263,7 +263,28 @@ def test_folders_with_nothing_to_pair_say_what_they_hold(ambiguity):
     DATA.mkdir()
     assert "holds no scan" in ambiguity()
     make(["a#_t1.mha", "a#_t2.mha"], None)
-    assert "8 scans like a#_t#" in ambiguity()
+    save(make_case(0)[1], DATA / "drawn.mha")
+    message = ambiguity()
+    assert "8 scans like a#_t#" in message and "give --images alone" in message
+
+
+@pytest.mark.parametrize(
+    ("images", "count", "channels"),
+    [
+        ("scans/case_#.nii.gz", 4, ["image"]),
+        ("p#/ct.mha", 4, ["image"]),
+        (["a#_t1.mha", "a#_t2.mha"], 4, ["t1", "t2"]),
+        (["p#_frame01.mha", "p#_frame12.mha"], 8, ["image"]),
+        (["north/#.mha", "south/deep/#.mha"], 8, ["image"]),
+    ],
+)
+def test_a_folder_without_labels_gets_a_config_for_review(cli, images, count, channels):
+    make(images, None)
+    result = cli("init", DATA)
+    assert "Next: net_segment review -c config.yaml" in result.stdout, result.output
+    cases = find_sets(segnet.load_config("config.yaml").data, labels_needed=False).pool
+    assert len(cases) == count and all(list(case.images) == channels for case in cases)
+    assert "net_segment review" in cli("check", "-c", "config.yaml").stderr or count == 8
 
 
 def test_init_replaces_no_file_and_its_config_moves_with_the_data(cli):
