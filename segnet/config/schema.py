@@ -320,6 +320,8 @@ class Evaluation(Section):
     tolerance_mm: Annotated[float, Field(ge=0)] = 2.0
     lesions: bool = False
     promise12: bool = False
+    # By column and value: what the names of such cases hold.
+    columns: dict[str, dict[str, v.Expression]] = Field(default_factory=dict)
 
 
 class Search(Section):

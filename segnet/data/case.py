@@ -30,6 +30,7 @@ class Case:
     allow_unusual: bool = False  # The user says that it is meant as it is.
     not_drawn: tuple[str, ...] = ()  # Classes, as the user spells them.
     missing_structures: str | dict[str, str] | None = None  # As in the config.
+    columns: Mapping[str, str] = field(default_factory=dict)  # A list's others, such as centre.
     problem: UserError | None = None  # Kept until the problems of all cases can be listed.
 
     @property

@@ -1,6 +1,7 @@
 """Cases from a CSV list, as people and spreadsheets save it."""
 
 import csv
+import difflib
 import io
 import logging
 import os
@@ -17,7 +18,7 @@ from segnet.errors import UserError, refuse_together
 from segnet.io.dicom_files import holds_dicom
 from segnet.io.formats import header_of, is_scan
 from segnet.runtime.files import read_text
-from segnet.text import did_you_mean, join_some, nfc, plural
+from segnet.text import join_some, nfc, plural
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +42,19 @@ _SETS |= {"tr": "training", "ts": "test", "holdout": "test", "inference": "test"
 _FORM = "the first row names the columns: case, image (or one per channel), and label."
 
 
-def read_cases(path: Path) -> list[Case]:
-    columns, rows = _table(path)
-    channels = _channels(path, columns, list(rows.values()))
+def read_cases(path: Path, scans_needed: bool = True) -> list[Case]:
+    headings, rows = _table(path)
+    others = [name for name in headings if name and name not in _OWN_COLUMNS]
+    channels = _channels(path, others, list(rows.values()))
+    if rows and scans_needed and not channels:
+        raise UserError(f"{path} has no column of scans", remedy=f"add one: {_FORM}")
+    kept = {name: headings[name] for name in others if name not in channels}
+    _warn_of_misspelt(path, kept, [name for name in _OWN_COLUMNS if name not in headings])
     lines: dict[str, int] = {}
     cases, mistakes = [], []
     for line, row in rows.items():
         try:
-            case = _case(path, row, channels)
+            case = _case(path, row, channels, kept)
             if lines.setdefault(case.name, line) != line:
                 raise UserError(f"case {case.name} is already on line {lines[case.name]}")
             cases.append(case)
@@ -60,17 +66,22 @@ def read_cases(path: Path) -> list[Case]:
     return sorted(cases, key=lambda case: case.name)
 
 
-def _table(path: Path) -> tuple[list[str], dict[int, Row]]:
-    """The header is the first row with a cell `case` among others; it shows the delimiter too."""
+def _table(path: Path) -> tuple[dict[str, str], dict[int, Row]]:
+    """The columns with their headings as they are spelt, and the rows by line.
+
+    The header is the first row with a cell `case` among others; it shows the delimiter too.
+    """
     lines = io.StringIO(tidied(read_text(path))).readlines()
     for number, line in enumerate(lines):
         for delimiter in ",;\t":
-            words = [cell.lower() for _, cells in _rows(path, [line], delimiter) for cell in cells]
+            spelt = [nfc(cell) for _, cells in _rows(path, [line], delimiter) for cell in cells]
+            words = [word.lower() for word in spelt]
             columns = _with_own_names(words)
             if "case" in columns and len(list(filter(None, columns))) > 1:
                 below = _rows(path, lines[number + 1 :], delimiter)
                 columns = _with_set(columns, words, [cells for _, cells in below])
-                return columns, _by_column(path, columns, {number + 1 + n: c for n, c in below})
+                rows = _by_column(path, columns, {number + 1 + n: c for n, c in below})
+                return dict(zip(columns, spelt, strict=True)), rows
     raise UserError(f"{path} has no header with a column 'case'", remedy=f"add one: {_FORM}")
 
 
@@ -123,22 +134,30 @@ def _by_column(path: Path, columns: list[str], rows: Mapping[int, list[str]]) ->
     }
 
 
-def _channels(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> list[str]:
+def _channels(path: Path, others: Sequence[str], rows: Sequence[Row]) -> list[str]:
     """Beside `image`, no column is a channel: an earlier mask must never become an input."""
-    others = [name for name in columns if name and name not in _OWN_COLUMNS]
 
     def names_scans(column: str) -> bool:
         cells = (Path(row[column].replace("\\", "/")) for row in rows if row[column])
         return any(c.name and _is_scan_or_series(path.parent / c) for c in cells)
 
-    channels = ["image"] if "image" in others else list(filter(names_scans, others))
-    if rows and not channels:
-        raise UserError(f"{path} has no column of scans", remedy=f"add one: {_FORM}")
-    if unused := [name for name in others if name not in channels]:
-        absent = [name for name in _OWN_COLUMNS if name not in columns]
-        hints = "".join(did_you_mean(name, absent) for name in unused)
-        log.warning("%s: these columns are not used: %s.%s", path, join_some(unused), hints)
-    return channels
+    if "image" not in others:
+        return list(filter(names_scans, others))
+    if unread := [name for name in others if name != "image" and names_scans(name)]:
+        log.warning("%s: beside image, these columns are no channels: %s.", path, join_some(unread))
+    return ["image"]
+
+
+def _warn_of_misspelt(path: Path, kept: Mapping[str, str], absent: Sequence[str]) -> None:
+    """The bar is high, since sex is no misspelling of set."""
+    for name, heading in kept.items():
+        for meant in difflib.get_close_matches(name, absent, n=1, cutoff=0.7):
+            log.warning(
+                "%s: the column %s is only copied into the scores. Did you mean '%s'?",
+                path,
+                heading,
+                meant,
+            )
 
 
 def _is_scan_or_series(path: Path) -> bool:
@@ -153,7 +172,7 @@ def _names(cell: str) -> tuple[str, ...]:
     return tuple(re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in names if name)
 
 
-def _case(path: Path, row: Row, channels: Sequence[str]) -> Case:
+def _case(path: Path, row: Row, channels: Sequence[str], kept: Mapping[str, str]) -> Case:
     name, subset = nfc(row["case"]), row.get("set", "").lower()
     if not name or set(name) & set("/\\\n") or name.startswith("."):
         raise UserError(f"'{name}' cannot be a case's name, since its mask is named after it")
@@ -182,5 +201,6 @@ def _case(path: Path, row: Row, channels: Sequence[str]) -> Case:
         patient=real_id(nfc(row.get("patient", ""))),
         subset=_SETS.get(subset),
         not_drawn=_names(row.get("not_drawn", "")),
+        columns={heading: nfc(row[column]) for column, heading in kept.items()},
         problem=problem,
     )

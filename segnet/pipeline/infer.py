@@ -1,7 +1,7 @@
 """`infer`, stage by stage. What is done is kept, and no scan's failure stops the rest."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,8 +51,9 @@ def infer_project(
     folder: Path | None = None,
     suffix: str | None = None,
     overwrite: bool = False,
+    only: Collection[str] | None = None,
 ) -> dict[str, Path]:
-    """The cases of a config. Returns the masks by case."""
+    """The cases of a config, or `only` those that `evaluate` lacks. Returns the masks by case."""
     # 1. Open the models.
     project.check_trained()
     predictors = [(run.run_dir, [open_predictor(run.run_dir, run.config)]) for run in project.runs]
@@ -62,6 +63,7 @@ def infer_project(
 
     # 2. List the cases and their masks. A validation case goes to the fold that held it out.
     subset, cases = project.cases_to_infer(subset)
+    cases = [case for case in cases if only is None or case.name in only]
     log.info("Segmenting %s cases (%d)", subset if subset == "all" else f"the {subset}", len(cases))
     if project.folds:
         log.info("Each validation case by its own fold, and any other by all %d", len(predictors))
@@ -77,7 +79,8 @@ def infer_project(
     store = project.open_store(folder, suffix, overwrite)
     outcome = segment(jobs, store)  # Stages 3 to 6.
     if ranks.is_main():
-        score(project, subset, outcome, reading)  # 7
+        if only is None:
+            score(project, subset, outcome, reading)  # 7
         if outcome.done:
             project.record_inference(folder, outcome.masks)
         if folder.is_relative_to(project.run_dir.path):
@@ -183,6 +186,7 @@ class _CaseStages:
                 scan=identity,
                 settings=settings,
                 weights=ensemble.weights_checksums,
+                inference=ensemble.plan.inference.model_dump(mode="json"),
                 trained_on=scan.trained_on,
                 seen_unlabelled=scan.seen_unlabelled,
                 warnings=notes,

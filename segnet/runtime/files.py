@@ -203,7 +203,7 @@ def _no_locks(folder: Path, error: Exception) -> UserError:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(_cell, row) for row in rows)])
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in (header, *rows))
     write_text(path, text.getvalue())
 
 

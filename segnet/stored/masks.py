@@ -42,6 +42,7 @@ class MaskRecord(BaseModel):
     # A checksum of the models and their settings.
     settings: str = Field(validation_alias="recipe", serialization_alias="recipe")
     weights: list[str] = []  # The checksum of each model's. segnet 0.1 left it out.
+    inference: dict[str, Any] | None = None  # The `InferencePlan` that it was made with.
     trained_on: bool  # Whether the scan's voxels were in training, with labels.
     seen_unlabelled: bool = False  # Whether they were, without.
     # What is doubtful. Each goes on from the scan's name, and is said again when the mask is kept.

@@ -97,11 +97,12 @@ def test_a_mistake_is_named_with_its_line(text, message):
 
 
 def test_columns_of_scans_are_channels_but_never_beside_image(caplog):
-    (case,) = read("case,T2,age,adc,label,pateint\na,a.nii,61,b.nii,c.nii,x\n")
-    assert list(case.images) == ["t2", "adc"]
-    assert "not used: age, pateint. Did you mean 'patient'?" in caplog.text
+    (case,) = read("case,T2,Sex,adc,label,pateint\na,a.nii,F,b.nii,c.nii,x\n")
+    assert (list(case.images), case.columns) == (["t2", "adc"], {"Sex": "F", "pateint": "x"})
+    (warning,) = caplog.messages
+    assert "pateint is only copied into the scores. Did you mean 'patient'?" in warning
     (case,) = read("case,image,old_mask,label\na,a.nii,b.nii,c.nii\n")
-    assert list(case.images) == ["image"]
+    assert list(case.images) == ["image"] and "no channels: old_mask" in caplog.text
 
 
 def test_a_list_gives_sets_series_and_structures():
