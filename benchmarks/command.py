@@ -22,6 +22,7 @@ BENCHMARKS = {
     "fine-tuning": "five cases of a new scanner: fine-tuning against training from scratch",
     "planner": "Dice on generated kinds of data that the real tasks lack",
     "inference": "seconds a case beside MONAI, and memory for a large scan",
+    "confidence": "how well a model's estimate of its Dice follows the true one, and its cost",
     "store": "the cost of infer for 300 and 3,000 tiny scans",
     "patches": "training patches per second, beside MONAI and TorchIO",
     "cases": "time and memory for checking and preprocessing a data set",

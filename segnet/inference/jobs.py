@@ -143,6 +143,7 @@ def completed(record: MaskRecord, prediction: Prediction) -> MaskRecord:
     is_known = grid.spacing_known and not grid.planar
     changes = {
         "voxels": voxels_by_class(prediction),
+        "confidence": dict(prediction.confidence),
         "voxel_ml": abs(float(np.linalg.det(grid.affine))) / 1000 if is_known else None,
         "warnings": [*record.warnings, *prediction.warnings],
         "postprocessed": list(prediction.postprocessed),

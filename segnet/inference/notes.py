@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from segnet.errors import ScanWarning
+from segnet.stored.masks import MaskRecord
 from segnet.volumes.notices import collect_notices, log_notices
 
 log = logging.getLogger(__name__)
 log.addHandler(logging.NullHandler())  # With no handler, Python would print each note twice.
+
+_MOST_DOUBTFUL = 5
 
 
 @contextmanager
@@ -26,6 +29,19 @@ def header_notes() -> Iterator[list[str]]:
 def log_notes(name: object, notes: Iterable[str]) -> None:
     for note in notes:
         log.warning("%s %s", name, note)
+
+
+def log_most_doubtful(records: Iterable[MaskRecord]) -> None:
+    """Each with its weakest class, which a mean over many can hide."""
+    rated = [(own, record) for record in records if (own := record.mean_confidence) is not None]
+    lowest = sorted(rated, key=lambda pair: pair[0])[:_MOST_DOUBTFUL]
+    if lowest:
+        heading = "Look at these first; they have the lowest" if len(rated) > 1 else "The mask's"
+        log.info("%s confidence, which is the model's estimate of its Dice:", heading)
+    for mean, record in lowest:
+        name, least = min(record.confidence.items(), key=lambda pair: pair[1])
+        weakest = f"  ({least:.2f} for class {name})" if len(record.confidence) > 1 else ""
+        log.info("  %.2f  %s%s", mean, record.case, weakest)
 
 
 def warn_of(name: object, notes: Sequence[str]) -> None:

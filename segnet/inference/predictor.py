@@ -4,14 +4,17 @@ import logging
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from segnet.data.load import looks_like_labels
 from segnet.errors import UserError
+from segnet.inference.confidence import DiceEstimate, doubt_of
 from segnet.inference.fuse import fuse_batch_norm
 from segnet.inference.limits import USUAL_LIMITS, MemoryLimits
 from segnet.inference.ood import Difference, differences_from_training, spacing_to_assume
@@ -54,6 +57,11 @@ class PreprocessedScan:
     is_heavy: bool  # It should have the memory to itself.
     seen_unlabelled: bool = False  # A model learnt from it without labels.
 
+    def as_stored(self, array: NDArray[np.integer[Any]]) -> LabelMap:
+        """From the frame to the scan's own grid."""
+        turned = oriented_like(LabelMap(array, self.frame), upright_grid(self.grid)).array
+        return on_own_slices(LabelMap(leaning(turned, self.grid), self.grid))
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -63,6 +71,8 @@ class Prediction:
     warnings: Sequence[str]
     postprocessed: Sequence[str] = ()  # What post-processing changed, each in a few words.
     legend: Legend | None = None
+    confidence: Mapping[str, float] = field(default_factory=dict)  # Estimated Dice, by class.
+    doubt: NDArray[np.integer[Any]] | None = None  # On the mask's grid: 0 is sure, 255 even odds.
 
 
 class Predictor:
@@ -170,12 +180,16 @@ class Ensemble:
         )
 
     @torch.inference_mode()
-    def run(self, scan: PreprocessedScan, spool_in: Path | None = None) -> Prediction:
+    def run(
+        self, scan: PreprocessedScan, spool_in: Path | None = None, with_doubt: bool = False
+    ) -> Prediction:
         """With a folder `spool_in`, the probabilities are kept too."""
         scheme, frame = self.scheme, scan.frame
         indices = np.zeros(frame.shape, label_type(0, len(scheme)))
         judges = self.postprocessing.needs_confidence
         confidence = np.zeros(frame.shape if judges else 0, np.uint8)
+        doubt = np.zeros(frame.shape if with_doubt else 0, np.uint8)
+        estimate = DiceEstimate(scheme.foreground_names, len(self.predictors))
         kept = None
         if spool_in:
             kept = Probabilities(scheme.num_outputs, frame, spool_in, self.limits.spooled_bytes)
@@ -188,15 +202,34 @@ class Ensemble:
         with _turn_on(self.device):
             for box, slab in parts:
                 scheme.decode(slab, indices[box])
+                structures = slab[-len(scheme.foreground_names) :]
+                estimate.add(structures)
+                if with_doubt:
+                    doubt[box] = doubt_of(structures)
                 if judges:
                     confidence[box] = confidence_of(slab)
                 if kept:
                     kept.add(slab)
         changes = postprocess(indices, confidence, scheme, self.postprocessing)
         del confidence
-        as_stored = oriented_like(LabelMap(indices, frame), upright_grid(scan.grid)).array
-        mask = scheme.to_values(on_own_slices(LabelMap(leaning(as_stored, scan.grid), scan.grid)))
-        return Prediction(mask, scheme, kept, scan.warnings, changes, self.legend)
+        return Prediction(
+            scheme.to_values(scan.as_stored(indices)),
+            scheme,
+            kept,
+            scan.warnings,
+            changes,
+            self.legend,
+            estimate.by_structure(self._absent_shares),
+            scan.as_stored(doubt).array if with_doubt else None,
+        )
+
+    @property
+    def _absent_shares(self) -> dict[str, float]:
+        members = [predictor.plan.absent_shares for predictor in self.predictors]
+        return {
+            name: float(np.dot(self.shares, [own.get(name, 0) for own in members]))
+            for name in self.scheme.foreground_names
+        }
 
     def _views(self, scan: Image) -> list[Image]:
         """The scan as each predictor takes it. Those that take it alike get the same object."""

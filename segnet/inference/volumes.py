@@ -11,7 +11,7 @@ from segnet.runtime.own_files import own_or_free, replacing, why_not_own
 from segnet.stored.masks import Failure, MaskRecord
 
 TABLE_FILE = "volumes.csv"
-_COLUMNS = ["case", "class", "voxels", "volume_ml", "mask", "note"]
+_COLUMNS = ["case", "class", "voxels", "volume_ml", "mask", "note", "confidence"]
 _Row = list[object]
 
 
@@ -28,7 +28,7 @@ def write_volumes(
         for mask, record in records.masks()
         for row in _rows(records, mask, record, failures.get(stem_of(records, mask)), weights)
     ]
-    rows += [[failure.case, None, None, None, None, failure.note] for failure in failures.values()]
+    rows += [[own.case, None, None, None, None, own.note, None] for own in failures.values()]
     with replacing(records.folder, {table.name: None}, overwrite) as staged:
         write_csv(staged / table.name, _COLUMNS, sorted(rows, key=lambda row: str(row[0])))
     return table
@@ -75,4 +75,5 @@ def _rows(
     for name, count in record.voxels.items():
         voxels = count if counts else None
         volume = count * record.voxel_ml if counts and record.voxel_ml else None
-        yield [record.case, name, voxels, volume, records.name_of(mask), " ".join(notes)]
+        sure = record.confidence.get(name) if counts else None
+        yield [record.case, name, voxels, volume, records.name_of(mask), " ".join(notes), sure]

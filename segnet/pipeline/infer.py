@@ -19,7 +19,7 @@ from segnet.evaluation.metrics import Dice, dice_by_class, mean_by_class
 from segnet.evaluation.pairs import read_pair
 from segnet.inference.identity import identity_of, with_voxels
 from segnet.inference.jobs import CaseJob, Outcome, completed, modalities_of, voxels_by_class
-from segnet.inference.notes import header_notes, log_notes, warn_of
+from segnet.inference.notes import header_notes, log_most_doubtful, log_notes, warn_of
 from segnet.inference.predictor import Ensemble, Prediction, PreprocessedScan
 from segnet.inference.store import PredictionStore
 from segnet.io import itk
@@ -275,6 +275,7 @@ def summarise(outcome: Outcome, store: PredictionStore) -> None:
         table = store.write_volumes(failures, outcome.weights)
         if outcome.done:
             log.info("The masks are in %s, and their volumes in %s", store.folder, table.name)
+        log_most_doubtful(record for _, record in outcome.done)
     for job, record in outcome.done:
         warn_of(job.name, record.notes)
     for failure in failures.values():

@@ -21,6 +21,7 @@ from segnet.data.labels import ReadOptions
 from segnet.data.overview import overview
 from segnet.data.styles import class_styles
 from segnet.errors import is_out_of_memory, stage
+from segnet.inference.confidence import absent_shares
 from segnet.inference.postprocess import check_postprocessing
 from segnet.inference.precision import precision_name
 from segnet.model.losses import check_marginal_loss
@@ -413,8 +414,13 @@ def _fresh_plan(config: Config, data: TrainingData, device: Device) -> Plan:
         request,
         pretrained,
     )
-    styles = class_styles(data.dataset, data.settings)
-    return plan.model_copy(update={"model": plan.model.with_styles(styles)})
+    of_classes = {
+        "styles": class_styles(data.dataset, data.settings),
+        "absent_shares": absent_shares(
+            data.dataset.named(data.split.training), data.dataset.scheme
+        ),
+    }
+    return plan.model_copy(update={"model": plan.model.model_copy(update=of_classes)})
 
 
 def _new_run(project: Project, data: TrainingData, plan: Plan) -> RunSpec:

@@ -50,7 +50,17 @@ class MaskRecord(BaseModel):
     postprocessed: list[str] = []
     voxel_ml: float | None = None  # None where a voxel's size was only assumed.
     voxels: dict[str, int] = {}  # By class.
+    confidence: dict[str, float] = {}  # The model's estimate of each class's Dice.
     files: dict[str, str] = {}  # The checksums of all that was written with it, by name.
+
+    @property
+    def mean_confidence(self) -> float | None:
+        """For the whole mask. As in a mean Dice, a class that is rightly absent does not count."""
+        found = [own for name, own in self.confidence.items() if self.voxels.get(name)]
+        if not found:
+            return min(self.confidence.values(), default=None)
+        missed = sum(1 - own for name, own in self.confidence.items() if not self.voxels.get(name))
+        return sum(found) / (len(found) + missed)
 
     @property
     def notes(self) -> list[str]:

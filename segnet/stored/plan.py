@@ -126,6 +126,8 @@ class ModelPlan(Stored):
     single_pieces: tuple[str, ...] = ()  # The classes that were one piece in every training case.
     solid: tuple[str, ...] = ()  # Those that had no cavity in any.
     sparse_labels: bool = False  # No training case had dense labels.
+    # Of the training cases, the share that lacks a class. Any other class is always expected.
+    absent_shares: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
     training_ranges: TrainingRanges | None = Field(
         default=None, validation_alias="seen", serialization_alias="seen"
     )

@@ -27,7 +27,7 @@ def test_its_masks_keep_their_rows_and_are_replaced_as_segnets_own(cli):
     call = ("infer", "--model", "run", "--set", HOOKED, "-o", "out", "--format", "mhd")
     (old,) = table("out/volumes.csv")
     assert cli(*call, "scans/Case01.nii.gz").exit_code == 0
-    assert table("out/volumes.csv")[0] == old | {"note": ""}
+    assert table("out/volumes.csv")[0] == old | {"note": "", "confidence": ""}
     assert cli(*call, "scans/Case00.nii.gz", "--set", "data.series=x").exit_code == 0
     assert cli("infer", *CONFIG, "--set", "inference.probabilities=true").exit_code == 0
     assert [row["case"] for row in table("out/volumes.csv")] == ["Case00", "Case01"]
