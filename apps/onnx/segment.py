@@ -3,6 +3,7 @@
     python segment.py MODEL.onnx MASK SCAN...
 
 Give one scan for each of the model's channels. It needs NumPy, SimpleITK and ONNX Runtime.
+If the model's classes overlap, a MASK of out/a.nii.gz becomes out/a/CLASS.nii.gz, one for each.
 Arrays are (channels, z, y, x); the model's metadata and SimpleITK count x, y, z.
 """
 
@@ -10,7 +11,9 @@ import argparse
 import itertools
 import json
 import math
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -36,10 +39,19 @@ def main():
     scans = [oriented(file, model["preparation"]["orientation"]) for file in files]
 
     image = preprocess(scans, model["preparation"])
-    probabilities = sliding_windows(session, image, model)
-    indices, confidence = on_scan_grid(probabilities, scans[0].GetSize()[::-1])
-    postprocess(indices, confidence, model)
-    sitk.WriteImage(as_mask(indices, model["classes"], scans[0], files[0]), arguments.mask)
+    layers = sliding_windows(session, image, model)
+    least = 1e-12 if len(layers) == 1 else 1e-6
+    for layer, probabilities in zip(model["layers"], layers, strict=True):
+        classes = [model["classes"][index] for index in layer]
+        indices, confidence = on_scan_grid(probabilities, scans[0].GetSize()[::-1], least)
+        postprocess(indices, confidence, model | {"classes": classes})
+        if len(layers) == 1:
+            values = [own["value"] for own in classes]
+            sitk.WriteImage(as_mask(indices, values, scans[0], files[0]), arguments.mask)
+            continue
+        for index, own in enumerate(classes[1:], start=1):
+            mask = as_mask((indices == index).astype(np.uint8), [0, 1], scans[0], files[0])
+            sitk.WriteImage(mask, file_of_class(Path(arguments.mask), own["name"]))
 
 
 def check_model(model):
@@ -159,9 +171,10 @@ def windows_over(first, stop, window, steps):
     return list(itertools.product(*map(window_slices, first, stop, window, steps)))
 
 
-def probabilities_in(session, image, box):
+def probabilities_in(session, image, box, model):
+    """For each layer: those of the background, and of classes that exclude one another."""
     (logits,) = session.run(None, {"image": image[(None, slice(None), *box)]})
-    return softmax(logits[0])
+    return [softmax(logits[0, layer]) for layer in model["layers"]]
 
 
 def rim_of(patch):
@@ -228,7 +241,8 @@ def chosen_windows(session, image, model):
         return everywhere
     suspects = np.zeros(size, bool)
     for box in search:
-        suspects[box] |= probabilities_in(session, image, box)[0] < 0.9
+        for probabilities in probabilities_in(session, image, box, model):
+            suspects[box] |= probabilities[0] < 0.9
     usual = [box for box in everywhere if suspects[counting_part(box, size, patch)].any()]
     if 3 * len(usual) <= len(everywhere):
         return usual
@@ -242,29 +256,32 @@ def gaussian_weights(window):
 
 
 def sliding_windows(session, image, model):
-    """The probability of each class. A scan smaller than the window is centred in zeros."""
+    """The probabilities in each layer. A scan smaller than the window is centred in zeros."""
     window = model["window_voxels"][::-1]
     spare = np.subtract(window, image.shape[1:]).clip(0)
     padding = [(count // 2, count - count // 2) for count in spare]
     padded = np.pad(image, [(0, 0), *padding])
 
     weights = gaussian_weights(window)
-    total = np.zeros((len(model["classes"]), *padded.shape[1:]), np.float32)
-    total[0] = 1e-30  # What no window covers is background.
+    totals = [np.zeros((len(layer), *padded.shape[1:]), np.float32) for layer in model["layers"]]
+    for total in totals:
+        total[0] = 1e-30  # What no window covers is background.
     for z, y, x in chosen_windows(session, padded, model):
-        total[:, z, y, x] += probabilities_in(session, padded, (z, y, x)) * weights
+        found = probabilities_in(session, padded, (z, y, x), model)
+        for total, probabilities in zip(totals, found, strict=True):
+            total[:, z, y, x] += probabilities * weights
 
     z, y, x = map(slice, spare // 2, spare // 2 + image.shape[1:])
-    return (total / total.sum(axis=0))[:, z, y, x]
+    return [(total / total.sum(axis=0))[:, z, y, x] for total in totals]
 
 
 def logit(probability):
     return np.log(probability / (1 - probability))
 
 
-def on_scan_grid(probabilities, shape):
+def on_scan_grid(probabilities, shape, least=1e-12):
     """Each voxel's class index, and the log-odds of that class, rounded as segnet keeps them."""
-    logs = resized(np.log(probabilities.clip(1e-12)), shape, catmull_rom)
+    logs = resized(np.log(probabilities.clip(least)), shape, catmull_rom)
     best = softmax(logs).max(axis=0).clip(0.5, 1 - 1e-6)
     return logs.argmax(axis=0), np.round(logit(best) * 16) / 16
 
@@ -345,15 +362,24 @@ def postprocess(indices, confidence, model):
             indices[(holes > 0) & is_unsure[holes]] = index
 
 
-def as_mask(indices, classes, oriented_scan, file):
+def as_mask(indices, values, oriented_scan, file):
     """With the label values, on the grid of the scan's file."""
-    values = np.array([own["value"] for own in classes], np.int32)
+    values = np.array(values, np.int32)
     if values.min() >= 0 and values.max() < 256:
         values = values.astype(np.uint8)
     mask = sitk.GetImageFromArray(values[indices])
     mask.CopyInformation(oriented_scan)
     mask = sitk.Resample(mask, in_3d(file), interpolator=sitk.sitkNearestNeighbor)
     return mask[:, :, 0] if file.GetDimension() == 2 else mask
+
+
+def file_of_class(mask, name):
+    """In a folder that is named like the mask. What no file's name may hold is spelt as in a URL."""
+    extension = "".join(mask.suffixes[-2:]) if mask.suffix == ".gz" else mask.suffix
+    folder = mask.with_name(mask.name.removesuffix(extension))
+    folder.mkdir(exist_ok=True)
+    unsafe = r'[\x00-\x1f<>:"/\\|?*{}]|^\.|%(?=[0-9A-F]{2})'
+    return folder / (re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", name) + extension)
 
 
 if __name__ == "__main__":

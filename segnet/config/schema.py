@@ -264,6 +264,7 @@ class Training(Section):
     schedule: Schedule = "trapezoid"
     averaging: v.Fraction | None = None
     loss: v.LossName = "dice_ce"
+    targets: Literal["classes", "regions"] = "classes"
     softmax: bool = True
     mixed_precision: bool = True
     regularisation: Regularisation = Regularisation()

@@ -18,6 +18,7 @@ from segnet.data.load import looks_like_labels, read_case, read_finer_labels, re
 from segnet.data.modality import PERCENTILES, guess_modality, sampled_values
 from segnet.data.tags import check_same_patient, check_wanted_series
 from segnet.errors import UserError
+from segnet.labels.layering import Overlap, overlaps_in
 from segnet.labels.scheme import Counts, LabelScheme, count_values
 from segnet.labels.sparsity import Sparsity, sparsity_of
 from segnet.stored.plan import Modality
@@ -40,11 +41,13 @@ class CaseStats(BaseModel):
     modalities: tuple[str | None, ...] = ()  # Of each image file, as DICOM spells it.
     patient_hash: str | None = None  # Of the DICOM PatientID, with the cache's salt.
     label_checksum: str = ""
+    plain_checksum: str = ""  # Where ignored voxels have a class too: as if they had only that.
     finer_grid: Geometry | None = None  # Of labels that the scan's grid would shrink.
     finer_checksum: str = ""
     map_checksums: tuple[str, ...] = ()
     counts: dict[int, int] = {}
     structures: tuple[ClassStats, ...] = ()
+    overlaps: tuple[Overlap, ...] = ()
     sparsity: Sparsity = Sparsity()
     edge_strengths: tuple[float, ...] = ()  # Only where headers are not trusted.
     looks_like_labels: bool = False
@@ -100,17 +103,30 @@ def _measure(case: Case, reading: ReadOptions, salt: bytes) -> CaseStats:
         modalities=tags.modalities,
         patient_hash=_salted(tags.patient_id, salt),
         label_checksum=content_checksum(labels) if labels else "",
+        plain_checksum=_plain_checksum(labels, reading.scheme) if labels else "",
         finer_grid=grid,
         finer_checksum=content_checksum(finer) if finer else "",
         map_checksums=tuple(map(content_checksum, maps.values())),
         counts=counts,
         structures=tuple(_class_stats(scan, labels, counts, reading.scheme)) if labels else (),
+        overlaps=tuple(overlaps_in(labels, counts, reading.scheme.ignored)) if labels else (),
         sparsity=sparsity,
         edge_strengths=edge_strengths(scan, labels) if labels and has_edges else (),
         looks_like_labels=is_mask,
         repeats_labels=not is_mask and any(_same_region(one, labels) for one in masks),
         notices=tuple(notices),
     )
+
+
+def _plain_checksum(labels: LabelMap, scheme: LabelScheme) -> str:
+    if not labels.overlaps or any(
+        len(own) > 2 or scheme.ignored not in own for own in labels.overlaps.values()
+    ):
+        return ""
+    array = labels.array.copy()
+    for code, own in labels.overlaps.items():
+        array[labels.array == code] = own[own[0] == scheme.ignored]
+    return content_checksum(LabelMap(array, labels.geometry))
 
 
 def _same_region(channel: NDArray[np.float32], labels: LabelMap | None) -> bool:

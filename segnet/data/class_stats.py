@@ -10,6 +10,7 @@ from scipy import ndimage
 from segnet.data.modality import PERCENTILES, sampled_values
 from segnet.labels.scheme import LabelScheme
 from segnet.volumes.geometry import Triple, apply_map, as_triple
+from segnet.volumes.overlaps import box_round, boxes_by_code
 from segnet.volumes.volume import Image, LabelMap, drawn_part
 
 _SAMPLED = 2000
@@ -39,13 +40,16 @@ def class_stats(scan: Image, labels: LabelMap, classes: LabelScheme) -> Iterator
     part = drawn_part(labels) if 0 in next(iter(classes.values.values())) else labels
     corner = np.rint(labels.geometry.to_indices @ part.geometry.affine)[:3, 3]
     to_scan = scan.geometry.to_indices @ labels.geometry.affine
-    indices = classes.to_indices(part).array
-    boxes = ndimage.find_objects(indices, max_label=len(classes))
+    indices = classes.to_indices(part)
+    boxes = boxes_by_code(indices)
     cuts = np.percentile(sampled_values(scan), PERCENTILES[1], axis=1)
     top_voxels = _TOP_SHARE * scan.array[0].size / abs(np.linalg.det(to_scan))
     for index, values in list(enumerate(classes.values.values()))[1:]:
-        if box := boxes[index - 1]:
-            inside, first = indices[box] == index, corner + [axis.start for axis in box[::-1]]
+        if box := box_round(map(boxes.get, indices.codes_of([index]))):
+            inside, first = (
+                indices.inside([index], box),
+                corner + [axis.start for axis in box[::-1]],
+            )
             pieces = np.bincount(connected_components(inside)[0].ravel())[1:]
             places = apply_map(to_scan, first + _some_voxels(inside))
             x, y, z = np.rint(places).clip(0, np.array(scan.geometry.size) - 1).astype(int).T

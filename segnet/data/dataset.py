@@ -15,6 +15,7 @@ from segnet.data.labels import ReadOptions, structure_names
 from segnet.data.not_drawn import classes_not_drawn
 from segnet.data.tags import check_wanted_series
 from segnet.errors import UserError
+from segnet.labels.layering import with_layers
 from segnet.labels.resolve import as_one_structure, resolve_for_training
 from segnet.labels.scheme import LabelScheme
 from segnet.labels.unwanted import census
@@ -71,7 +72,13 @@ class Dataset:
     @property
     def checksums(self) -> dict[str, str]:
         """What was not drawn is part of what the labels say."""
-        return {c.name: " ".join([c.checksum, *sorted(c.not_drawn)]) for c in self.pool}
+        return {c.name: " ".join([self._checksum(c), *sorted(c.not_drawn)]) for c in self.pool}
+
+    def _checksum(self, case: CheckedCase) -> str:
+        """Unless classes overlap, it means nothing that a voxel of one is also ignored."""
+        if self.scheme.layers or not (plain := case.stats.plain_checksum):
+            return case.checksum
+        return case.checksum.replace(case.stats.label_checksum, plain)
 
     def named(self, names: Iterable[str]) -> list[CheckedCase]:
         wanted = set(names)
@@ -117,6 +124,7 @@ def check_cases(sets: CaseSets, reading: ReadOptions, cache: Cache, threads: int
         for cases in (checked, tested)
     )
     problems.refuse()
+    scheme = with_layers(scheme, {case.name: case.stats.overlaps for case in checked})
     return Dataset(checked, tested, channels, scheme, reading, unlabelled=unlabelled)
 
 

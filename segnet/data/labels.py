@@ -67,11 +67,12 @@ class ReadOptions:
 def read_labels(case: Case, scan: Geometry | None, reading: ReadOptions) -> LabelMap:
     """The user's label values. With no `scan`, a label map keeps its own grid."""
     scheme = reading.scheme
+    names = read_segment_names(case.label) if case.label else list(case.structures)
+    if scheme.is_open and (values := as_values(names or ())):
+        scheme = scheme.with_classes({name: (value,) for name, value in values.items()})
     if case.label is None:
         return merge_masks(_masks(case, scan, reading), scheme)
-    if (names := read_segment_names(case.label)) is not None:
-        if scheme.is_open and (values := as_values(names)):
-            scheme = scheme.with_classes({name: (value,) for name, value in values.items()})
+    if names is not None:
         return merge_masks(_wanted(case, case.label, names, scan, reading, scheme), scheme)
     labels = read_by_colour(case.label, scheme, reading.palette, reading.trust_headers)
     counts = count_values(labels)
@@ -96,10 +97,6 @@ def structure_names(cases: Sequence[Case]) -> StructureNames:
     return dict(
         ErrorCollector(len(cases)).attempt([c for c in cases if c.label_files], names, threads=1)
     )
-
-
-def named_masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:
-    return _segments(case, case.label, scan, reading) if case.label else _masks(case, scan, reading)
 
 
 def _as_the_only_class(labels: LabelMap, path: Path, scheme: LabelScheme) -> LabelMap:

@@ -10,6 +10,7 @@ from pathlib import Path
 from segnet.config.typed import odd_character
 from segnet.data.case import Case, Found, pair
 from segnet.errors import UserError
+from segnet.io.class_files import class_of_file
 from segnet.io.dicom_files import holds_dicom, is_dicom, is_segmentation
 from segnet.io.formats import extensions, header_of, is_scan
 from segnet.text import join_some, nfc
@@ -61,6 +62,10 @@ def structure_files(pattern: Path) -> Found:
     for problem in problems.values():
         raise problem
     return found.get("", {})
+
+
+def files_fitting(pattern: Path) -> list[Path]:
+    return list(_matches(pattern))
 
 
 def fits(pattern: Path, path: Path) -> bool:
@@ -155,7 +160,7 @@ def _by_structure(
     for file in files:
         if fit := _structure(pattern, file, cases, lengths) or _fit(pattern, file):
             name = fit.groupdict().get("case", "")
-            if (other := found[name].setdefault(fit["class"], file)) != file:
+            if (other := found[name].setdefault(class_of_file(fit["class"]), file)) != file:
                 problems[name] = _two_files(pattern, other, file)
     return dict(found)
 

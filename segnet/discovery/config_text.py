@@ -30,10 +30,7 @@ _HEADER = """\
 _VALIDATION = """\
   # validation: 0.2  # The share of the patients that is held out, or a list of cases.
 """
-_FOOTER = """\
-# training:
-#   time: 10m  # segnet plans the best model that it can train in this time.
-"""
+_TIME = "time: 10m  # segnet plans the best model that it can train in this time.\n"
 
 
 def config_files(
@@ -73,7 +70,9 @@ def config_files(
     name = as_yaml(f"runs/{root.name or 'model'}")
     lines = "".join(_lines(key, setting, "  ") for key, setting in settings.items())
     lines += "" if "validation" in settings else _VALIDATION
-    return files | {config: f"{_HEADER}model_dir: {name}\ndata:\n{lines}{_FOOTER}"}
+    training = "".join(_lines(key, setting, "  ") for key, setting in layout.training.items())
+    training = f"training:\n{training}  # {_TIME}" if training else f"# training:\n#   {_TIME}"
+    return files | {config: f"{_HEADER}model_dir: {name}\ndata:\n{lines}{training}"}
 
 
 def _other_label_maps(cases: Sequence[Case]) -> list[Case]:

@@ -72,7 +72,10 @@ def _read_dataset_json(root: Path, home: Path, scans: Sequence[Path]) -> Layout:
 
     groups = [(patterns("Tr"), "training")]
     groups += [(patterns("Ts"), "test")] if home / "imagesTs" in folders else []
-    return Layout("an nnU-Net data set" if numbered else "a Decathlon data set", groups, settings)
+    kind = "an nnU-Net data set" if numbered else "a Decathlon data set"
+    learnt = Setting("regions", "As nnU-Net does. With classes, the regions are only scored.")
+    training = {"targets": learnt} if "regions" in settings else {}
+    return Layout(kind, groups, settings, training=training)
 
 
 def _whole_number(value: object) -> int:
@@ -105,5 +108,5 @@ def _label_settings(labels: Mapping[str, Any]) -> dict[str, Setting]:
         classes = {name: value for value, name in names.items()}
         settings = {"classes": Setting(classes, _SOURCE)} | settings
     if regions:
-        settings["regions"] = Setting(regions, f"{_SOURCE} They are scored, and not trained on.")
+        settings["regions"] = Setting(regions, _SOURCE)
     return settings

@@ -34,6 +34,7 @@ class Layout:
     settings: dict[str, Setting] = field(default_factory=dict)  # Other keys under `data`.
     cases: Sequence[Case] = ()  # In place of the groups, where no pattern finds them.
     has_series: bool = False  # References have told which series each case is.
+    training: dict[str, Setting] = field(default_factory=dict)  # Keys under `training`.
 
     @property
     def has_labels(self) -> bool:

@@ -1,27 +1,19 @@
-"""The classes and their priority, where labels are structures with names."""
+"""The classes, where labels are structures with names."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import permutations
 
-import numpy as np
-from numpy.typing import NDArray
-
-from segnet.config.schema import Data
 from segnet.data.case import Case
-from segnet.data.labels import ReadOptions, named_masks, structure_names
+from segnet.data.labels import structure_names
 from segnet.discovery.layout import Setting
 from segnet.errors import UserError
-from segnet.io.reading import holds_contours, read_raw, read_segment_styles
+from segnet.io.reading import holds_contours, read_segment_styles
 from segnet.labels.scheme import name_key
 from segnet.text import did_you_mean, join_some, plural
 
 log = logging.getLogger(__name__)
 
-_NESTED = 0.8  # Of the smaller structure.
-_MOST_READ = 300  # Label files, in the search for structures that overlap.
-_MOST_MEASURED = 3  # Cases with contours, each of which needs its scan.
 # The kinds of structure that are no anatomy: the body's outline, devices, and aids to planning.
 _AIDS = (
     "EXTERNAL",
@@ -60,16 +52,13 @@ def structure_settings(
     if any(case.label and holds_contours(case.label) for case in cases):
         return _of_contours(cases, spelt, chosen)
     classes = {name: value for value, name in enumerate(chosen, start=1)} or dict(values)
-    settings = {"classes": Setting(classes, _NAMES)}
-    if priority := _priority_of_nested(cases, chosen or names):
-        settings["priority"] = Setting(priority, "Each lies inside a later one, and wins.")
-    return settings
+    return {"classes": Setting(classes, _NAMES)}
 
 
 def _of_contours(
     cases: Sequence[Case], spelt: Mapping[str, str], chosen: Sequence[str]
 ) -> dict[str, Setting]:
-    """A clinic's sets hold dozens, differ from case to case, and overlap."""
+    """A clinic's sets hold dozens, and differ from case to case."""
     having = defaultdict(set)
     for case, own in structure_names(cases).items():
         for key in {name_key(name) for name in own or ()} & spelt.keys():
@@ -87,13 +76,8 @@ def _of_contours(
     lines = {name: Setting(value, remark(name)) for value, name in enumerate(kept, start=1)}
     for value, name in enumerate(others, start=len(kept) + 1):
         lines[name] = Setting(value, remark(name), is_off=True)
-    advice = (
-        "Delete those that you do not want, here and under priority. Those after a # are left out."
-    )
+    advice = "Delete those that you do not want. Those after a # are left out."
     settings = {"classes": Setting(lines, advice if len(lines) > 1 else _NAMES)}
-    if len(kept) > 1:
-        advice = "Where two overlap, the earlier one wins. The smallest are first."
-        settings["priority"] = Setting(_smallest_first(cases, kept), advice)
     if not chosen and (lacking := [c.name for c in cases if c.name not in having[kept[0]]]):
         advice = "Cases that lack the classes; if only the names differ, use aliases."
         settings["exclude"] = Setting(lacking, advice)
@@ -114,47 +98,3 @@ def _aids(cases: Sequence[Case]) -> Iterator[str]:
             yield from (name for name, style in styles if style.rt_type in _AIDS)
         except UserError:  # `check` lists it, with all else that is damaged.
             continue
-
-
-def _drawn(case: Case, names: Sequence[str]) -> dict[str, NDArray[np.intp]]:
-    """The voxels of these structures. Empty if the case cannot be read, which `check` will say."""
-    spelt = {name_key(name): name for name in names}
-    channel, scan = next(iter(case.images.items()))
-    try:
-        needs_grid = case.label and holds_contours(case.label)
-        grid = read_raw(scan, case.series.get(channel)).geometry if needs_grid else None
-        classes: dict[str, tuple[int, ...]] = {
-            name: (value,) for value, name in enumerate(names, start=1)
-        }
-        return {
-            spelt[name_key(mask.name)]: np.flatnonzero(mask.inside)
-            for mask in named_masks(case, grid, ReadOptions.of(Data(classes=classes)))
-            if name_key(mask.name) in spelt and mask.inside.any()
-        }
-    except UserError:
-        return {}
-
-
-def _smallest_first(cases: Sequence[Case], names: Sequence[str]) -> list[str]:
-    sizes = defaultdict(list)
-    for case in cases[:_MOST_MEASURED]:
-        for name, voxels in _drawn(case, names).items():
-            sizes[name].append(len(voxels))
-    return sorted(names, key=lambda name: float(np.mean(sizes[name] or [0])))
-
-
-def _priority_of_nested(cases: Sequence[Case], names: Sequence[str]) -> list[str]:
-    """A structure inside another can only be meant to win. Other overlaps are for the user."""
-    inside: set[tuple[str, str]] = set()
-    for case in cases[: max(_MOST_READ // len(names), 1)] if len(names) > 1 else ():
-        for (one, own), (other, others) in permutations(_drawn(case, names).items(), 2):
-            smaller = len(own) < len(others) and others[0] <= own[len(own) // 2] <= others[-1]
-            if smaller and np.isin(own, others, assume_unique=True).mean() >= _NESTED:
-                inside.add((one, other))
-    if both := [pair for pair in inside if pair[::-1] in inside]:
-        raise UserError(
-            f"the structures {join_some(both[0])} are ambiguous: either can lie inside the other",
-            remedy="leave one out with --classes, or write a config with data.priority.",
-        )
-    depth = Counter(inner for inner, _ in inside)
-    return sorted({name for pair in inside for name in pair}, key=lambda n: (-depth[n], n))

@@ -13,6 +13,7 @@ from segnet.evaluation.surfaces import Mask, diagonal_mm, distances, measuring_g
 from segnet.labels.scheme import LabelScheme
 from segnet.labels.sparsity import Sparsity
 from segnet.volumes.geometry import Geometry
+from segnet.volumes.overlaps import box_round, boxes_by_code, overlapping_pairs
 from segnet.volumes.volume import LabelMap, box_of, in_box
 
 Status = Literal["ok", "missed", "false_alarm", "both_empty", "not_drawn"]
@@ -70,18 +71,34 @@ def masks_by_class(
     box = tuple(slice(0, side) for side in labels.geometry.shape)
     if 0 in next(iter(scheme.values.values())):  # Most of a scan is then of no interest.
         box = _union([box_of(mask.array), box_of(labels.array)])
-    predicted, reference = (scheme.to_indices(in_box(v, box)).array for v in (mask, labels))
-    boxes = [ndimage.find_objects(indices, len(scheme)) for indices in (predicted, reference)]
+    maps = [scheme.to_indices(in_box(own, box)) for own in (mask, labels)]
+    boxes, pairs = list(map(boxes_by_code, maps)), overlapping_pairs(*maps)
     for name, members in scheme.scored.items():
-        own = _union([found[index - 1] for found in boxes for index in members if index])
-        ignored = None if scheme.ignored is None else reference[own] == scheme.ignored_index
-        one, other = (
-            np.isin(indices[own], members, kind="sort") for indices in (predicted, reference)
+        own = _union(
+            [b.get(c) for b, m in zip(boxes, maps, strict=True) for c in m.codes_of(members)]
         )
-        yield (
-            name,
-            Masks(one if ignored is None else one & ~ignored, other, ignored, labels.geometry),
-        )
+        one, other = (indices.inside(members, own) for indices in maps)
+        if scheme.ignored_index is None:
+            yield name, Masks(one, other, None, labels.geometry)
+        else:
+            ignored = maps[1].where(_hiding(members, maps[1], scheme.ignored_index, pairs), own)
+            yield name, Masks(one & ~ignored, other, ignored, labels.geometry)
+
+
+def _hiding(
+    members: Collection[int], reference: LabelMap, ignored: int, pairs: Collection[tuple[int, int]]
+) -> list[int]:
+    """The codes under which it is not known whether these classes are there.
+
+    An ignored voxel that has a class tells that no other is, unless the two are seen to overlap.
+    """
+
+    def hides(own: Collection[int]) -> bool:
+        held = set(own) - {ignored}
+        could_be = (all((min(m, n), max(m, n)) in pairs for n in held) for m in members)
+        return ignored in own and held.isdisjoint(members) and any(could_be)
+
+    return [ignored, *(code for code, own in reference.overlaps.items() if hides(own))]
 
 
 def scores_of(masks: Masks, options: Evaluation, sparsity: Sparsity) -> Scores:
@@ -148,11 +165,8 @@ def _by_lesion(masks: Masks) -> dict[str, float]:
 
 def _union(boxes: list[tuple[slice, ...] | None]) -> tuple[slice, ...]:
     """With a voxel to spare, so that a surface voxel's neighbours are in it."""
-    found = [box for box in boxes if box] or [(slice(0, 1),) * 3]
-    return tuple(
-        slice(max(min(span.start for span in spans) - 1, 0), max(span.stop for span in spans) + 1)
-        for spans in zip(*found, strict=True)
-    )
+    found = box_round(boxes) or (slice(0, 1),) * 3
+    return tuple(slice(max(span.start - 1, 0), span.stop + 1) for span in found)
 
 
 def dice_by_class(

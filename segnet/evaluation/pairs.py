@@ -10,8 +10,10 @@ import numpy as np
 
 from segnet.data.case import Case
 from segnet.data.labels import ReadOptions, read_labels
+from segnet.data.patterns import structure_files
 from segnet.data.tags import check_same_patient
 from segnet.errors import UserError
+from segnet.io.class_files import is_per_class
 from segnet.io.formats import is_picture, is_scan
 from segnet.io.raw import check_size
 from segnet.io.reading import (
@@ -23,6 +25,10 @@ from segnet.io.reading import (
     read_segmentation,
 )
 from segnet.io.segments import needs_scan
+from segnet.labels.scheme import LabelScheme
+from segnet.labels.unwanted import misspelt
+from segnet.runtime.parallel import MultiError
+from segnet.text import join_some
 from segnet.volumes.alignment import aligned_labels, grown_to_hold, shares_lattice
 from segnet.volumes.geometry import Geometry, apply_map, box_corners
 from segnet.volumes.notices import collect_notices, notice
@@ -38,7 +44,7 @@ class EvalCase:
     """A case to score."""
 
     source: Case  # Its labels, and its images if there are any.
-    prediction: Path
+    prediction: Path  # With {class} in it, where each structure has a file.
     compared: Path | None = None
     own: bool = False  # The masks are segnet's, and so lie on the scan's grid.
     subset: Subset = "unknown"
@@ -51,18 +57,19 @@ class EvalCase:
 
 def read_pair(case: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[LabelMap, LabelMap]:
     """The prediction and the reference."""
-    source = replace(case.source, images={"prediction": prediction})
-    if any(file.resolve() == prediction.resolve() for file in source.label_files):
+    predicted = _as_labels(case.name, prediction, reading.scheme)
+    files, source = predicted.label_files, replace(case.source, images=predicted.images)
+    if {file.resolve() for file in files} & {file.resolve() for file in source.label_files}:
         raise scored_against_itself(prediction)
-    check_same_patient(case.source, [prediction])
+    check_same_patient(case.source, files)
     boxed = _is_boxed(source.label_files[0])
-    unplaced = not reading.trust_headers or any(map(is_picture, [prediction, *source.label_files]))
+    unplaced = not reading.trust_headers or any(map(is_picture, [*files, *source.label_files]))
     if case.read and prediction == case.prediction:
         mask = case.read(prediction)
     else:
-        mask = _read_prediction(case, prediction, reading)
+        mask = _read_prediction(case, predicted, reading)
     if not unplaced:
-        mask = LabelMap(mask.array, _with_own_slices(mask.geometry, case.source))
+        mask = replace(mask, geometry=_with_own_slices(mask.geometry, case.source))
     if boxed:
         if reading.trust_headers and not case.own:
             for reference in _boxes(source.label_files, mask.geometry):
@@ -75,11 +82,11 @@ def read_pair(case: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[L
         has_picture = case.own and any(map(is_picture, case.source.images.values()))
         labels = read_labels(case.source if has_picture else source, mask.geometry, reading)
         grid = _unplaced_grid(case, mask.geometry, reading)
-        return LabelMap(mask.array, grid), LabelMap(labels.array, grid)
+        return replace(mask, geometry=grid), replace(labels, geometry=grid)
     labels = read_labels(source, None, reading)
     turned = oriented_like(mask, labels.geometry)
     if labels.geometry.matches(turned.geometry):
-        return LabelMap(turned.array, labels.geometry), labels
+        return replace(turned, geometry=labels.geometry), labels
     if mask.geometry.slices_mm:  # Only the scan tells where a label map's uneven slices lie.
         return mask, read_labels(source, mask.geometry, reading)
     if not case.own:
@@ -93,20 +100,41 @@ def read_pair(case: EvalCase, prediction: Path, reading: ReadOptions) -> tuple[L
     return resampled, labels
 
 
-def _read_prediction(case: EvalCase, prediction: Path, reading: ReadOptions) -> LabelMap:
-    source = Case(case.name, {"prediction": prediction}, prediction)
+def _as_labels(name: str, prediction: Path, scheme: LabelScheme) -> Case:
+    """A tool may write many more structures than are scored. Those of no class are left out."""
+    if not is_per_class(prediction):
+        return Case(name, {"prediction": prediction}, prediction)
+    found = structure_files(prediction)
+    values = {own: scheme.value_of_structure(own) for own in found}
+    others = [] if scheme.is_open else [own for own in found if values[own] is None]
+    if problems := misspelt(others, set(values.values()), scheme, prediction):
+        raise MultiError(problems)
+    if not (kept := {own: file for own, file in found.items() if own not in others}):
+        raise UserError(
+            f"no mask is named after a class; there is {join_some(found) or 'none'}  {prediction}",
+            remedy=f"name the files after {join_some(scheme.foreground_names)}, or list their "
+            "names in data.aliases.",
+        )
+    if others:
+        notice(f"Predicted structures that are no class are left out: {join_some(others)}", name)
+    return Case(name, {"prediction": next(iter(kept.values()))}, None, kept)
+
+
+def _read_prediction(case: EvalCase, source: Case, reading: ReadOptions) -> LabelMap:
+    prediction = source.label_files[0]
     # segnet's own .seg.nrrd spans its scan. Its DICOM SEG lacks the empty slices, as others do.
     whole = is_scan(prediction) and (case.own or not reading.trust_headers)
     if whole or not _is_boxed(prediction) or is_picture(case.source.label_files[0]):
         return read_labels(source, None, reading)
     placed = replace(reading, trust_headers=True)
     if holds_contours(prediction):
-        source = replace(case.source, label=prediction, structures={})
-    return read_labels(source, _grid_for_box(case, prediction), placed)
+        source = replace(case.source, label=source.label, structures=source.structures)
+    return read_labels(source, _grid_for_box(case, source.label_files), placed)
 
 
-def _grid_for_box(case: EvalCase, prediction: Path) -> Geometry:
+def _grid_for_box(case: EvalCase, predicted: Sequence[Path]) -> Geometry:
     """The label map's grid, or else the scan's; with neither, a box round both segmentations."""
+    prediction = predicted[0]
     files, boxed = case.source.label_files, _is_boxed(case.source.label_files[0])
     if case.source.images and (case.own or boxed):
         grid = _scan_grid(case.source)
@@ -117,10 +145,10 @@ def _grid_for_box(case: EvalCase, prediction: Path) -> Geometry:
         raise needs_scan(contours[0])
     else:
         # An object of few frames may not show its slices' distance. The finest is the true one.
-        boxes = sorted(_boxes([prediction, *files], None), key=lambda box: box.voxel_mm3)
+        boxes = sorted(_boxes([*predicted, *files], None), key=lambda box: box.voxel_mm3)
         grid = reduce(grown_to_hold, boxes) if boxes else read_segmentation(prediction)[0].geometry
         check_size(prediction, grid.size)
-    for box in _boxes([prediction], grid):
+    for box in _boxes(predicted, grid):
         if not shares_lattice(box, grid):
             raise _on_another_grid(prediction, box, grid)
     return grid

@@ -13,7 +13,8 @@ from segnet.data.case import Case
 from segnet.errors import UserError, is_out_of_memory
 from segnet.inference.identity import identity_of
 from segnet.inference.predictor import Ensemble, Prediction
-from segnet.io.formats import default_mask_extension, extension_for
+from segnet.io.class_files import CLASS, is_per_class
+from segnet.io.formats import default_mask_extension, extension_for, mask_format
 from segnet.io.reading import read_tags
 from segnet.labels.scheme import count_values
 from segnet.runtime.parallel import ErrorCollector
@@ -54,8 +55,11 @@ class CaseJob:
 
     @property
     def mask(self) -> Path:
+        """Classes that overlap get a file each, unless the format has named segments."""
         suffix = extension_for(self.kind)
         stem = self.stem[: -len(suffix)] if self.stem.lower().endswith(suffix) else self.stem
+        if self.ensemble.scheme.layers and not mask_format(self.kind).segments:
+            return self.folder / stem / (CLASS + suffix)
         return self.folder / (stem + suffix)
 
     def failure(self, errors: Sequence[UserError]) -> Failure:
@@ -87,7 +91,9 @@ class Outcome:
 
     @property
     def masks(self) -> dict[str, Path]:
-        return {job.name: job.mask for job, _ in self.done}
+        """A mask of a file for each class is given as its folder."""
+        masks = {job.name: job.mask for job, _ in self.done}
+        return {name: own.parent if is_per_class(own) else own for name, own in masks.items()}
 
     @property
     def weights(self) -> set[str]:

@@ -27,11 +27,11 @@ _TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
 
 
 class _Logits(nn.Module):
-    """The main output alone. For folds, its softmax is the mean of their probabilities."""
+    """The main output alone. For folds, its logits are those of the mean probabilities."""
 
     def __init__(self, networks: Sequence[nn.Module], scheme: LabelScheme) -> None:
         super().__init__()
-        self._scheme = scheme
+        self._encoding = scheme.encoding
         self.networks = nn.ModuleList(networks)
 
     def forward(self, image: Tensor) -> Tensor:
@@ -40,7 +40,11 @@ class _Logits(nn.Module):
         logits: list[Tensor] = [out[:, 0] if out.ndim == 6 else out for out in firsts]
         if len(logits) == 1:
             return logits[0]
-        return torch.stack([self._scheme.log_activate(own) for own in logits]).logsumexp(dim=0)
+        if not self._encoding.is_layered:
+            return torch.stack([own.log_softmax(1) for own in logits]).logsumexp(dim=0)
+        by_layer = zip(*map(self._encoding.split, logits), strict=True)
+        logs = [torch.stack(own).log_softmax(2).logsumexp(dim=0) for own in by_layer]
+        return self._encoding.joined_logits(logs, 1)
 
 
 def need_onnx() -> None:
@@ -53,7 +57,7 @@ def checked_onnx(
     """The file, and how far its logits are from PyTorch's, as a share of the largest."""
     import onnx
 
-    whole = _Logits(networks, LabelScheme(plan.classes)).eval()
+    whole = _Logits(networks, LabelScheme.of_model(plan)).eval()
     random = torch.Generator().manual_seed(0)
     shape = (sum(plan.channels.values()), *plan.window_voxels[::-1])
     image = torch.randn(max(_CHECKED_BATCHES), *shape, generator=random)
@@ -135,6 +139,7 @@ def _metadata(
     told["postprocessing"] = asdict(steps)
     told["channels"] = [{"name": name, "count": count} for name, count in plan.channels.items()]
     told["classes"] = [{"name": name, "value": own[0]} for name, own in plan.classes.items()]
+    told["layers"] = [own.indices for own in LabelScheme.of_model(plan).encoding.layers]
     return {key: json.dumps(value) for key, value in told.items()}
 
 

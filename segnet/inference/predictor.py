@@ -9,23 +9,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 import torch
 from numpy.typing import NDArray
 
 from segnet.data.load import looks_like_labels
 from segnet.errors import UserError
 from segnet.inference.confidence import DiceEstimate, doubt_of
+from segnet.inference.decoder import Decoder
 from segnet.inference.fuse import fuse_batch_norm
 from segnet.inference.limits import USUAL_LIMITS, MemoryLimits
 from segnet.inference.ood import Difference, differences_from_training, spacing_to_assume
-from segnet.inference.pieces import confidence_of
-from segnet.inference.postprocess import agreed_postprocessing, postprocess
+from segnet.inference.postprocess import agreed_postprocessing
 from segnet.inference.precision import InferenceNetwork
 from segnet.inference.slabs import Probabilities, averaged, placed
 from segnet.inference.sliding_window import Member
 from segnet.inference.window_pass import WindowPass
 from segnet.inference.windows import Windows, overlap_of, search_voxels, window_for
+from segnet.io import itk
 from segnet.io.writing import Legend
+from segnet.labels.layering import common_layers
 from segnet.labels.scheme import LabelScheme
 from segnet.model.networks import is_built_in
 from segnet.runtime.devices import Device
@@ -37,7 +40,7 @@ from segnet.transforms.preprocess import working_grid
 from segnet.volumes.geometry import Geometry, Triple
 from segnet.volumes.orientation import Turn, oriented, oriented_like
 from segnet.volumes.slices import leaning, on_own_slices, upright, upright_grid
-from segnet.volumes.volume import Image, LabelMap, content_checksum, label_type
+from segnet.volumes.volume import Image, LabelMap, content_checksum
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +76,14 @@ class Prediction:
     legend: Legend | None = None
     confidence: Mapping[str, float] = field(default_factory=dict)  # Estimated Dice, by class.
     doubt: NDArray[np.integer[Any]] | None = None  # On the mask's grid: 0 is sure, 255 even odds.
+
+    def as_image(self) -> sitk.Image:
+        """Label values; or, from a model whose classes overlap, a component of 0 and 1 for each."""
+        if not self.scheme.layers:
+            return itk.from_label_map(self.mask)
+        classes = list(self.scheme.values.values())[1:]
+        masks = (self.mask.inside(values).view(np.uint8) for values in classes)
+        return itk.from_layers(masks, len(classes), self.mask.geometry)
 
 
 class Predictor:
@@ -128,7 +139,8 @@ class Ensemble:
         self.predictors, self.limits = list(predictors), limits
         self.shares = list(shares or [1 / len(predictors)] * len(predictors))
         self.plan, self.device = predictors[0].plan, predictors[0].model.device
-        self.scheme = LabelScheme(self.plan.classes)
+        layers = common_layers([own.model.scheme for own in predictors])
+        self.scheme = LabelScheme(self.plan.classes, layers=layers)
         self.postprocessing = agreed_postprocessing([own.plan for own in predictors])
 
     @classmethod
@@ -185,12 +197,9 @@ class Ensemble:
     ) -> Prediction:
         """With a folder `spool_in`, the probabilities are kept too."""
         scheme, frame = self.scheme, scan.frame
-        indices = np.zeros(frame.shape, label_type(0, len(scheme)))
-        judges = self.postprocessing.needs_confidence
-        confidence = np.zeros(frame.shape if judges else 0, np.uint8)
+        decoder, kept = Decoder(scheme, frame, self.postprocessing), None
         doubt = np.zeros(frame.shape if with_doubt else 0, np.uint8)
         estimate = DiceEstimate(scheme.foreground_names, len(self.predictors))
-        kept = None
         if spool_in:
             kept = Probabilities(scheme.num_outputs, frame, spool_in, self.limits.spooled_bytes)
         # Probabilities, not labels, go back to the scan's grid: outlines stay smooth.
@@ -201,19 +210,16 @@ class Ensemble:
             parts = scan.passes[0].contested(frame, self.limits)
         with _turn_on(self.device):
             for box, slab in parts:
-                scheme.decode(slab, indices[box])
+                decoder.add(box, slab)
                 structures = slab[-len(scheme.foreground_names) :]
                 estimate.add(structures)
                 if with_doubt:
                     doubt[box] = doubt_of(structures)
-                if judges:
-                    confidence[box] = confidence_of(slab)
                 if kept:
                     kept.add(slab)
-        changes = postprocess(indices, confidence, scheme, self.postprocessing)
-        del confidence
+        indices, changes = decoder.finish()
         return Prediction(
-            scheme.to_values(scan.as_stored(indices)),
+            scheme.to_values(replace(scan.as_stored(indices.array), overlaps=indices.overlaps)),
             scheme,
             kept,
             scan.warnings,
@@ -268,7 +274,9 @@ class Ensemble:
             mirror = plan.mirror_axes if plan.inference.mirror else ()
             members[keys.index(key)].append(Member(model, mirror, share))
         return [
-            WindowPass.of(key.scan, key.preprocessing, key.windows, own, key.class_order)
+            WindowPass.of(
+                key.scan, key.preprocessing, key.windows, own, key.class_order, self.scheme
+            )
             for key, own in zip(keys, members, strict=True)
         ]
 
@@ -319,6 +327,12 @@ def _check_alike(name: object, plan: ModelPlan, other_name: object, other: Model
                 details=[f"{name}: {join_some(own, 30)}", f"{other_name}: {join_some(theirs, 30)}"],
                 remedy=f"use each alone, or train them with the same {what}.",
             )
+    if bool(plan.layers) != bool(other.layers):
+        whole, plain = (name, other_name) if plan.layers else (other_name, name)
+        raise UserError(
+            f"the classes overlap in {whole} and not in {plain}, so the two make no ensemble",
+            remedy="use each alone, or train them with the same labels and data.priority.",
+        )
 
 
 def _values(plan: ModelPlan) -> list[int]:

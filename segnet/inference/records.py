@@ -1,11 +1,13 @@
 """Reading what a folder of masks remembers. `store` is what adds to it."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
+from segnet.io.class_files import is_per_class
 from segnet.io.writing import files_of_mask
-from segnet.runtime.files import checksum
+from segnet.runtime.files import checksum, digest
 from segnet.runtime.own_files import Journal
 from segnet.stored.masks import (
     JOURNAL_FILE,
@@ -47,29 +49,49 @@ class MaskRecords:
         version = checksum(file)  # First, since a file is in the journal before it is in place.
         return self._versions(file).get(version)
 
-    def intact(self, mask: Path, files: Iterable[Path] | None = None) -> MaskRecord | None:
+    def intact(self, mask: Path, files: Sequence[Path] | None = None) -> MaskRecord | None:
         """None unless all files of the mask, or all these, are as one call wrote them."""
-        record = self.exact(mask)
-        whole = record and all(
-            file.is_file() and record.files.get(self.name_of(file)) == checksum(file)
-            for file in files or files_of_mask(mask)
-            if file != mask
-        )
-        return record if whole else None
+        if is_per_class(mask):
+            records = [*reversed(self._versions(mask).values())]
+        else:
+            records = [record] if (record := self.exact(mask)) else []
+        version = cache(checksum)
+        for record in records:
+            wanted = (own for own in files or files_of_mask(mask, record.voxels) if own != mask)
+            if all(f.is_file() and record.files.get(self.name_of(f)) == version(f) for f in wanted):
+                return record
+        return None
+
+    def files_of(self, mask: Path) -> list[Path]:
+        """Those that segnet last wrote for it, without any probabilities."""
+        record = self.newest(mask)
+        return files_of_mask(mask, record.voxels if record else ())
 
     def origins(self, mask: Path) -> list[MaskRecord]:
         """One for each file of the mask that segnet wrote, corrected since or not."""
-        found = (self.exact(file) or self.newest(file) for file in files_of_mask(mask))
+        found = (self.exact(file) or self.newest(file) for file in self.files_of(mask))
         return [record for record in found if record]
 
     def masks(self) -> Iterator[tuple[Path, MaskRecord]]:
         """Those that are still there, each with its newest record."""
         for name in sorted({*self.journal.names(), *self.manifest.masks}):
             mask = self.folder / name
-            record = self.newest(mask)
-            # A record lists its mask first, and then any data file and probabilities.
-            if record and record.voxels and next(iter(record.files)) == name and mask.is_file():
+            if not (record := self.newest(mask)) or not record.voxels:
+                continue
+            if is_per_class(mask):
+                is_there = any(file.is_file() for file in self.files_of(mask))
+            else:  # A record lists its mask first, and then any data file and probabilities.
+                is_there = next(iter(record.files)) == name and mask.is_file()
+            if is_there:
                 yield mask, record
+
+    def entries(self, mask: Path, record: MaskRecord) -> list[tuple[str, str, object]]:
+        """For the journal. With a file for each class, only their pattern lists them all."""
+        whole: list[tuple[str, str, object]] = []
+        if is_per_class(mask):
+            whole = [(self.name_of(mask), digest([record.files]), record.model_dump())]
+        note = record.model_dump(exclude={"files", "voxels", "confidence"} if whole else None)
+        return [*((*own, note) for own in record.files.items()), *whole]
 
     def failure(self, name: str) -> Failure | None:
         note = self.journal.versions(name).get(FAILED)

@@ -17,7 +17,6 @@ from segnet.volumes.slices import leaning, upright_grid
 
 Box = tuple[slice, slice, slice]  # z, y, x
 
-_LEAST_PROBABILITY = 1e-12
 _CLEAR_LEAD = 3.0  # Of the background's logit over every other: twenty times as likely.
 
 
@@ -88,8 +87,8 @@ def resized_probabilities(
     """
     if old == new:
         return iter(slabs)
-    logs = resized_slabs(map(_logarithms, slabs), old, new, cubic=True)
-    return (scheme.activate(slab, dim=0) for slab in logs)
+    logs = resized_slabs(map(scheme.encoding.logits, slabs), old, new, cubic=True)
+    return (scheme.encoding.activate(slab, dim=0) for slab in logs)
 
 
 def placed(slabs: Iterable[Tensor]) -> Iterator[tuple[Box, Tensor]]:
@@ -105,7 +104,7 @@ def contested_parts(
 
     There the spline could make nothing but a ripple of its own.
     """
-    logs = resized_slabs(map(_logarithms, slabs), old, (*old[:2], new[2]), cubic=True)
+    logs = resized_slabs(map(scheme.encoding.logits, slabs), old, (*old[:2], new[2]), cubic=True)
     for (z, _, _), slab in placed(logs):
         is_clear = slab[0] - slab[1:].amax(dim=0) >= _CLEAR_LEAD  # NaN is not, and so is seen.
         count = slices_per_slab(len(slab) * new[0] * new[1])
@@ -114,8 +113,4 @@ def contested_parts(
             if (contested := ~is_clear[own].all(dim=0)).any():
                 (y, x), part = resized_where(slab[:, own], (new[1], new[0]), contested)
                 rows = slice(z.start + own.start, z.start + own.stop)
-                yield (rows, y, x), scheme.activate(part, dim=0)
-
-
-def _logarithms(probabilities: Tensor) -> Tensor:
-    return probabilities.clamp(min=_LEAST_PROBABILITY).log_()
+                yield (rows, y, x), scheme.encoding.activate(part, dim=0)

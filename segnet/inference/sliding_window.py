@@ -61,7 +61,7 @@ def probability_slabs(
     places = sorted(tiling.places, key=lambda place: place[dimension], reverse=backwards)
     unknown = [place for place in places if place not in known]
     fresh = window_probabilities(on_device, members, unknown, limits)
-    sums = _Sums(on_device, model.scheme.num_outputs, dimension, limits.slab_values)
+    sums = _Sums(on_device, members, dimension, limits.slab_values)
     side = tiling.sides[dimension]
     done = side.covered if backwards else 0
     for row, own in itertools.groupby(places, key=lambda place: place[dimension]):
@@ -75,7 +75,12 @@ def probability_slabs(
 class _Sums:
     """The weighted sums of one row of windows. Along its dimension they wrap round."""
 
-    def __init__(self, tiling: Tiling, classes: int, dimension: int, slab_values: int) -> None:
+    def __init__(
+        self, tiling: Tiling, members: Sequence[Member], dimension: int, slab_values: int
+    ) -> None:
+        # Classes that overlap do not add up to 1, so the weights then get a sum of their own.
+        self._sums_weights = any(own.model.scheme.layers for own in members)
+        classes = members[0].model.scheme.num_outputs + self._sums_weights
         self._sides, self._dimension, self._slab_values = tiling.sides, dimension, slab_values
         self._depth = tiling.sides[dimension].scored
         shape = [self._depth if n == dimension else s.covered for n, s in enumerate(self._sides)]
@@ -84,6 +89,8 @@ class _Sums:
         self._weight = (z[:, None, None] * y[:, None] * x)[None]
 
     def add(self, place: Place, probabilities: Tensor) -> None:
+        if self._sums_weights:
+            probabilities = torch.cat([probabilities, torch.ones_like(probabilities[:1])])
         starts = [side.starts[n] for side, n in zip(self._sides, place, strict=True)]
         column = self._across(starts, probabilities.shape[1:])
         along, first = 1 + self._dimension, starts[self._dimension]
@@ -104,7 +111,10 @@ class _Sums:
             if first < stop:
                 slab = scan.narrow(along, first % self._depth, stop - first)
                 slab[0] += _NO_WEIGHT
-                yield slab / slab.sum(dim=0)
+                if self._sums_weights:
+                    yield slab[:-1] / (slab[-1] + _NO_WEIGHT)
+                else:
+                    yield slab / slab.sum(dim=0)
             self._ring.narrow(along, start % self._depth, count).zero_()
 
     def _across(self, starts: Sequence[int], counts: Sequence[int]) -> Tensor:
@@ -151,11 +161,11 @@ def window_probabilities(
 
 
 def _mean_probabilities(windows: Tensor, members: Sequence[Member]) -> Tensor:
-    activate = members[0].model.scheme.activate
     if len(members) == 1 and not members[0].mirror:
-        return activate(members[0].model(windows))
+        return members[0].model.scheme.encoding.activate(members[0].model(windows))
     total, shares = windows.new_zeros(()), sum(member.share for member in members)
     for member in members:
+        activate = member.model.scheme.encoding.activate
         axes = [-1 - AXES.index(axis) for axis in member.mirror]
         flips = [f for n in range(len(axes) + 1) for f in itertools.combinations(axes, n)]
         for flip in flips:

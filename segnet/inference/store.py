@@ -14,7 +14,7 @@ from segnet.inference.identity import files_or_itself
 from segnet.inference.predictor import Prediction
 from segnet.inference.records import FAILED, MaskRecords
 from segnet.inference.volumes import remove_volumes, stem_of, write_volumes
-from segnet.io.formats import mask_stem
+from segnet.io.class_files import is_per_class, without_format
 from segnet.io.reading import check_name
 from segnet.io.writing import files_of_mask, write_mask
 from segnet.runtime.files import checksum, clear_leftovers, exclusive, make_folder
@@ -28,14 +28,18 @@ class PredictionStore:
     def __init__(self, folder: Path, overwrite: bool = False, probabilities: bool = False) -> None:
         self.folder, self._overwrite, self.probabilities = folder, overwrite, probabilities
         self._records, self._has_replaced = MaskRecords(folder), False
+        self._classes: Sequence[str] = ()
 
     @property
     def kind(self) -> str:
         """What a mask's file holds, where its name does not tell."""
         return "labels"
 
-    def make_ready(self, masks: Sequence[Path], inputs: Iterable[Path]) -> None:
-        """Refuse, before any work is done, what no option allows."""
+    def make_ready(
+        self, masks: Sequence[Path], classes: Sequence[str], inputs: Iterable[Path]
+    ) -> None:
+        """Refuse, before any work is done, what no option allows. `classes` are the masks'."""
+        self._classes = classes
         check_name(self.folder)
         files = [file for mask in masks for file in self.files_of(mask, self.probabilities)]
         if twice := [str(file) for file, uses in Counter(files).items() if uses > 1]:
@@ -52,7 +56,7 @@ class PredictionStore:
                 remedy="choose another output folder.",
             )
         make_folder(self.folder)
-        for folder in {self.folder, *(mask.parent for mask in masks)}:
+        for folder in {self.folder, *(without_format(mask).parent for mask in masks)}:
             clear_leftovers(folder)
 
     def wants_probabilities(self, mask: Path, scan: ScanIdentity) -> bool:
@@ -75,6 +79,11 @@ class PredictionStore:
         return record
 
     def check_replaceable(self, mask: Path, scan: ScanIdentity) -> None:
+        if is_per_class(mask) and mask.parent.is_file():
+            raise UserError(
+                f"{mask.parent} is a file, and in the way of the folder for this case's masks",
+                remedy="choose another output folder.",
+            )
         for file in self.files_of(mask, self.probabilities):
             if self._overwrite or not file.exists():
                 continue
@@ -106,10 +115,13 @@ class PredictionStore:
                 files = self.files_of(mask, beside and self.wants_probabilities(mask, record.scan))
                 names = [self._records.name_of(file) for file in files]
                 written = {name: versions[staged / name] for name in names}
-                if mask.exists() and not self._has_replaced:
+                if files[0].exists() and not self._has_replaced:
                     self._has_replaced = True
                     with suppress(PermissionError):  # A spreadsheet holds it open.
                         remove_volumes(self._records)
+                for file in set(self._records.files_of(mask)).difference(files):
+                    if self._records.exact(file):  # Of a class that an earlier model had.
+                        file.unlink()
                 self._record(mask, record.model_copy(update={"files": written}), replaced=True)
                 mask.parent.mkdir(parents=True, exist_ok=True)
                 for name in reversed(names):  # Once the mask is there, so is all else.
@@ -133,7 +145,7 @@ class PredictionStore:
     def files_of(self, mask: Path, probabilities: bool) -> list[Path]:
         """The mask itself comes first."""
         beside = [_probabilities_of(mask)] if probabilities else []
-        return [*files_of_mask(mask), *beside]
+        return [*files_of_mask(mask, self._classes), *beside]
 
     def _write(
         self, prediction: Prediction, path: Path, scan: Path, series: str | None, kind: str | None
@@ -151,8 +163,7 @@ class PredictionStore:
 
     def _record(self, mask: Path, record: MaskRecord, replaced: bool) -> None:
         """It ends the scan's failure, but not that of another scan whose way the mask is in."""
-        note, stem = record.model_dump(), stem_of(self._records, mask)
-        entries: list[tuple[str, str, object]] = [(*own, note) for own in record.files.items()]
+        entries, stem = self._records.entries(mask, record), stem_of(self._records, mask)
         failure = self._records.failure(stem)
         if failure and (replaced or (failure.scan and failure.scan.is_version_of(record.scan))):
             entries.append((stem, FAILED, None))
@@ -168,7 +179,7 @@ def _merged(known: ScanIdentity, now: ScanIdentity) -> ScanIdentity:
 
 
 def _probabilities_of(mask: Path) -> Path:
-    return mask.with_name(f"{mask_stem(mask)}_probabilities.nii.gz")
+    return Path(f"{without_format(mask)}_probabilities.nii.gz")
 
 
 def _inode(file: Path) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from segnet.inference.identity import has_changed
 from segnet.inference.records import MaskRecords
-from segnet.io.formats import mask_stem
+from segnet.io.class_files import file_of_class, without_format
 from segnet.runtime.files import checksum, write_csv
 from segnet.runtime.own_files import own_or_free, replacing, why_not_own
 from segnet.stored.masks import Failure, MaskRecord
@@ -43,7 +43,7 @@ def remove_volumes(records: MaskRecords) -> None:
 
 def stem_of(records: MaskRecords, mask: Path) -> str:
     """The name under which a scan's failure is kept, whatever the format."""
-    return records.name_of(mask.with_name(mask_stem(mask)))
+    return records.name_of(without_format(mask))
 
 
 def _is_in_manifest(records: MaskRecords) -> bool:
@@ -76,4 +76,5 @@ def _rows(
         voxels = count if counts else None
         volume = count * record.voxel_ml if counts and record.voxel_ml else None
         sure = record.confidence.get(name) if counts else None
-        yield [record.case, name, voxels, volume, records.name_of(mask), " ".join(notes), sure]
+        file = records.name_of(file_of_class(mask, name))
+        yield [record.case, name, voxels, volume, file, " ".join(notes), sure]

@@ -36,6 +36,7 @@ class WindowPass:
     tiling: Tiling  # Over all of the scan.
     members: Sequence[Member]
     class_order: list[int]  # For each class of the result, the networks' index.
+    scheme: LabelScheme  # Of the result.
 
     @classmethod
     def of(
@@ -45,6 +46,7 @@ class WindowPass:
         windows: Windows,
         members: Sequence[Member],
         class_order: list[int],
+        scheme: LabelScheme,
     ) -> "WindowPass":
         grid = working_grid(reoriented.geometry, how)
         _check_size(reoriented.geometry, grid)
@@ -52,7 +54,7 @@ class WindowPass:
         padding = 0 if how.size_voxels else padding_voxels(grid.size, how.padding)
         scored = members[0].model.output_shape(shape)
         tiling = Tiling.of(image, shape, scored, windows.overlap, padding)
-        return cls(grid, how, windows, tiling, members, class_order)
+        return cls(grid, how, windows, tiling, members, class_order, scheme)
 
     @property
     def share(self) -> float:
@@ -65,15 +67,11 @@ class WindowPass:
 
     def slabs(self, frame: Geometry, limits: MemoryLimits) -> Iterator[Tensor]:
         """Probabilities on the `frame`, which is the scan's grid with its axes in any order."""
-        return resized_probabilities(*self._turned(frame, limits), frame.size, self._scheme)
+        return resized_probabilities(*self._turned(frame, limits), frame.size, self.scheme)
 
     def contested(self, frame: Geometry, limits: MemoryLimits) -> Iterator[tuple[Box, Tensor]]:
         """The same, but only in boxes outside which all is background."""
-        return contested_parts(*self._turned(frame, limits), frame.size, self._scheme)
-
-    @property
-    def _scheme(self) -> LabelScheme:
-        return self.members[0].model.scheme
+        return contested_parts(*self._turned(frame, limits), frame.size, self.scheme)
 
     def _turned(self, frame: Geometry, limits: MemoryLimits) -> tuple[Iterator[Tensor], Triple]:
         """Probabilities with the frame's axes and field of view, and their size."""
@@ -88,7 +86,7 @@ class WindowPass:
         if self.how.size_voxels and padding.any():  # The padding was resized along with the scan.
             inner = turn.of_geometry(self.grid).size
             found = resized_probabilities(
-                found, size, as_triple(padding.sum(axis=1) + inner), self._scheme
+                found, size, as_triple(padding.sum(axis=1) + inner), self.scheme
             )
             start = np.where(turn.reverse, padding[:, 1], padding[:, 0]).tolist()
             found, size = cropped(found, start, inner), inner

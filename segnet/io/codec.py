@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from segnet.io.raw import RawVolume, ScanTags
 from segnet.io.segments import Segment
 from segnet.stored.style import ClassStyle
 from segnet.volumes.geometry import Geometry
+from segnet.volumes.overlaps import looked_up
 from segnet.volumes.volume import LabelMap
 
 OTHER_FORMAT = "choose another with --format, such as nii.gz."
@@ -30,11 +32,20 @@ class Source:
 class Mask:
     """What is to be written."""
 
-    labels: LabelMap
+    labels: LabelMap  # It has overlaps only for a format with named segments.
     segments: Sequence[Segment] = ()  # For a format with named segments.
     scan: Source | None = None  # The scan whose grid it has.
     colours: Mapping[int, str] = field(default_factory=dict)  # By label value, where one is set.
     model: str = ""  # That drew it.
+
+    def layer(self, segments: Sequence[Segment], number: int) -> NDArray[np.integer[Any]]:
+        """The values of those `segments` that lie in this layer, and 0 elsewhere."""
+        values = [own.value or 0 for own in segments if own.layer == number]
+        if not self.labels.overlaps and len(values) == len(segments):
+            return self.labels.array
+        table = dict.fromkeys([0, *self.labels.overlaps, *(own.value or 0 for own in segments)], 0)
+        table |= {code: value for value in values for code in self.labels.codes_of([value])}
+        return looked_up(self.labels.array, table)
 
 
 def _itself(path: Path) -> list[Path]:

@@ -155,6 +155,19 @@ def _decimals(numbers: Any) -> list[str]:
     return [format_number_as_ds(float(number)) for number in np.ravel(numbers)]
 
 
+def _pixels(planes: Any, mask: Mask) -> Any:
+    """Segments' numbers or, where these overlap, a last axis with a mask of each."""
+    count = len(mask.segments)
+    if not mask.labels.overlaps:
+        return planes.astype(np.uint8 if count < 256 else np.uint16, copy=False)
+    stack = np.zeros((count, *planes.shape), np.uint8)  # What is never written takes no memory.
+    for number, frames in enumerate(stack, start=1):
+        codes = mask.labels.codes_of([number])
+        for frame, plane in zip(frames, planes, strict=True):
+            frame[np.isin(plane, codes, kind="sort")] = 1
+    return np.moveaxis(stack, 0, -1)
+
+
 def _segmentation(sources: Sequence[pydicom.Dataset], planes: Any, mask: Mask) -> Any:
     import highdicom
     from pydicom.sr.codedict import codes
@@ -173,7 +186,7 @@ def _segmentation(sources: Sequence[pydicom.Dataset], planes: Any, mask: Mask) -
         segments.append(described)
     return highdicom.seg.Segmentation(
         sources,
-        planes.astype(np.uint8 if len(segments) < 256 else np.uint16, copy=False),
+        _pixels(planes, mask),
         "BINARY",  # Few viewers read the newer LABELMAP.
         segments,
         series_instance_uid=generate_uid(),

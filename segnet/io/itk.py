@@ -1,10 +1,14 @@
 """Reading with SimpleITK, and conversion between its images and segnet's."""
 
 import re
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import NDArray
 
 from segnet.errors import UserError
 from segnet.io.raw import ASSUMED_SPACING, COPY_AGAIN, RawVolume, channels_first, check_size
@@ -35,9 +39,26 @@ def to_image(source: sitk.Image, name: object) -> Image:
 
 def from_label_map(labels: LabelMap) -> sitk.Image:
     """A new image, so that no tag of the scan, such as a patient's name, comes along."""
-    geometry = labels.geometry
+    if labels.overlaps:
+        raise ValueError("one value for each voxel cannot hold overlaps")
+    return _placed(labels.array, labels.geometry)
+
+
+def from_layers(layers: Iterable[NDArray[Any]], count: int, geometry: Geometry) -> sitk.Image:
+    """With a component for each, if there are several. They may come one at a time."""
+    first = next(each := iter(layers))
+    if count == 1:
+        return _placed(first, geometry)
+    array = np.empty((*geometry.shape, count), first.dtype)
+    for number, layer in enumerate(chain([first], each)):
+        array = array.astype(np.promote_types(array.dtype, layer.dtype), copy=False)
+        array[..., number] = layer
+    return _placed(array, geometry)
+
+
+def _placed(array: NDArray[Any], geometry: Geometry) -> sitk.Image:
     kept = 2 if geometry.planar else 3
-    image = sitk.GetImageFromArray(labels.array[0] if geometry.planar else labels.array)
+    image = sitk.GetImageFromArray(array[0] if geometry.planar else array, array.ndim == 4)
     image.SetSpacing(geometry.spacing_mm[:kept])
     image.SetOrigin(geometry.origin_mm[:kept])
     image.SetDirection(as_floats(geometry.axes[:kept, :kept]))

@@ -37,7 +37,6 @@ from segnet.io.units import millimetres
 from segnet.stored.style import ClassStyle
 from segnet.volumes.geometry import Floats, Geometry, as_floats
 from segnet.volumes.notices import warn
-from segnet.volumes.volume import LabelMap
 
 _DATA_FILE = r"data ?file: *(.+)"
 _GZIP, _BZIP2 = ("gz", "gzip"), ("bz2", "bzip2")
@@ -68,7 +67,9 @@ def write(mask: Mask, path: Path, more: Mapping[str, str] = {}) -> None:
     """In the unit of an NRRD scan: ITK ignores units, and mask and scan must agree there too."""
     grid, unit = mask.labels.geometry, _unit_of(mask.scan)
     scale = 1 / ((unit and millimetres(unit)) or 1)
-    image = itk.from_label_map(LabelMap(mask.labels.array, _scaled(grid, np.full(3, scale))))
+    grid = _scaled(grid, np.full(3, scale))
+    count = 1 + max((own.layer for own in mask.segments), default=0)
+    image = itk.from_layers((mask.layer(mask.segments, n) for n in range(count)), count, grid)
     for key, value in more.items():
         image.SetMetaData(key, value)
     detached = len(files_written(path)) > 1
@@ -78,6 +79,8 @@ def write(mask: Mask, path: Path, more: Mapping[str, str] = {}) -> None:
         units = " ".join([f'"{unit}"'] * image.GetDimension())
         line = f"\nspace units: {units}\nspace origin:".encode()
         written.write_bytes(written.read_bytes().replace(b"\nspace origin:", line, 1))
+    if count > 1:  # As Slicer writes its layers; it would take a vector for an image's.
+        written.write_bytes(written.read_bytes().replace(b"\nkinds: vector", b"\nkinds: list", 1))
     written.replace(path)
 
 

@@ -45,13 +45,14 @@ def write(mask: Mask, path: Path) -> None:
     made.ReferencedFrameOfReferenceSequence = [_reference(list(headers.values()))]
     made.StructureSetROISequence, made.ROIContourSequence = [], []
     made.RTROIObservationsSequence = []
-    present = [np.bincount(plane.ravel(), minlength=len(mask.segments) + 1) for plane in planes]
+    present = [np.flatnonzero(np.bincount(plane.ravel())) for plane in planes]
     for number, segment in enumerate(mask.segments, start=1):
+        codes = mask.labels.codes_of([number])
         contours = [
             _contour(points, headers[slices[z].file], slices[z])
-            for z, pixels in enumerate(present)
-            if pixels[number]
-            for points in _outlines_mm(planes[z] == number, slices[z])
+            for z, found in enumerate(present)
+            if np.isin(found, codes).any()
+            for points in _outlines_mm(np.isin(planes[z], codes, kind="sort"), slices[z])
         ]
         _add_structure(made, number, segment, contours, mask.model)
     made.save_as(path, enforce_file_format=True)

@@ -8,11 +8,10 @@ from segnet.io import nrrd
 from segnet.io.codec import Mask, Source
 from segnet.io.segments import check_names, colour_of
 from segnet.io.slicer_styles import tags_of
-from segnet.volumes.volume import LabelMap
 
 
 def write(mask: Mask, path: Path) -> None:
-    """On the whole grid, so that other tools can read it as a plain label map."""
+    """On the whole grid. Unless segments overlap, other tools can read it as a plain label map."""
     grid = replace(mask.labels.geometry, planar=False)  # Slicer wants three axes.
     fields = {
         "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
@@ -33,7 +32,7 @@ def write(mask: Mask, path: Path) -> None:
             "Tags": tags_of(segment.style),
         }
         fields |= {f"Segment{number}_{key}": str(value) for key, value in own.items()}
-    nrrd.write(replace(mask, labels=LabelMap(mask.labels.array, grid)), path, fields)
+    nrrd.write(replace(mask, labels=replace(mask.labels, geometry=grid)), path, fields)
 
 
 def check_mask(names: Sequence[str], scan: Source | None) -> None:

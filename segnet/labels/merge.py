@@ -1,10 +1,9 @@
 """Merging named masks, from a file each or from segments, into one label map."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +11,9 @@ from numpy.typing import NDArray
 from segnet.errors import UserError
 from segnet.labels.scheme import LabelScheme
 from segnet.runtime.parallel import MultiError
-from segnet.text import did_you_mean, join_some, plural
+from segnet.text import did_you_mean, join_some
 from segnet.volumes.geometry import Geometry
+from segnet.volumes.overlaps import Painter, Values
 from segnet.volumes.volume import LabelMap, label_type
 
 
@@ -26,59 +26,35 @@ class NamedMask:
 
 
 def merge_masks(masks: Iterable[NamedMask], scheme: LabelScheme) -> LabelMap:
-    """Only one mask at a time is in memory, however many there are."""
-    names = {own[0]: name for name, own in scheme.values.items()}
-    background = next(iter(names))
-    # Lower ranks win. Classes with no priority share one, and what is ignored yields to all.
-    ranks = dict.fromkeys(names, len(scheme.priority))
+    """Classes that overlap keep their voxels, unless the scheme gives one of them priority."""
+    # Lower ranks win. Classes with no priority share one.
+    ranks = {own[0]: len(scheme.priority) for own in scheme.values.values()}
     ranks |= {
         scheme.values[scheme.named(n, "data.priority")][0]: r for r, n in enumerate(scheme.priority)
     }
-    ranks |= {background: len(scheme.priority) + 2}
-    ranks |= {} if scheme.ignored is None else {scheme.ignored: len(scheme.priority) + 1}
-    labels: LabelMap | None = None
-    problems, disputes = [], []
+    values = [*ranks, *([] if scheme.ignored is None else [scheme.ignored])]
+    background, painter, problems = values[0], None, []
+
+    def added(value: int, before: Values) -> Values:
+        """What is ignored stays beside a class: it may hide another that overlaps this one."""
+        held = {*before, value} - {background}
+        best = min((ranks[own] for own in held if own in ranks), default=0)
+        return tuple(sorted(own for own in held if ranks.get(own, best) == best))
+
     for mask in masks:
-        if labels is None:
-            kind = label_type(min(ranks), max(ranks))
-            labels = LabelMap(np.full(mask.geometry.shape, background, kind), mask.geometry)
+        if painter is None:
+            empty = np.full(mask.geometry.shape, background, label_type(min(values), max(values)))
+            merged = [value for own in scheme.values.values() for value in own]
+            painter = Painter(LabelMap(empty, mask.geometry), values, merged)
         if (value := scheme.value_of_structure(mask.name)) is None:
             problems.append(_unknown(mask, scheme))
-            continue
-        for other, planes in _paint(labels.array, mask.inside, value, ranks).items():
-            disputes.append((other, value, np.concatenate(planes), mask.file))
-    if labels is None:
+        elif value != background:
+            painter.paint(mask.inside, partial(added, value))
+    if painter is None:
         raise UserError("has no label map")
-    for one, other, places, file in disputes:  # A class of higher priority may have settled it.
-        if voxels := np.count_nonzero(labels.array.reshape(-1)[places] == one):
-            shared = plural(int(voxels), "voxel")
-            problems.append(
-                UserError(
-                    f"{names[one]} and {names[other]} overlap in {shared}  {file}",
-                    remedy="say which wins with data.priority, such as [tumour, liver]. Segments "
-                    "that data.classes does not list are left out.",
-                )
-            )
     if problems:
         raise MultiError(problems)
-    return labels
-
-
-def _paint(
-    labels: NDArray[Any], inside: NDArray[np.bool_], value: int, ranks: Mapping[int, int]
-) -> dict[int, list[NDArray[np.intp]]]:
-    """Plane by plane, to spare memory. Returns the flat places that equal ranks keep, by value."""
-    disputed = defaultdict(list)
-    for z in np.flatnonzero(inside.any(axis=(1, 2))):
-        plane, own = labels[z], inside[z]
-        before = plane[own]
-        # Values come in long runs, whose starts are far fewer to sort.
-        for other in np.unique(before[np.append(True, before[1:] != before[:-1])]).tolist():
-            if ranks[value] < ranks[other]:
-                plane[own & (plane == other)] = value
-            elif ranks[value] == ranks[other] and value != other:
-                disputed[other].append(np.flatnonzero(own & (plane == other)) + z * plane.size)
-    return disputed
+    return painter.finished()
 
 
 def _unknown(mask: NamedMask, scheme: LabelScheme) -> UserError:

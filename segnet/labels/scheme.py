@@ -4,24 +4,22 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from segnet.config.schema import Data
 from segnet.errors import UserError
+from segnet.labels.encoding import Encoding
+from segnet.stored.plan import ModelPlan
 from segnet.text import did_you_mean, join_some
+from segnet.volumes.overlaps import looked_up, relabelled
 from segnet.volumes.volume import LabelMap, label_type
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Counts = Mapping[int, int]  # Voxels by value.
 ClassValues = Mapping[str, tuple[int, ...]]  # The label values of each class, by its name.
 IGNORE = "ignore"  # A structure of this name stands for the ignore value.
 MASK_VALUES = (1, 255, 65535)  # What programs write for "inside" in a mask of one structure.
-_LOG_OF_NOTHING = -1e4  # Its exp is 0, and unlike infinity it can be multiplied by 0.
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,12 @@ class LabelScheme:
     priority: tuple[str, ...] = ()  # Which class wins where structures overlap.
     expected_count: int | None = None  # Of the classes, with the background.
     leaves_out: bool = False  # Segments that are no class, since the user has listed the classes.
+    # Groups of classes that exclude one another. Empty if all do, or if no network learns them.
+    layers: tuple[tuple[str, ...], ...] = ()
+
+    @classmethod
+    def of_model(cls, plan: ModelPlan) -> "LabelScheme":
+        return cls(plan.classes, layers=plan.layers)
 
     @classmethod
     def declared(cls, data: Data) -> "LabelScheme":
@@ -141,7 +145,7 @@ class LabelScheme:
                 remedy=f"make it of the other classes: {join_some(self.foreground_names)}.",
             )
 
-    # From values to targets
+    # Between values and indices
 
     @property
     def ignored_index(self) -> int | None:
@@ -159,88 +163,61 @@ class LabelScheme:
         return background[0] == 0 and {*drawn, own[0]} <= set(MASK_VALUES)
 
     def to_indices(self, labels: LabelMap) -> LabelMap:
-        index = self._indices()
-        known = np.array(sorted(index))
-        table = np.array([index[value] for value in known], dtype=label_type(0, len(self)))
-        indices = np.empty_like(labels.array, table.dtype, order="C")
-        for values, out in zip(labels.array, indices, strict=True):  # Places take 8 bytes each.
-            places = np.searchsorted(known, values).clip(max=len(known) - 1)
-            if (unknown := known[places] != values).any():
-                raise UserError(f"value {values[unknown][0]} is in none of the classes, {self}")
-            table.take(places, out=out)
-        return LabelMap(indices, labels.geometry)
+        """Overlaps stay. Their codes come after the ignored index."""
+        try:
+            return relabelled(labels, self._indices(), [len(self)])
+        except KeyError as error:
+            raise UserError(f"value {error} is in none of the classes, {self}") from error
 
-    def encode(self, indices: "Tensor") -> "Tensor":
-        """One-hot, with the classes as dimension 1.
+    def to_values(self, indices: LabelMap) -> LabelMap:
+        firsts = [values[0] for values in self.values.values()]
+        if indices.overlaps:
+            return relabelled(indices, dict(enumerate(firsts)), self._indices())
+        table = np.array(firsts, dtype=label_type(min(firsts), max(firsts)))
+        return LabelMap(table[indices.array], indices.geometry)
 
-        Unlike torch's, this never waits for the device and makes no int64 copy per class.
-        """
-        import torch
-
-        each = torch.arange(len(self), device=indices.device)
-        return (indices[:, None] == each.view(-1, *[1] * (indices.ndim - 1))).float()
-
-    # From logits to values
+    # To a network's targets, and from its logits back
 
     @property
     def num_outputs(self) -> int:
         return len(self)
 
-    def activate(self, logits: "Tensor", dim: int = 1) -> "Tensor":
-        """Probabilities."""
-        return logits.softmax(dim)
+    @cached_property
+    def encoding(self) -> Encoding:
+        return Encoding.of([self.indices_of(own) for own in self.layers or [self.foreground_names]])
 
-    def log_activate(self, logits: "Tensor", dim: int = 1) -> "Tensor":
-        return logits.log_softmax(dim)
+    @property
+    def by_layer(self) -> list["LabelScheme"]:
+        """Each has the background and one layer's classes, whose indices are their places."""
+        classes = list(self.values.items())
+        return [LabelScheme(dict(classes[n] for n in own.indices)) for own in self.encoding.layers]
 
-    def marginal(self, probabilities: "Tensor", drawn: "Tensor") -> "Tensor":
-        """A class that was not drawn gives its probability to the background (arXiv 2007.03868).
+    @property
+    def ignored_target(self) -> int | None:
+        return None if self.ignored is None else self.encoding.ignored_target
 
-        `drawn` is (patches, classes), and true for the background and all that a target holds.
+    def to_targets(self, labels: LabelMap) -> LabelMap:
+        """A sliver that two classes of one layer share goes to the smaller.
+
+        Where a voxel is ignored and has a class too, only that class's layer is known.
         """
-        import torch
+        indices, encoding = self.to_indices(labels), self.encoding
+        if not indices.overlaps and not encoding.is_layered:
+            return indices
+        sizes = count_values(indices)
 
-        drawn = drawn.view(*drawn.shape, *[1] * (probabilities.ndim - 2))
-        background = probabilities[:, :1] + (probabilities * ~drawn).sum(1, keepdim=True)
-        return torch.cat([background, (probabilities * drawn)[:, 1:]], 1)
+        def target(own: tuple[int, ...]) -> int:
+            places = []
+            for layer in encoding.layers:
+                found = [
+                    (sizes.get(n, 0), layer.indices.index(n)) for n in own if n in layer.indices
+                ]
+                places.append(min(found)[1] if found else layer.ignored * (len(self) in own))
+            return encoding.target(places)
 
-    def log_marginal(self, logs: "Tensor", drawn: "Tensor") -> "Tensor":
-        """`marginal`, from logarithms to logarithms."""
-        import torch
-
-        drawn = drawn.view(*drawn.shape, *[1] * (logs.ndim - 2))[:, 1:]
-        parts = torch.cat([logs[:, :1], logs[:, 1:].masked_fill(drawn, -torch.inf)], 1)
-        others = logs[:, 1:].masked_fill(~drawn, _LOG_OF_NOTHING)
-        return torch.cat([parts.logsumexp(1, keepdim=True), others], 1)
-
-    def winners(self, logits: "Tensor") -> "Tensor":
-        """The class indices of a batch, on its own device."""
-        return logits.max(dim=1).indices
-
-    def decode(self, probabilities: "Tensor", indices: NDArray[np.integer[Any]]) -> None:
-        """Fill `indices` with each voxel's first class of the highest probability.
-
-        The classes are dimension 0.
-        """
-        if probabilities.is_cpu:
-            values = probabilities.numpy()
-            best = values.max(axis=0)
-            # Class by class, this is several times faster than either library's argmax.
-            indices[...] = 0
-            behind = np.ones(best.shape, bool)
-            for one in values[:-1]:
-                behind &= one != best
-                indices += behind
-        else:
-            highest, winners = probabilities.max(dim=0)
-            best, indices[...] = highest.cpu().numpy(), winners.short().cpu().numpy()
-        if not np.isfinite(best).all():  # The argmax of NaN would pass for a class.
-            raise FloatingPointError("the network gives logits that are not finite")
-
-    def to_values(self, indices: LabelMap) -> LabelMap:
-        firsts = [values[0] for values in self.values.values()]
-        table = np.array(firsts, dtype=label_type(min(firsts), max(firsts)))
-        return LabelMap(table[indices.array], indices.geometry)
+        held = {index: (index,) for index in range(len(self) + 1)} | dict(indices.overlaps)
+        table = {code: target(own) for code, own in held.items()}
+        return LabelMap(looked_up(indices.array, table), labels.geometry)
 
     def _indices(self) -> dict[int, int]:
         ignored = {} if self.ignored is None else {self.ignored: len(self)}
@@ -253,6 +230,15 @@ def name_key(name: str) -> str:
 
 
 def count_values(labels: LabelMap) -> dict[int, int]:
+    """A voxel with several values counts for each."""
+    counts = _count_codes(labels)
+    shared = [(own, counts.pop(code)) for code, own in labels.overlaps.items() if code in counts]
+    for values, voxels in shared:
+        counts |= {value: counts.get(value, 0) + voxels for value in values}
+    return counts
+
+
+def _count_codes(labels: LabelMap) -> dict[int, int]:
     if labels.array.dtype == np.uint8:  # The usual type, and many times faster than sorting.
         totals = np.zeros(256, np.int64)
         for plane in labels.array:

@@ -10,18 +10,19 @@ written out because importing MONAI's costs three seconds of the budget; tests c
 
 import pkgutil
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from segnet.errors import UserError
+from segnet.labels.encoding import LayerBatch, layer_batches, log_marginal, marginal, one_hot
 from segnet.labels.scheme import LabelScheme
 from segnet.registry import LOSSES
 from segnet.text import join_some
 
-# Of logits (patches, classes, z, y, x), class indices (patches, z, y, x), and weights like these.
+# Of logits (patches, classes, z, y, x), targets (patches, z, y, x), and weights like these.
 LossFunction = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 
@@ -63,27 +64,58 @@ def weighted(values: Tensor, weight: Tensor | None) -> Tensor:
 
 
 def loss_function(
-    name: str, scheme: LabelScheme, softmax: bool = True, smoothing: Sequence[float] = ()
+    name: str,
+    scheme: LabelScheme,
+    softmax: bool = True,
+    smoothing: Sequence[float] = (),
+    regions: Sequence[Sequence[int]] = (),
 ) -> MarginalLoss:
-    """Without `softmax`, the network's outputs are taken for probabilities."""
+    """The mean over layers, in which each class counts the same; or that over `regions` of indices.
+
+    Without `softmax`, the network's outputs are taken for probabilities.
+    """
     spec = LOSSES[name]
-    function = pkgutil.resolve_name(spec.path)
-    loss: LossFunction = partial(function, smoothing=smoothing) if smoothing else function
-    activate = scheme.activate if spec.takes == "probabilities" else scheme.log_activate
-    marginal = scheme.marginal if spec.takes == "probabilities" else scheme.log_marginal
+    function, as_logs = pkgutil.resolve_name(spec.path), spec.takes != "probabilities"
+    activate = torch.log_softmax if as_logs else torch.softmax
+
+    def smoothed(groups: Sequence[Sequence[int]]) -> LossFunction:
+        added = [sum(smoothing[index - 1] for index in own) for own in groups] if smoothing else ()
+        loss: LossFunction = partial(function, smoothing=added) if added else function
+        return loss
+
+    def of_layer(part: LayerBatch) -> Tensor:
+        outputs, indices = part.logits.flatten(2), part.layer.indices
+        predicted = activate(outputs, 1) if softmax else outputs
+        if part.drawn is not None:
+            predicted = (log_marginal if as_logs else marginal)(predicted, part.drawn)
+        truth = one_hot(part.places.flatten(1), len(indices))
+        weight = None if part.weight is None else part.weight.flatten(1)[:, None]
+        if not regions:
+            return smoothed([[index] for index in indices[1:]])(predicted, truth, weight)
+        classes, truths = predicted.unbind(1), truth.unbind(1)
+        losses = [
+            smoothed([own])(_two_sides(classes, own, as_logs), _two_sides(truths, own), weight)
+            for own in regions
+        ]
+        return torch.stack(losses).mean()
 
     def of_logits(
         logits: Tensor, target: Tensor, weight: Tensor | None = None, drawn: Tensor | None = None
     ) -> Tensor:
-        outputs = logits.float().flatten(2)
-        predicted = activate(outputs) if softmax else outputs
-        return loss(
-            predicted if drawn is None else marginal(predicted, drawn),
-            scheme.encode(target.flatten(1)),
-            None if weight is None else weight.flatten(1)[:, None],
-        )
+        parts = layer_batches(scheme.encoding, logits.float(), target, weight, drawn)
+        if len(parts) == 1:
+            return of_layer(parts[0])
+        losses = [of_layer(part) * (len(part.layer.indices) - 1) for part in parts]
+        return torch.stack(losses).sum() / (len(scheme) - 1)
 
     return of_logits
+
+
+def _two_sides(classes: Sequence[Tensor], region: Sequence[int], as_logs: bool = False) -> Tensor:
+    """The probabilities of all that is outside a region, and of all in it, as two classes."""
+    outside = [own for index, own in enumerate(classes) if index not in region]
+    add = torch.logaddexp if as_logs else torch.add
+    return torch.stack([reduce(add, outside), reduce(add, [classes[n] for n in region])], 1)
 
 
 def check_marginal_loss(softmax: bool) -> None:
@@ -95,8 +127,14 @@ def check_marginal_loss(softmax: bool) -> None:
         )
 
 
-def check_loss(name: str, softmax: bool, classes: int) -> None:
+def check_loss(name: str, softmax: bool, classes: int, nested: bool = False) -> None:
+    """`nested` if structures overlap, or regions are learnt."""
     spec = LOSSES[name]
+    if nested and not softmax:
+        raise UserError(
+            "overlapping structures and regions are learnt through a softmax",
+            remedy="take out training.softmax.",
+        )
     if not softmax and not spec.softmax_optional:
         others = [other for other, own in LOSSES.items() if own.softmax_optional]
         raise UserError(

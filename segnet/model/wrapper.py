@@ -19,7 +19,7 @@ class NetworkWrapper:
     def __init__(self, network: nn.Module, plan: ModelPlan, device: Device) -> None:
         # A user's network may call `view`, which needs the ordinary layout.
         self._layout = device.layout if is_built_in(plan.network.name) else torch.preserve_format
-        self._name, self.scheme = plan.network.name, LabelScheme(plan.classes)
+        self._name, self.scheme = plan.network.name, LabelScheme.of_model(plan)
         self.device = device
         self._declared_shape = getattr(network, "output_shape", None)
         self.auxiliary_falloff: float = getattr(network, "auxiliary_falloff", 0.5)  # nnU-Net's.

@@ -94,6 +94,11 @@ class NiftyNetProject(Project):
         return data, CaseSets(cases, [], data.unlabelled)
 
     def record_training(self, plan: ModelPlan) -> None:
+        if plan.layers:
+            raise UserError(
+                "the structures overlap, which NiftyNet's masks cannot hold",
+                remedy="say which wins with --set data.priority=[NAME], or use a YAML config.",
+            )
         histogram = plan.preprocessing.normalisation.histogram
         classes = plan.classes if self.section.label_normalisation else {}
         section = next(iter(self.section.labels))

@@ -44,7 +44,7 @@ def write_niftynet_tables(
 
     def work(case: EvalCase) -> tuple[list[list[float]], bool]:
         with collect_notices():  # segnet's own scoring has said it all.
-            predicted, reference = map(scheme.to_indices, read_pair(case, case.prediction, reading))
+            predicted, reference = map(scheme.to_targets, read_pair(case, case.prediction, reading))
         by_label = _scores(
             predicted, reference, labels, not set(names).isdisjoint(metrics.DISTANCES)
         )

@@ -58,7 +58,7 @@ def _as_onnx(
 ) -> tuple[bytes, str]:
     need_onnx()
     plans = [model.card.model for model in models]
-    shared = ("channels", "classes", "preprocessing", "window_voxels")
+    shared = ("channels", "classes", "layers", "preprocessing", "window_voxels")
     if apart := [k for k in shared if len({repr(getattr(plan, k)) for plan in plans}) > 1]:
         raise UserError(
             f"the folds in {members[0].path.parent} differ in their {join_some(apart)}, so no one "

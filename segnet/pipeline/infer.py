@@ -131,14 +131,15 @@ def predict(
     notes = [*notes, *prediction.warnings, *([EMPTY_MASK] if is_empty else [])]
     log_notes(name, notes)
     warn_of(name, notes)
-    return itk.from_label_map(prediction.mask)
+    return prediction.as_image()
 
 
 def segment(jobs: Sequence[CaseJob], store: PredictionStore) -> Outcome:
     """Each rank works on its own cases, and ends up with the records and errors of all."""
     for kind in {job.kind for job in jobs}:
         check_mask_format(kind, jobs[0].ensemble.scheme.values)
-    store.make_ready([job.mask for job in jobs], (file for job in jobs for file in job.case.files))
+    inputs = (file for job in jobs for file in job.case.files)
+    store.make_ready([job.mask for job in jobs], jobs[0].ensemble.scheme.foreground_names, inputs)
     outcome, device = Outcome(jobs), jobs[0].ensemble.device
     stages = _CaseStages(store, outcome)
     log.info("Device: %s", device)

@@ -26,6 +26,8 @@ def plan_as_yaml(plan: Plan) -> str:
         f"# A step takes {plural(patches.batch_size, 'patch')} of {format_shape(patches.voxels)} "
         f"voxels, by {patches.sampling} sampling, and the loss is {plan.loss}."
     )
+    if plan.regions:
+        lines.append(f"# The loss is taken over these, one by one: {join_some(plan.regions, 30)}.")
     if patches.least_share:
         lines.append("# Some class is in few cases, so these are drawn more often.")
     if how := plan.self_training:
@@ -64,6 +66,10 @@ def describe_model(model: ModelPlan) -> Iterator[str]:
     axes = "each scan's stored axes" if how.orientation == "file" else how.orientation
     yield f"Takes: {join_some(channels, 100)}"
     yield "Gives: " + ", ".join(f"{value} = {name}" for name, (value, *_) in model.classes.items())
+    if model.layers:
+        yield "Overlaps: classes of different layers may: " + "; ".join(
+            map(", ".join, model.layers)
+        )
     patch = format_shape(model.window_voxels)
     yield f"Works at: {spacing}, in {axes}, on patches of {patch} voxels"
     yield f"Normalisation: {as_yaml(how.normalisation.model_dump(mode='json', exclude_none=True))}"

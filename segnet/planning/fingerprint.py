@@ -61,6 +61,7 @@ class Fingerprint:
     largest_voxels: tuple[float, ...] = ()
     ranges: TrainingRanges | None = None
     unlabelled: int = 0  # Scans that are learnt from without labels.
+    layers: tuple[tuple[str, ...], ...] = ()  # Of the label scheme, where classes overlap.
 
 
 def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
@@ -78,6 +79,7 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
     return Fingerprint(
         channels=dataset.channels,
         classes=dict(dataset.scheme.values),
+        layers=dataset.scheme.layers,
         cases=len(cases),
         sparse=sum(case.is_sparse for case in cases),
         unlabelled=len(scans) - len(cases),

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from segnet.config.schema import Padding
+from segnet.labels.regions import learnt_regions
+from segnet.labels.scheme import LabelScheme
 from segnet.model.losses import check_loss
 from segnet.model.networks import output_margin
 from segnet.planning import intensity
@@ -48,7 +50,9 @@ def make_plan(
         "unet",
         "the lean U-Net learns most in a short time",
     )
-    check_loss(training.loss, training.softmax, len(data.classes))
+    scheme = LabelScheme(data.classes, regions=request.data.regions, layers=data.layers)
+    regions = learnt_regions(scheme) if training.targets == "regions" else {}
+    check_loss(training.loss, training.softmax, len(data.classes), bool(regions or data.layers))
     sizes = sizes_for(data, request, name, pretrained.network.levels if pretrained else ())
     default = suitable_seconds(data, sizes, device)
     if not (training.time or training.steps):
@@ -70,6 +74,7 @@ def make_plan(
         model=p.ModelPlan(
             channels=data.channels,
             classes=data.classes,
+            layers=data.layers,
             preprocessing=preprocessing,
             network=p.NetworkPlan(name=name, args=request.network.args, levels=size.levels),
             window_voxels=size.patch,
@@ -89,6 +94,7 @@ def make_plan(
         loss=training.loss,
         smoothing=_smoothing(data, size) if LOSSES[training.loss].smoothed else (),
         softmax=training.softmax,
+        regions=regions,
         regularisation=p.RegularisationPlan(**training.regularisation.model_dump()),
         frozen_layers=training.freeze,
         schedule=schedule_for(choices, training, size, device, default, steps),

@@ -84,7 +84,7 @@ def planes_of(
     flat = labels.geometry.size[2] == 1 and np.allclose(np.abs(labels.geometry.axes[2, 2]), 1)
     code = "file" if labels.geometry.planar else "LPS"
     maps = {"drawn": labels, "predicted": mask}
-    arrays = {kind: oriented(scheme.to_indices(own), code).array for kind, own in maps.items()}
+    arrays = {kind: oriented(scheme.to_targets(own), code).array for kind, own in maps.items()}
     grid = oriented(labels, code).geometry
     drawn, predicted = ((own > 0) & (own < len(scheme)) for own in arrays.values())
     spacing = np.array(grid.spacing_mm[::-1])

@@ -115,6 +115,8 @@ class ModelPlan(Stored):
     channels: dict[str, PositiveInt]  # The files of a case, and how many channels each holds.
     # In the order of the network's outputs, background first.
     classes: dict[str, Annotated[tuple[int, ...], Field(min_length=1)]]
+    # Where classes overlap: groups of those that exclude one another. Each has a softmax.
+    layers: tuple[tuple[str, ...], ...] = ()
     styles: dict[str, ClassStyle] = Field(default_factory=dict)  # Of the classes that have one.
     preprocessing: Preprocessing = Field(
         validation_alias="preparation", serialization_alias="preparation"
@@ -217,6 +219,9 @@ class Plan(Stored):
     loss: str
     smoothing: tuple[float, ...] = ()  # Of the Dice loss: voxels for each foreground class.
     softmax: bool = True
+    regions: dict[str, tuple[str, ...]] = Field(
+        default_factory=dict
+    )  # Learnt in the classes' place.
     regularisation: RegularisationPlan = RegularisationPlan()
     frozen_layers: tuple[str, ...] = ()
     schedule: SchedulePlan = Field(validation_alias="pace", serialization_alias="pace")

@@ -16,8 +16,9 @@ from segnet.transforms.loader import Batch
 
 class Objective:
     def __init__(self, plan: Plan, network: nn.Module) -> None:
-        scheme = LabelScheme(plan.model.classes)
-        self._loss = loss_function(plan.loss, scheme, plan.softmax, plan.smoothing)
+        scheme = LabelScheme.of_model(plan.model)
+        regions = [scheme.indices_of(own) for own in plan.regions.values()]
+        self._loss = loss_function(plan.loss, scheme, plan.softmax, plan.smoothing, regions)
         self._network, self._regularisation = network, plan.regularisation
 
     def __call__(self, model: NetworkWrapper, batch: Batch) -> Tensor:

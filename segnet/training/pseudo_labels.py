@@ -14,6 +14,7 @@ from segnet.inference.slabs import contested_parts
 from segnet.inference.sliding_window import Member, probability_slabs
 from segnet.inference.tiling import Tiling
 from segnet.inference.windows import Windows, search_voxels
+from segnet.labels.encoding import decode
 from segnet.model.wrapper import NetworkWrapper
 from segnet.stored.plan import ModelPlan
 from segnet.transforms.preprocess import PreprocessedCase, class_points
@@ -60,27 +61,35 @@ def pseudo_labelled(
     """A case like any other, with labels of that spacing. What a person drew in it stays."""
     own, scheme = case.image.geometry, teacher.scheme
     grid = own.at_spacing(spacing_mm) if spacing_mm else own
-    indices = _predicted(case.image, grid, teacher, plan)
+    encoding, strokes = scheme.encoding, None
     if case.sparse and case.ignored is not None:
         strokes = sample(cut(case.labels, grid.affine, grid.size, outside=case.ignored), grid.size)
-        _agree_with_strokes(indices, strokes.numpy(), case.ignored, case.not_drawn)
-    else:
-        _remove_small_pieces(indices, scheme.indices_of(plan.single_pieces))
-    labels = drawn_part(LabelMap(indices, grid))
+    layers = _predicted(case.image, grid, teacher, plan)
+    for layer, places in zip(encoding.layers, layers, strict=True):
+        if strokes is None:
+            _remove_small_pieces(places, layer.places_of(scheme.indices_of(plan.single_pieces)))
+        else:
+            drawn = encoding.places(strokes, layer).numpy()
+            _agree_with_strokes(places, drawn, layer.ignored, layer.places_of(case.not_drawn))
+    labels = drawn_part(LabelMap(encoding.targets(layers), grid))
     points = class_points(labels, scheme, own)
     return replace(case, labels=labels, points=points, centres=None, not_drawn=(), sparse=False)
 
 
 @torch.no_grad()
-def _predicted(image: Image, grid: Geometry, teacher: NetworkWrapper, plan: ModelPlan) -> Indices:
+def _predicted(
+    image: Image, grid: Geometry, teacher: NetworkWrapper, plan: ModelPlan
+) -> list[Indices]:
+    """For each layer of the label scheme."""
     shape, scheme, members = plan.window_voxels[::-1], teacher.scheme, [Member(teacher)]
     whole = Tiling.of(torch.tensor(image.array), shape, teacher.output_shape(shape), _OVERLAP)
     windows = Windows(plan.window_voxels, _OVERLAP, search_voxels(plan))
     slabs = probability_slabs(focused(whole, members, windows, USUAL_LIMITS), members)
-    indices = np.zeros(grid.shape, label_type(0, len(scheme)))
+    layers = [np.zeros(grid.shape, label_type(0, len(own))) for own in scheme.by_layer]
     for box, slab in contested_parts(slabs, image.geometry.size, grid.size, scheme):
-        scheme.decode(slab.nan_to_num(), indices[box])
-    return indices
+        for own, places in zip(scheme.encoding.by_layer(slab.nan_to_num()), layers, strict=True):
+            decode(own, places[box])
+    return layers
 
 
 def _remove_small_pieces(indices: Indices, single: Sequence[int]) -> None:

@@ -39,7 +39,8 @@ Settings = Mapping[str, JsonValue]  # By dotted key.
 def frozen_settings(settings: Settings, plan: Plan) -> dict[str, JsonValue]:
     """Those that must stay as they are, as given or as planned."""
     planned = {**settings, **{made.key: made.value for made in plan.decisions}}
-    return {key: value for key, value in planned.items() if not key.startswith(_FREE)}
+    frozen = {key: value for key, value in planned.items() if not key.startswith(_FREE)}
+    return frozen | ({"data.regions": settings["data.regions"]} if plan.regions else {})
 
 
 def checkpoint_to_resume(run_dir: RunDir, step: int | None, given: Settings) -> Checkpoint | None:
@@ -49,7 +50,8 @@ def checkpoint_to_resume(run_dir: RunDir, step: int | None, given: Settings) -> 
     else:
         checkpoint = newest_checkpoint(run_dir)
     if checkpoint:
-        _check_settings(given, checkpoint.run.settings, run_dir)
+        targets = "regions" if checkpoint.run.plan.regions else "classes"
+        _check_settings(given, {**checkpoint.run.settings, "training.targets": targets}, run_dir)
         _check_network_is_named(given, checkpoint.run.plan, run_dir)
     elif run_dir.weights_file.exists():
         raise UserError(

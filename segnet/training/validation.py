@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from segnet.errors import stage
+from segnet.labels.encoding import LayerBatch, layer_batches, marginal, one_hot
 from segnet.model.losses import weighted
 from segnet.model.wrapper import NetworkWrapper, centre_crop
 from segnet.stored.run import Counters
@@ -45,20 +47,27 @@ def check_logits(model: NetworkWrapper, loader: PatchLoader) -> None:
 
 def patch_dice(model: NetworkWrapper, loader: PatchLoader, batches: int) -> float | None:
     """Pooled over the patches, then averaged over the classes that are drawn or predicted."""
-    scheme = model.scheme
-    sums = torch.zeros(2, len(scheme), device=model.device.where)
+    sums = torch.zeros(2, len(model.scheme) - 1, device=model.device.where)
     with _evaluating(model):
         for batch in map(loader.draw, range(batches)):
-            predicted = scheme.encode(scheme.winners(model(batch.image)))
-            if batch.drawn is not None:
-                predicted = scheme.marginal(predicted, batch.drawn)
-            shape = predicted.shape[2:]
-            truth = scheme.encode(centre_crop(batch.target, shape))
-            weight = None if batch.weight is None else centre_crop(batch.weight, shape)[:, None]
-            parts = (2 * predicted * truth, predicted + truth)
-            sums += torch.stack([weighted(part, weight) for part in parts]).sum((1, 3, 4, 5))
-    overlap, sizes = sums[:, 1:].cpu()
+            logits = model(batch.image)
+            target = centre_crop(batch.target, logits.shape[2:])
+            weight = None if batch.weight is None else centre_crop(batch.weight, logits.shape[2:])
+            parts = layer_batches(model.scheme.encoding, logits, target, weight, batch.drawn)
+            sums += torch.cat([_overlaps_and_sizes(part) for part in parts], 1)
+    overlap, sizes = sums.cpu()
     return (overlap / sizes).nanmean().item() if sizes.any() else None
+
+
+def _overlaps_and_sizes(part: LayerBatch) -> Tensor:
+    """(2, classes), without the background."""
+    count = len(part.layer.indices)
+    predicted, truth = one_hot(part.logits.max(dim=1).indices, count), one_hot(part.places, count)
+    if part.drawn is not None:
+        predicted = marginal(predicted, part.drawn)
+    weight = None if part.weight is None else part.weight[:, None]
+    both = (2 * predicted * truth, predicted + truth)
+    return torch.stack([weighted(own, weight) for own in both]).sum((1, 3, 4, 5))[:, 1:]
 
 
 @contextmanager

@@ -79,6 +79,7 @@ def preprocess_cases(
         normalisation = how.normalisation.model_copy(update={"histogram": fitted})
         how = how.model_copy(update={"normalisation": normalisation})
     recipe = [how.model_dump_json(), list(dataset.scheme.values.values()), dataset.scheme.ignored]
+    recipe += [dataset.scheme.encoding] if dataset.scheme.layers else []
     cases = {case.name: case for case in dataset.pool}
 
     @lru_cache(_MOST_MAPPED)
@@ -89,7 +90,7 @@ def preprocess_cases(
             ".safetensors",
             [case.checksum, case.stats.finer_checksum, case.stats.geometry, recipe, *maps],
             lambda: _entry(case, dataset, how, patches),
-            lambda path: _mapped(path, case, dataset.scheme.ignored_index),
+            lambda path: _mapped(path, case, dataset.scheme.ignored_target),
         )
         grid = working_grid(case.stats.geometry, how)
         spacings = (mm for mm, side in zip(grid.spacing_mm, grid.size, strict=True) if side > 1)
@@ -138,7 +139,7 @@ def _entry(case: CheckedCase, dataset: Dataset, how: Preprocessing, patches: Pat
     scan, labels = _read(case, dataset)
     image, grid = preprocess(scan, how), working_grid(scan.geometry, how)
     if labels:
-        indices = padded_labels(dataset.scheme.to_indices(labels), grid, how.padding)
+        indices = padded_labels(dataset.scheme.to_targets(labels), grid, how.padding)
         indices = indices if case.is_sparse else drawn_part(indices)
         points = class_points(indices, dataset.scheme, image.geometry, case.is_sparse)
     else:

@@ -37,7 +37,7 @@ _VOXELS_PER_THREAD, _MOST_THREADS = 2**19, 4  # More threads on less only fight 
 @dataclass(frozen=True)
 class Batch:
     image: Tensor  # (patches, channels, z, y, x)
-    target: Tensor  # (patches, z, y, x), class indices
+    target: Tensor  # (patches, z, y, x), as the label scheme encodes it
     weight: Tensor | None = None  # Like the target: a weight map, and 0 where a voxel is ignored.
     drawn: Tensor | None = None  # (patches, classes), bool. None if all is drawn in every case.
 

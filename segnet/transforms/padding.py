@@ -40,4 +40,4 @@ def _grown(volume: Volume, rim: NDArray[np.int_], padding: PaddingPlan) -> Volum
     widths = [(0, 0)] * (volume.array.ndim - 3) + [tuple(ends) for ends in rim[::-1]]
     origin = as_floats(apply_map(old.affine, -rim[:, 0]))
     grid = replace(old, size=as_triple(rim.sum(axis=1) + old.size), origin_mm=origin)
-    return type(volume)(np.pad(volume.array, widths, padding.mode), grid)
+    return replace(volume, array=np.pad(volume.array, widths, padding.mode), geometry=grid)

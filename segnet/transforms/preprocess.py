@@ -21,9 +21,9 @@ _POINTS_PER_CLASS = 2000
 class PreprocessedCase:
     name: str
     image: Image
-    labels: LabelMap  # Class indices, on the scan's own, finer grid; background outside it.
+    labels: LabelMap  # The scheme's targets, on the scan's own, finer grid; background outside it.
     points: Sequence[Floats]  # For each class, some of its voxels as x, y, z indices of `image`.
-    ignored: int | None = None  # The index that marks ignored voxels; one for all cases of a run.
+    ignored: int | None = None  # The target that marks ignored voxels; one for all cases of a run.
     weights: Image | None = None  # On the grid of `image`.
     centres: Floats | None = None  # Drawn from a sampling map, as x, y, z indices of `image`.
     voxel_mm: float = 1.0  # The finest spacing, before any resizing to the patch.
@@ -61,7 +61,7 @@ def class_points(
     to_grid = np.linalg.inv(grid.affine) @ labels.geometry.affine
     points = [] if sparse else [_background_points(labels, grid, random)]
     for index in range(len(points), len(classes)):
-        voxels = np.flatnonzero(labels.array == index)
+        voxels = np.flatnonzero(classes.encoding.holds(labels.array, index))
         chosen = random.choice(voxels, min(len(voxels), _POINTS_PER_CLASS), replace=False)
         indices = np.stack(np.unravel_index(chosen, labels.array.shape)[::-1], axis=1)
         points.append(apply_map(to_grid, indices))

@@ -31,10 +31,10 @@ _EXPORT = "export each label map on its image's grid"
 
 def paired_by_voxel(labels: LabelMap, scan: Geometry, name: object) -> LabelMap:
     if labels.geometry.size == _own_size(scan):
-        return LabelMap(spread(labels.array, scan, as_labels=True), scan)
+        return replace(labels, array=spread(labels.array, scan, as_labels=True), geometry=scan)
     if labels.geometry.size != scan.size:
         raise _other_size(labels.geometry, scan, name)
-    return LabelMap(labels.array, scan)
+    return replace(labels, geometry=scan)
 
 
 def aligned_labels(labels: LabelMap, scan: Geometry, name: object, boxed: bool = False) -> LabelMap:
@@ -43,7 +43,7 @@ def aligned_labels(labels: LabelMap, scan: Geometry, name: object, boxed: bool =
     if _coincide(turned.geometry, scan):
         if not _coincide(labels.geometry, scan):
             notice("Label maps in another axis order are aligned by their headers", name)
-        return LabelMap(turned.array, scan)
+        return replace(turned, geometry=scan)
     if _is_slice_for_slice(turned.geometry, scan):
         notice("Label maps with a slice for each tilted or uneven slice are paired so", name)
         return paired_by_voxel(turned, scan, name)
@@ -67,7 +67,7 @@ def pasted(box: LabelMap, scan: Geometry) -> LabelMap:
     width, height, depth = box.geometry.size
     array = np.zeros(scan.shape, box.array.dtype)
     array[z : z + depth, y : y + height, x : x + width] = box.array
-    return LabelMap(array, scan)
+    return replace(box, array=array, geometry=scan)
 
 
 def grown_to_hold(grid: Geometry, other: Geometry) -> Geometry:
@@ -121,7 +121,7 @@ def _regridded(volume: Volume, grid: Geometry) -> Volume:
         slab = (width, height, min(slices, depth - z))
         where = grid.affine @ affine_map(np.eye(3), np.add((0, 0, z), hair))
         array[..., z : z + slices, :, :] = sample(cut(volume, where, slab), slab).numpy()
-    return type(volume)(array, grid)
+    return replace(volume, array=array, geometry=grid)
 
 
 def _coincide(own: Geometry, scan: Geometry) -> bool:

@@ -71,4 +71,5 @@ def _along(volume: Volume, wanted_axes: Floats) -> Volume:
     turn = Turn.between(volume.geometry.axes, wanted_axes)
     if turn == Turn():
         return volume
-    return type(volume)(turn.of_array(volume.array).copy(), turn.of_geometry(volume.geometry))
+    array = turn.of_array(volume.array).copy()
+    return replace(volume, array=array, geometry=turn.of_geometry(volume.geometry))

@@ -91,7 +91,7 @@ def on_own_slices(labels: LabelMap) -> LabelMap:
     grid = labels.geometry
     if len(grid.slices_mm) in (0, grid.size[2]):
         return labels
-    return LabelMap(labels.array[nearest_planes(grid)], grid)
+    return replace(labels, array=labels.array[nearest_planes(grid)])
 
 
 def upright(volume: Volume) -> Volume:
@@ -109,7 +109,7 @@ def upright(volume: Volume) -> Volume:
         array[...] = volume.array.min(axis=(1, 2, 3), keepdims=True)
     for z, (x, y) in enumerate(shifts - shifts.min(axis=0)):
         array[..., z, y : y + height, x : x + width] = volume.array[..., z, :, :]
-    return type(volume)(array, straight)
+    return replace(volume, array=array, geometry=straight)
 
 
 def upright_grid(grid: Geometry) -> Geometry:

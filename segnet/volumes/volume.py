@@ -1,13 +1,17 @@
 """The two kinds of volume. The kind, and nothing else, decides how one is resampled."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from segnet.volumes.geometry import Geometry, apply_map, as_floats, as_triple
+
+Box = tuple[slice, ...]  # z, y, x
+_FEW = 10  # So many numbers are quicker to compare with than to look up.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,16 +28,37 @@ class Image:
 
 @dataclass(frozen=True, eq=False)
 class LabelMap:
-    """Names of regions: integers, shaped (z, y, x)."""
+    """Names of regions: integers, shaped (z, y, x).
+
+    Where regions overlap, the array holds a code that stands for all their values, and means that
+    only in this map. So ask `inside` for a region, and make a changed map with `replace`.
+    """
 
     array: NDArray[np.integer[Any]]
     geometry: Geometry
+    overlaps: Mapping[int, tuple[int, ...]] = field(default_factory=dict)  # The values, by code.
 
     def __post_init__(self) -> None:
         if self.array.dtype.kind not in "iu" or self.array.shape != self.geometry.shape:
             raise TypeError(
                 f"{self.array.dtype} {self.array.shape} is no label map on {self.geometry}"
             )
+
+    def inside(self, values: Collection[int], box: Box = ()) -> NDArray[np.bool_]:
+        """Where a voxel has any of these values."""
+        return self.where(self.codes_of(values), box)
+
+    def codes_of(self, values: Collection[int]) -> list[int]:
+        """What the array holds where a voxel has any of these values."""
+        shared = (code for code, own in self.overlaps.items() if any(v in values for v in own))
+        return [*(value for value in values if value not in self.overlaps), *shared]
+
+    def where(self, codes: Collection[int], box: Box = ()) -> NDArray[np.bool_]:
+        """Where the array holds any of these numbers."""
+        array, wanted = self.array[box], list(codes)
+        if len(wanted) < _FEW:
+            return np.isin(array, wanted, kind="sort")
+        return np.stack([np.isin(plane, wanted) for plane in array])  # A look-up widens it.
 
 
 Volume = TypeVar("Volume", Image, LabelMap)
@@ -49,7 +74,10 @@ def label_type(lowest: int, highest: int) -> np.dtype[np.integer[Any]]:
 
 def content_checksum(volume: Image | LabelMap) -> str:
     """Tells volumes apart by their voxels, whatever their file's name or format."""
-    return hashlib.sha256(np.ascontiguousarray(volume.array).data).hexdigest()[:32]
+    found = hashlib.sha256(np.ascontiguousarray(volume.array).data)
+    if isinstance(volume, LabelMap) and volume.overlaps:
+        found.update(repr(sorted(volume.overlaps.items())).encode())
+    return found.hexdigest()[:32]
 
 
 def box_of(array: NDArray[Any]) -> tuple[slice, ...] | None:
@@ -81,4 +109,4 @@ def cropped(volume: Volume, start: ArrayLike, stop: ArrayLike) -> Volume:
     x, y, z = map(slice, first, end)
     origin = as_floats(apply_map(old.affine, first))
     geometry = replace(old, size=as_triple(end - first), origin_mm=origin)
-    return type(volume)(volume.array[..., z, y, x], geometry)
+    return replace(volume, array=volume.array[..., z, y, x], geometry=geometry)

@@ -81,10 +81,8 @@ def test_a_value_in_two_classes_or_both_a_class_and_ignored_is_refused(refusal):
     )
 
 
-def test_structures_that_overlap_need_a_priority():
+def test_a_priority_says_which_structure_wins():
     masks = {"Tumour": stored(TUMOUR * 255, "t.mha"), "LIVER": stored(LIVER, "l.nii.gz")}
-    with pytest.raises(UserError, match=r"(?s)tumour and liver overlap in 24 voxels.*priority"):
-        read(structures=masks, **NAMED)
     for priority in (["tumour"], ["Tumour", "liver"]):
         for ordered in (masks, dict(reversed(masks.items()))):
             np.testing.assert_array_equal(read(None, ordered, priority=priority, **NAMED), BOTH)

@@ -181,7 +181,7 @@ def test_a_clinics_structures_give_a_config_that_passes_the_checks():
     text = segnet.init(DATA).read_text()
     assert "# Ring 3mm: 4  # In 1 of 2 cases" in text and "# BODY: 3" in text
     data = data_of("config.yaml", "threads=1").settings
-    assert (list(data.classes), data.priority) == (["Gland", "PTV"], ("Gland", "PTV"))
+    assert (list(data.classes), data.priority) == (["Gland", "PTV"], ())
     assert data.labels.name == "RS.*.dcm"
     picked = segnet.load_config(segnet.init(DATA, "b.yaml", classes="ptv,body")).data
     assert picked.classes == {"PTV": (1,), "BODY": (2,)}

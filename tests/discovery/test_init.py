@@ -135,6 +135,7 @@ def test_an_nnunet_data_set_keeps_its_channels_regions_and_ignore_label(started)
     assert (data.classes, data.ignore_label) == ({"label_1": (1,), "core": (2,)}, 3)
     assert data.regions == {"whole tumour": ("label_1", "core")}
     assert loaded().dataset.scheme.scored["whole tumour"] == [1, 2]
+    assert segnet.load_config("config.yaml").training.targets == "regions"
 
 
 @pytest.mark.parametrize("session", ["", "ses-a"])
@@ -196,7 +197,7 @@ def test_a_file_for_each_structure_with_one_inside_another(started):
             save(on_grid(array), DATA / f"p{number}/segmentations/{name}.nii.gz")
     _, data, _ = started()
     assert data.classes == {"left kidney": (1,), "liver": (2,), "tumour": (3,)}
-    assert data.priority == ("tumour", "liver")
+    assert not data.priority
 
 
 def test_slicer_scenes_whose_files_have_names_of_their_own(started):

@@ -142,6 +142,24 @@ def test_the_script_follows_normalisation_postprocessing_and_folds(largest, comp
 
 
 @pytest.mark.slow
+def test_the_script_writes_a_file_for_each_class_of_folds_whose_classes_overlap(monkeypatch):
+    classes = {"background": (0,), "a": (4,), "b/c": (9,), "d": (2,)}
+    for fold in (0, 1):
+        data = {"classes": classes, "layers": (("a", "d"), ("b/c",)), "single_pieces": ("b/c",)}
+        untrained(f"run/fold_{fold}", WINDOW, seed=fold, **data)
+    ModelDir(Path("run")).save_fold_count(2)
+    sitk.WriteImage(on_grid(smooth_noise((21, 40, 45), 0), spacing=(0.7, 1.5, 0.5)), "scan.mha")
+    segnet.export("run", "model.onnx")
+    monkeypatch.setattr(sys, "argv", ["segment.py", "model.onnx", "mask.nii.gz", "scan.mha"])
+    runpy.run_path(SCRIPT, run_name="__main__")
+    expected = segnet.Model.load("run").predict("scan.mha")
+    assert (voxels(expected).sum(axis=-1) > 1).any()
+    for number, name in enumerate(["a", "b%2Fc", "d"]):
+        own = sitk.VectorIndexSelectionCast(expected, number)
+        assert_same_mask(sitk.ReadImage(f"mask/{name}.nii.gz"), own)
+
+
+@pytest.mark.slow
 def test_the_script_segments_a_colour_picture(monkeypatch):
     fixed = "data.normalisation.fixed={0: [0, 255], 1: [0, 255], 2: [0, 255]}"
     flat = ("training.window_voxels=[12, 10, 1]", "data.orientation=file", fixed)

@@ -104,9 +104,9 @@ def test_wide_networks_search_in_parts_as_the_onnx_script_does(patch, specks):
     own, network.shapes = network.shapes, []
     assert np.prod(patch) < np.prod(own, axis=1).max() <= 2**23 // 512
     session = SimpleNamespace(run=lambda _, fed: [network(torch.from_numpy(fed["image"])).numpy()])
-    told = {"window_voxels": patch, "inference": {"overlap": 0.5}, "classes": plan.classes}
+    told = {"window_voxels": patch, "inference": {"overlap": 0.5}, "layers": [[0, 1]]}
     told["search_voxels"] = search_voxels(plan)
-    theirs = runpy.run_path(SCRIPT)["sliding_windows"](session, scan.array, told)
+    (theirs,) = runpy.run_path(SCRIPT)["sliding_windows"](session, scan.array, told)
     assert (found[1] == 0).any()
     np.testing.assert_allclose(found, theirs, atol=1e-6)
     assert network.shapes == own

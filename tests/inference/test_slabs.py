@@ -13,6 +13,7 @@ from segnet import UserError
 from segnet.inference.limits import USUAL_LIMITS, MemoryLimits
 from segnet.inference.predictor import Ensemble
 from segnet.inference.slabs import resized_probabilities
+from segnet.labels.encoding import decode
 from segnet.labels.scheme import LabelScheme
 from segnet.volumes import resampling
 from segnet.volumes.orientation import oriented
@@ -186,7 +187,7 @@ def test_a_class_of_no_probability_stays_absent():
 def test_ties_go_to_the_first_class_also_among_hundreds():
     values = torch.randint(200, (300, 2, 5, 7), generator=torch.Generator().manual_seed(0)).float()
     winners = np.empty((2, 5, 7), np.int16)
-    scheme_of(300).decode(values, winners)
+    decode(values, winners)
     np.testing.assert_array_equal(winners, values.numpy().argmax(axis=0))
 
 

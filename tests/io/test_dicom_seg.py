@@ -179,13 +179,10 @@ def test_fractions_count_over_one_half(caplog):
     assert "over one half" in caplog.text
 
 
-def test_overlapping_segments_need_a_priority():
+def test_a_priority_settles_overlapping_segments():
     both = np.stack([MASK > 0, MASK == 850], axis=-1)
     write_dicom_seg(SEG, write_series(SERIES, SCAN), both, ["liver", "tumour"])
-    data = Data(classes={"liver": 7, "tumour": 850})
-    with pytest.raises(UserError, match="overlap in 15 voxels"):
-        read_back(data=data)
-    data = Data(classes=data.classes, priority=["tumour"])
+    data = Data(classes={"liver": 7, "tumour": 850}, priority=["tumour"])
     np.testing.assert_array_equal(read_back(data=data), MASK)
 
 

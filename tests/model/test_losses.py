@@ -3,9 +3,10 @@ import torch
 from monai.losses import DiceCELoss, DiceLoss
 
 import segnet
+from segnet.labels.encoding import one_hot
 from segnet.model.losses import dice, weighted
 from segnet.registry import LOSSES, LossSpec
-from tests.losses import loss_of, scheme_of
+from tests.losses import loss_of
 
 BATCH = {"include_background": False, "batch": True, "smooth_nr": 1, "smooth_dr": 1}
 PEERS = {
@@ -56,7 +57,7 @@ def test_voxels_of_weight_zero_count_as_if_they_were_cut_away(name):
 def test_every_loss_prefers_the_truth_and_ignores_voxels_of_weight_zero(name):
     torch.manual_seed(0)
     logits, target = torch.randn(2, 3, 4, 5, 6, requires_grad=True), torch.randint(3, (2, 4, 5, 6))
-    right = 20 * scheme_of(3).encode(target)
+    right = 20 * one_hot(target, 3)
     assert loss_of(name, right, target) < loss_of(name, logits, target)
     weight = torch.ones(target.shape)
     weight[:, 0] = 0

@@ -5,8 +5,9 @@ import torch
 from monai import losses as monai
 
 from segnet import UserError
+from segnet.labels.encoding import one_hot
 from segnet.niftynet.learning import LOSS_NAMES
-from tests.losses import loss_of, scheme_of
+from tests.losses import loss_of
 from tests.plans import plan_of
 
 
@@ -35,7 +36,7 @@ def test_losses_are_niftynets(shared):
 
 def test_tversky_is_taken_class_by_class():
     logits, target = example()
-    theirs = monai.TverskyLoss(softmax=True, smooth_nr=0)(logits, scheme_of(3).encode(target))
+    theirs = monai.TverskyLoss(softmax=True, smooth_nr=0)(logits, one_hot(target, 3))
     assert loss_of("tversky", logits, target, None).item() == pytest.approx(theirs.item(), rel=1e-5)
 
 

@@ -341,7 +341,8 @@ def test_a_structures_own_file_is_no_prediction(cli, refused):
     box("l/a/spleen.mha", shift=4)
     call = ("evaluate", "--labels", "l/{case}/{class}.mha", "-o", "out", "--predictions")
     assert "both the prediction and the label map" in refused(*call, "l/{case}/liver.mha")
-    assert "only labels can have a file for each" in refused(*call, "p/{case}/{class}.mha")
+    assert "both the prediction and the label map" in refused(*call, "l")
+    assert "has no prediction" in refused(*call, "p/{case}/{class}.mha")
     assert "liver (1), spleen (2)" in cli(*call, "p").stdout
 
 

@@ -100,7 +100,7 @@ def _trial_logits(plan: ModelPlan, device: Device, code_dir: Path | None) -> Non
     model = NetworkWrapper(build_network(plan, code_dir).eval(), plan, device)
     image = torch.randn(1, sum(plan.channels.values()), *plan.window_voxels[::-1])
     with torch.inference_mode():
-        model.scheme.activate(model(image.to(device.where))).flip(-1).cpu()
+        model.scheme.encoding.activate(model(image.to(device.where))).flip(-1).cpu()
 
 
 def _made_up_case(plan: ModelPlan) -> PreprocessedCase:
