@@ -374,7 +374,7 @@ def as_mask(indices, values, oriented_scan, file):
 
 
 def file_of_class(mask, name):
-    """In a folder that is named like the mask. What no file's name may hold is spelt as in a URL."""
+    """In a folder named like the mask. What no file's name may hold is spelt as in a URL."""
     extension = "".join(mask.suffixes[-2:]) if mask.suffix == ".gz" else mask.suffix
     folder = mask.with_name(mask.name.removesuffix(extension))
     folder.mkdir(exist_ok=True)

@@ -107,7 +107,8 @@ def _as_pattern(path: Path, option: str) -> Path:
     if not path.is_dir():
         raise UserError(
             f"{option} {path} is no folder, and no pattern",
-            remedy="give a folder of CASE.EXT or CASE/CLASS.EXT files, or write {case} where the case's name stands.",
+            remedy="give a folder of CASE.EXT or CASE/CLASS.EXT files, or write {case} where the "
+            "case's name stands.",
         )
     return path / "{case}.*"
 

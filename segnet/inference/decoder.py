@@ -34,7 +34,7 @@ class Decoder:
         if judges:
             self._confidence[box] = confidence_of(first)
         for own, waiting in zip(later, self._waiting, strict=True):
-            places = np.empty(own.shape[1:], self._places.dtype)
+            places = np.empty_like(self._places[box])
             decode(own, places)
             if inner := box_of(places):  # Any hole lies in it too.
                 confidence = confidence_of(own[:, *inner]) if judges else None

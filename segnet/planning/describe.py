@@ -67,9 +67,8 @@ def describe_model(model: ModelPlan) -> Iterator[str]:
     yield f"Takes: {join_some(channels, 100)}"
     yield "Gives: " + ", ".join(f"{value} = {name}" for name, (value, *_) in model.classes.items())
     if model.layers:
-        yield "Overlaps: classes of different layers may: " + "; ".join(
-            map(", ".join, model.layers)
-        )
+        groups = "; ".join(map(", ".join, model.layers))
+        yield f"Classes overlap, except inside each of these groups: {groups}"
     patch = format_shape(model.window_voxels)
     yield f"Works at: {spacing}, in {axes}, on patches of {patch} voxels"
     yield f"Normalisation: {as_yaml(how.normalisation.model_dump(mode='json', exclude_none=True))}"

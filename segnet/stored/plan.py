@@ -219,9 +219,7 @@ class Plan(Stored):
     loss: str
     smoothing: tuple[float, ...] = ()  # Of the Dice loss: voxels for each foreground class.
     softmax: bool = True
-    regions: dict[str, tuple[str, ...]] = Field(
-        default_factory=dict
-    )  # Learnt in the classes' place.
+    regions: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # If the loss is over these.
     regularisation: RegularisationPlan = RegularisationPlan()
     frozen_layers: tuple[str, ...] = ()
     schedule: SchedulePlan = Field(validation_alias="pace", serialization_alias="pace")

@@ -79,7 +79,7 @@ def preprocess_cases(
         normalisation = how.normalisation.model_copy(update={"histogram": fitted})
         how = how.model_copy(update={"normalisation": normalisation})
     recipe = [how.model_dump_json(), list(dataset.scheme.values.values()), dataset.scheme.ignored]
-    recipe += [dataset.scheme.encoding] if dataset.scheme.layers else []
+    recipe += [repr(dataset.scheme.encoding)] if dataset.scheme.layers else []
     cases = {case.name: case for case in dataset.pool}
 
     @lru_cache(_MOST_MAPPED)

@@ -102,7 +102,7 @@ def test_each_structure_is_learnt_written_and_scored_whole(whole, expected, capl
     assert rows("scores/cases.csv")[0]["set"] == "held_out"
 
 
-def test_a_folder_of_masks_is_kept_mended_and_never_written_over_an_edit(whole, trained, caplog):
+def test_a_folder_of_masks_is_kept_mended_and_never_written_over_an_edit(whole, caplog):
     caplog.set_level("INFO")
     call = {"model": whole.parent / "run", "inputs": save(case_of(0)[0], Path("a.mhd"))}
     segnet.infer(**call, output="out")
@@ -172,13 +172,21 @@ def test_neighbours_that_share_a_sliver_keep_one_label_map():
     assert set(setup.loader.draw(0).target.unique().tolist()) == {0, 1, 2}
 
 
+PLAIN = ("data.priority=[core 1/2]", "data.unlabelled=skip", "data.exclude=[p3]")
+REGIONS = (*PLAIN, "training.targets=regions", "data.regions={all: [1, 2], core: [2]}")
+
+
+@pytest.mark.slow
 def test_regions_are_learnt_and_the_masks_hold_their_classes():
     config = write_project(Path.cwd())
-    keys = ["data.priority=[core 1/2]", "training.targets=regions", "data.unlabelled=skip"]
-    keys += ["data.exclude=[p3]", "training.steps=40"]
-    segnet.train(config, overrides=[*keys, "data.regions={all: [1, 2], core: [2]}"])
-    mask, (gland, core, rod) = voxels(segnet.infer(config, overrides=keys)["p0"]), case_of(0)[1]
-    assert (mask == gland + core + 5 * rod)[gland + rod > 0].mean() > 0.8
+    segnet.train(config, overrides=[*REGIONS, "training.steps=120"])
+    mask, (gland, core, rod) = voxels(segnet.infer(config, overrides=PLAIN)["p0"]), case_of(0)[1]
+    assert (mask == gland + core + 5 * rod)[(mask + gland + rod) > 0].mean() > 0.8
+
+
+def test_a_run_that_learns_regions_keeps_them():
+    config = write_project(Path.cwd())
+    segnet.train(config, overrides=[*REGIONS, "training.steps=1"])
     for change in ("data.regions={all: [1, 2, 5]}", "training.targets=classes"):
         with pytest.raises(UserError, match="no longer fit the run"):
-            segnet.train(config, overrides=[*keys, change])
+            segnet.train(config, overrides=[*REGIONS, change])
