@@ -23,7 +23,7 @@ from segnet.data.labels import ReadOptions
 from segnet.data.load import read_case
 from segnet.io.formats import FORMATS
 from segnet.pipeline.loading import open_project
-from segnet.pipeline.train import load_data
+from segnet.pipeline.training_data import load_data
 from segnet.text import format_shape
 from segnet.volumes.geometry import Geometry, as_triple
 from tests.contours import clinic_structures, write_rtstruct

@@ -19,7 +19,7 @@ from benchmarks.measuring import seconds_of
 from benchmarks.tasks import FOLDS, Cases
 from segnet.model.model_dir import CARD_FILE, ModelDir
 from segnet.pipeline.loading import open_project
-from segnet.pipeline.train import RunSetup, set_up, training_device
+from segnet.pipeline.run_setup import RunSetup, set_up, training_device
 from segnet.runtime.devices import keep_freed_memory, tuned_for
 from segnet.text import format_shape
 from segnet.training.objective import Objective

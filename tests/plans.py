@@ -13,7 +13,7 @@ from segnet.io import itk
 from segnet.labels.scheme import LabelScheme
 from segnet.model.networks import build_network
 from segnet.pipeline.loading import open_project
-from segnet.pipeline.train import set_up
+from segnet.pipeline.run_setup import set_up
 from segnet.planning.choices import Request
 from segnet.planning.fingerprint import Fingerprint, Intensities
 from segnet.planning.planner import make_plan

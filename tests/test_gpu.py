@@ -145,7 +145,7 @@ def test_sums_on_the_card_equal_sums_on_the_host(exact_card, monkeypatch):
 def test_a_run_resumes_on_the_card_and_its_model_serves_on_the_cpu(project, monkeypatch, float16):
     if float16:
         older_card = replace(choose_device("cuda"), precision=torch.float16)
-        monkeypatch.setattr("segnet.pipeline.train.choose_device", lambda *_: older_card)
+        monkeypatch.setattr("segnet.pipeline.run_setup.choose_device", lambda *_: older_card)
     for steps in (40, 100):
         folder = segnet.train(project, overrides=["device=cuda", f"training.steps={steps}"])
     scan, labels = make_case(99)

@@ -8,7 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import segnet
-from segnet.pipeline.train import training_device
+from segnet.pipeline.run_setup import training_device
 from segnet.runtime import probe
 from tests.plans import CPU, config_of
 

@@ -9,7 +9,8 @@ from segnet.errors import stage
 from segnet.pipeline.evaluate import evaluate_project
 from segnet.pipeline.infer import infer_project
 from segnet.pipeline.loading import open_project
-from segnet.pipeline.train import Clock, check_restart, train_run
+from segnet.pipeline.run_setup import Clock
+from segnet.pipeline.train import check_restart, train_run
 from segnet.project import Project
 from segnet.runtime import ranks
 from segnet.runtime.distributed import all_gather, together

@@ -4,7 +4,7 @@ import pytest
 
 import segnet
 from segnet.pipeline.loading import open_project
-from segnet.pipeline.train import load_data
+from segnet.pipeline.training_data import load_data
 
 
 def data_of(config, *settings):
