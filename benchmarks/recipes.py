@@ -3,6 +3,7 @@
     python -m benchmarks recipes DATA --name before
     python -m benchmarks recipes DATA --name sgd --set training.optimizer.name=sgd
     python -m benchmarks recipes DATA --tasks heart --labels 3 --name use
+    python -m benchmarks recipes DATA --tasks heart --structures overlapping --name whole
 
 DATA has a folder for each task, under the task's name. A recipe is the code as it is, and the keys
 that --set gives. Each run has one thread, and the CPU time of two cores for its task's budget, so
@@ -15,10 +16,11 @@ can be stopped, and several can share a file. The first recipe in it is the base
 import argparse
 import itertools
 import time
+from functools import partial
 from pathlib import Path
 
 import segnet
-from benchmarks import few_labels, generated, paired, runs
+from benchmarks import few_labels, generated, overlaps, paired, runs
 from benchmarks.tasks import FOLDS, TASKS, Cases
 from segnet.errors import UserError
 from segnet.model.model_dir import ModelDir
@@ -36,7 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     add("--seeds", nargs="+", type=int, default=[0, 1, 2])
     add("--folds", nargs="+", type=int, choices=range(FOLDS), default=[1])
-    add("--labels", help=f"{few_labels.KINDS}; a published split then replaces the fold")
+    add_one = parser.add_mutually_exclusive_group().add_argument
+    add_one("--labels", help=f"{few_labels.KINDS}; a published split then replaces the fold")
+    add_one(
+        "--structures", choices=overlaps.WAYS, help="score nested structures, learnt in this way"
+    )
     add("--share", type=float, default=1, help="of each task's budget (default: all of it)")
     add("--results", type=Path, help="default: runs/recipes.jsonl")
     add("--keep", type=Path, help="keep the models, and the cache, in this folder")
@@ -49,6 +55,7 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     for seed, fold, task in itertools.product(options.seeds, options.folds, found):
         seconds = round(60 * TASKS[task].minutes * options.share)
         name = f"{task} with {options.labels}" if options.labels else task
+        name += " as structures" if options.structures else ""
         setting = paired.Setting(name, seconds, fold, seed)
         if (options.name, setting) not in {(own.recipe, own.setting) for own in paired.read(file)}:
             paired.append(file, _measure(setting, found[task], options, options.keep or scratch))
@@ -72,6 +79,10 @@ def _measure(
         split = few_labels.published_split(cases)
         held_out = [row["case"] for row in split if row["set"] == "validation"] or held_out
         data = few_labels.data_with(options.labels, cases, held_out, top.resolve() / "lists" / name)
+    training: dict[str, str] = {}
+    if options.structures:
+        files = top.resolve() / "structures" / cases.task.title
+        data, training = overlaps.settings_for(options.structures, cases, files)
     config = runs.write_config(
         top / name,
         cases,
@@ -80,12 +91,13 @@ def _measure(
         seed=setting.seed,
         device="cpu",
         threads=1,
-        training={"time": f"{_CORES * setting.seconds}s"},
+        training={"time": f"{_CORES * setting.seconds}s", **training},
     )
     with runs.errors_only():
         segnet.check(config, overrides=options.set)
         settings = segnet.load_config(config, options.set)
         model = train(settings, False, time.process_time(), time.process_time)
         masks = segnet.infer(config, cases="validation", overrides=options.set)
-    counts = {name: cases.counts(name, mask) for name, mask in masks.items()}
+    count = partial(overlaps.counts_of, cases) if options.structures else cases.counts
+    counts = {name: count(name, mask) for name, mask in masks.items()}
     return paired.Result(options.name, setting, ModelDir(model).card().steps, counts)

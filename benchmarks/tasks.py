@@ -108,11 +108,15 @@ def dice(mask: Path | sitk.Image, labels: Path, values: Iterable[int]) -> dict[i
     return {value: own.dice for value, own in counts(mask, labels, values).items()}
 
 
-def counts(mask: Path | sitk.Image, labels: Path, values: Iterable[int]) -> dict[int, Counts]:
+def counts(
+    mask: Path | sitk.Image, labels: Path | sitk.Image, values: Iterable[int]
+) -> dict[int, Counts]:
     """Of each value that either holds, on the label map's grid, with none of segnet's code."""
     if not isinstance(mask, sitk.Image):
         mask = sitk.ReadImage(mask)
-    if labels.suffix == ".gif":  # ITK cannot read it. It lies where the mask does.
+    if isinstance(labels, sitk.Image):
+        label_map = labels
+    elif labels.suffix == ".gif":  # ITK cannot read it. It lies where the mask does.
         label_map = sitk.GetImageFromArray(iio.imread(labels, index=0, mode="L"))
         label_map.CopyInformation(mask)
     else:
