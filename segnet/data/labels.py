@@ -99,6 +99,10 @@ def structure_names(cases: Sequence[Case]) -> StructureNames:
     )
 
 
+def named_masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:
+    return _segments(case, case.label, scan, reading) if case.label else _masks(case, scan, reading)
+
+
 def _as_the_only_class(labels: LabelMap, path: Path, scheme: LabelScheme) -> LabelMap:
     found = scheme.unknown_values(count_values(labels))[0]
     own = scheme.values[scheme.foreground_names[0]][0]

@@ -48,6 +48,7 @@ def load_data(project: Project, checkpoint: Checkpoint | None) -> TrainingData:
         sets = sets.with_channel_order(list(model.channels))
         reading = replace(reading, orientation=model.preprocessing.orientation)
         dataset = check_cases(sets, reading.with_classes(model.classes), cache, project.threads)
+        dataset = replace(dataset, scheme=replace(dataset.scheme, layers=model.layers))
         resume.check_same_cases(dataset.checksums, checkpoint.run.checksums)
         split = checkpoint.run.split
     else:

@@ -14,10 +14,13 @@ from segnet.labels.merge import NamedMask, merge_masks
 from segnet.labels.scheme import LabelScheme, count_values
 from segnet.model.losses import loss_function
 from segnet.registry import LOSSES
+from segnet.training.objective import Objective
+from segnet.training.preflight.shapes import META
+from segnet.transforms.loader import Batch
 from segnet.volumes.orientation import oriented
 from segnet.volumes.resampling import cut, sample
 from segnet.volumes.volume import content_checksum, drawn_part
-from tests.plans import plan_of
+from tests.plans import plan_of, state_of
 from tests.scans import GRID
 
 CLASSES = {"background": (0,), "liver": (1,), "kidney": (2, 3), "target": (850,)}
@@ -148,6 +151,16 @@ def test_a_structure_that_is_ignored_inside_another_is_not_scored_there():
 
 NESTED = {"background": (0,), "oedema": (1,), "dead": (2,), "live": (4,), "other": (5,)}
 REGIONS = ("training.targets=regions", "data.regions={whole: [1, 2, 4], core: [dead, live]}")
+
+
+@pytest.mark.parametrize("keys", [REGIONS, ()])
+def test_a_step_on_regions_or_layers_never_waits_for_the_device(keys):
+    layers = () if keys else (("oedema", "dead"), ("live", "other"))
+    plan = plan_of(*keys, classes=NESTED, layers=layers)
+    state, image = state_of(plan, META), torch.zeros(2, 1, 4, 8, 8, device="meta")
+    drawn = torch.ones(2, 5, dtype=torch.bool, device="meta")
+    batch = Batch(image, image[:, 0].long(), image[:, 0], drawn)
+    Objective(plan, state.network)(state.model, batch).backward()
 
 
 def test_regions_are_learnt_with_the_classes_that_they_do_not_tell():

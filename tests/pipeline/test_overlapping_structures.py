@@ -6,6 +6,7 @@ from pathlib import Path
 
 import highdicom
 import numpy as np
+import PIL.Image
 import pydicom
 import pytest
 import SimpleITK as sitk
@@ -13,6 +14,11 @@ from scipy import ndimage
 
 import segnet
 from segnet import UserError
+from segnet.io.writing import Legend, write_mask
+from segnet.labels.merge import NamedMask, merge_masks
+from segnet.labels.scheme import LabelScheme
+from segnet.stored.style import ClassStyle
+from segnet.volumes.geometry import Geometry
 from tests.exports import save, write_dicom_seg, write_segmentation, write_series
 from tests.plans import setup_of
 from tests.scans import assert_same_grid, edit_voxels, make_case, on_grid, voxels
@@ -102,6 +108,7 @@ def test_each_structure_is_learnt_written_and_scored_whole(whole, expected, capl
     assert rows("scores/cases.csv")[0]["set"] == "held_out"
 
 
+@pytest.mark.filterwarnings("ignore::segnet.ScanWarning")
 def test_a_folder_of_masks_is_kept_mended_and_never_written_over_an_edit(whole, caplog):
     caplog.set_level("INFO")
     call = {"model": whole.parent / "run", "inputs": save(case_of(0)[0], Path("a.mhd"))}
@@ -160,6 +167,21 @@ def test_any_tools_overlapping_masks_are_scored():
     Path("apart/a/gland.nii.gz").rename("apart/a/glands.nii.gz")
     with pytest.raises(UserError, match="has no 'gland', but 'glands'"):
         scores(predictions="apart", labels="l")
+
+
+def test_pictures_get_a_png_for_each_class_in_its_colour():
+    classes = {"background": (0,), "cup": (1,), "disc": (2,)}
+    grid = Geometry((22, 18, 1), (1, 1, 1), (0, 0, 0), tuple(np.eye(3).flat), planar=True)
+    disc, cup = (own[4:5] > 0 for own in case_of(0)[1][:2])
+    masks = [NamedMask("disc", Path(), disc, grid), NamedMask("cup", Path(), cup, grid)]
+    labels = merge_masks(masks, LabelScheme(classes))
+    legend = Legend({"cup": ClassStyle(colour="#ff0000")})
+    for folder in ("p", "l"):
+        write_mask(labels, Path(folder, "a/{class}.png"), classes, legend=legend)
+    assert PIL.Image.open("p/a/cup.png").convert("RGB").getpixel((10, 8)) == (255, 0, 0)
+    assert scores(predictions="p", labels="l/{case}/{class}.png") == {"cup": 1, "disc": 1}
+    with pytest.raises(UserError, match="overlap, which one PNG file cannot hold"):
+        write_mask(labels, Path("a.png"), classes)
 
 
 def test_neighbours_that_share_a_sliver_keep_one_label_map():
