@@ -40,7 +40,7 @@ def settings_for(way: str, cases: Cases, folder: Path) -> tuple[dict[str, object
 
 def counts_of(cases: Cases, case: str, mask: Path) -> dict[int, Counts]:
     """By the structure's number. The mask is a label map, or a folder with a file for each."""
-    found = {}
+    found: dict[int, Counts] = {}
     for number, (name, values) in enumerate(_STRUCTURES[cases.task.title].items(), start=1):
         own = mask / f"{name}.nii.gz" if mask.is_dir() else _union(mask, values)
         drawn = counts(own, _union(cases.labels(case), values), [1])
