@@ -180,27 +180,34 @@ def evaluate(
     predictions: PathLike | None = None,
     labels: PathLike | None = None,
     images: PathLike | None = None,
-    compare: PathLike | None = None,
+    compare: PathLike | Sequence[PathLike] | Mapping[str, PathLike] | None = None,
+    name: str | None = None,
+    by: str | Sequence[str] = (),
     output: PathLike | None = None,
     overrides: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Score the masks of `infer`, or any tool's, and write the tables and report.html.
+    """Score a config's model or any tool's masks, and write tables, figures and report.html.
 
-    The arguments are those of `net_segment evaluate`. Returns what summary.json holds. The report
-    holds pictures of patients.
+    The arguments are those of `net_segment evaluate`; `compare` may also map names to paths.
+    Returns what summary.json holds. The report and the overlays hold pictures of patients.
     """
+    from segnet.evaluation.names import Source
     from segnet.pipeline import evaluate
 
-    masks, references, scans, others, folder = (
-        None if path is None else _absolute(path)
-        for path in (predictions, labels, images, compare, output)
+    masks, references, scans, folder = (
+        None if path is None else _absolute(path) for path in (predictions, labels, images, output)
     )
+    if isinstance(compare, Mapping):
+        others = [Source(_absolute(path), str(own)) for own, path in compare.items()]
+    else:
+        others = [Source.parse(own) for own in _several(compare or ())]
+    request = evaluate.Request(name, others, [by] if isinstance(by, str) else by)
     if config is not None and not references and not scans and (folder or not masks):
         project, subset = open_project(_loaded(config, overrides)), _subset(cases)
         with project.in_own_terms():
             if masks and folder:
-                return evaluate.evaluate_against_project(project, subset, masks, others, folder)[1]
-            return evaluate.evaluate_project(project, subset, others, folder)[1]
+                return evaluate.evaluate_against_project(project, subset, masks, folder, request)[1]
+            return evaluate.evaluate_project(project, subset, folder, request)[1]
     if not masks or not references or not folder or cases:
         raise UserError(
             "evaluate takes either a config, or predictions with labels and an output folder",
@@ -216,7 +223,7 @@ def evaluate(
         if isinstance(config, Config)
         else settings_for_scoring(None if config is None else Path(config).expanduser(), overrides)
     )
-    return evaluate.evaluate_patterns(settings, masks, references, scans, others, folder)[1]
+    return evaluate.evaluate_patterns(settings, masks, references, scans, folder, request)[1]
 
 
 def export(

@@ -22,7 +22,7 @@ from segnet.data.patients import patients_of
 from segnet.data.reviewed import with_reviewed_settings
 from segnet.data.split import fold_count
 from segnet.errors import UserError
-from segnet.evaluation.cases import cases_with_masks
+from segnet.evaluation.cases import cases_with_masks, without_masks
 from segnet.evaluation.pairs import EvalCase, Subset
 from segnet.inference.store import PredictionStore
 from segnet.labels.scheme import LabelScheme
@@ -39,6 +39,7 @@ class MasksToScore:
     subset: str
     cases: list[EvalCase]
     reading: ReadOptions
+    missing: Sequence[str] = ()  # The cases that are still to be segmented.
 
 
 class Project:
@@ -251,7 +252,8 @@ class Project:
         cases = with_channel_order(cases, list(model.channels))  # Masks lie on its first's grid.
         paired = cases_with_masks(cases, self.mask_folder(subset), self.mask_stem)
         reading = ReadOptions.of(self.config.data).with_classes(model.classes)
-        return MasksToScore(subset, paired, reading)
+        missing = without_masks(cases, self.mask_folder(subset), self.mask_stem)
+        return MasksToScore(subset, paired, reading, missing)
 
     def check_evaluation(self, folder: Path | None) -> None:
         """Refuse, before any work is done, to replace a user's file in `record_evaluation`."""

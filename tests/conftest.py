@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 import segnet
 from segnet.cli.commands import app
+from tests.charts import leave_out_curves, leave_out_figures
 from tests.scans import write_project
 
 
@@ -31,10 +32,14 @@ def _apart_from_the_machine(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _without_charts(request, monkeypatch):
-    """Drawing them is half of a tiny run's time. The report's own tests keep them."""
+    """The report's own tests keep them."""
     if request.path.parent.name not in ("report", "demos"):
-        monkeypatch.setattr("segnet.report.charts.curves", lambda *_: "data:,")
-        monkeypatch.setattr("segnet.report.charts.distributions", lambda *_: "data:,")
+        leave_out_curves(monkeypatch)
+    is_slow = request.node.get_closest_marker("slow")
+    if request.path.name != "test_figures.py" and not (
+        is_slow and request.path.parent.name == "report"
+    ):
+        leave_out_figures(monkeypatch)
 
 
 @pytest.fixture

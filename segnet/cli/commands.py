@@ -244,15 +244,29 @@ def evaluate(
     predictions: Annotated[Path | None, _place("Any tool's masks; in a folder, CASE.EXT.")] = None,
     labels: Annotated[Path | None, _place("The drawn label maps.")] = None,
     images: Annotated[Path | None, _place("The scans, for the report's pictures.")] = None,
-    compare: Annotated[Path | None, _place("Other masks, for the paired difference.")] = None,
+    compare: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]DIR",
+            help="Another model's folder or .zip, or a folder or pattern of masks; repeatable.",
+        ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Of the first masks. Default: their folder's."),
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Subgroups by a column of the list; may be repeated."),
+    ] = None,
     output: Output = None,
     settings: Settings = None,
     debug: Debug = False,
 ) -> None:
-    """Score masks, and write tables and a report.
+    """Score and compare masks, and write tables, figures, methods and a report.
 
-    Give either -c, for the masks of infer, or --predictions, --labels and -o. Also spelt
-    'evaluation'.
+    Give either -c, which segments what infer has not, or --predictions, --labels and -o. Also
+    spelt 'evaluation'.
     """
     with reporting(debug):
         segnet.evaluate(
@@ -262,6 +276,8 @@ def evaluate(
             labels=labels,
             images=images,
             compare=compare,
+            name=name,
+            by=by or (),
             output=output,
             overrides=[*_only_options(context), *(settings or ())],
         )

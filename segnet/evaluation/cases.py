@@ -20,31 +20,21 @@ from segnet.volumes.notices import collect_notices
 
 log = logging.getLogger(__name__)
 
-_OPTIONS = {"prediction": "--predictions", "compared": "--compare"}
 
-
-def cases_of_patterns(
-    predictions: Path, labels: Path, images: Path | None, compare: Path | None
-) -> list[EvalCase]:
+def cases_of_patterns(predictions: Path, labels: Path, images: Path | None) -> list[EvalCase]:
     """Every label map needs a prediction."""
-    places = {"prediction": predictions} | ({"compared": compare} if compare else {})
-    patterns = {key: _as_pattern(place, _OPTIONS[key]) for key, place in places.items()}
-    labels = _as_pattern(labels, "--labels")
+    pattern, labels = _as_pattern(predictions, "--predictions"), _as_pattern(labels, "--labels")
     labelled = find_cases({}, labels)
-    by_class = {
-        key: found
-        for key, place in places.items()
-        if (found := _with_class_files(place, [case.name for case in labelled])) is not None
-    }
-    patterns = {key: pattern for key, pattern in patterns.items() if key not in by_class}
+    by_class = _with_class_files(predictions, [case.name for case in labelled])
+    patterns = {"prediction": pattern} if by_class is None else {}
     references = {(c.name, file.resolve()) for c in labelled for file in c.label_files}
-    for name, file in (item for p in patterns.values() for item in _files(p).items()):
+    for name, file in _files(pattern).items() if by_class is None else ():
         if (name, file.resolve()) in references:
             raise scored_against_itself(file)
     patterns |= {"image": _as_pattern(images, "--images")} if images else {}
     cases = find_cases(patterns, labels)
-    for key, found in by_class.items():
-        cases = [_with_mask(case, key, found, places[key]) for case in cases]
+    if by_class is not None:
+        cases = [_with_mask(case, by_class, predictions) for case in cases]
     if spare := [
         case.name for case in cases if "prediction" in case.images and not case.label_files
     ]:
@@ -55,7 +45,6 @@ def cases_of_patterns(
         EvalCase(
             replace(case, images={n: file for n, file in case.images.items() if n == "image"}),
             case.images.get("prediction", predictions),
-            case.images.get("compared"),
         )
         for case in cases
         if case.label_files
@@ -85,13 +74,12 @@ def cases_with_masks(
     return paired
 
 
-def with_compared(cases: Sequence[EvalCase], folder: Path) -> list[EvalCase]:
-    found, paired = _by_name(folder, [one.name for one in cases]), []
-    for one in cases:
-        mask, problem = _one(found, one.name, folder)
-        source = replace(one.source, problem=one.source.problem or problem)
-        paired.append(replace(one, source=source, compared=mask))
-    return paired
+def without_masks(
+    cases: Sequence[Case], folder: Path, own_name: Callable[[Case], str]
+) -> list[str]:
+    """The labelled cases that have no mask in a folder of segnet's."""
+    found = _by_name(folder, list(map(own_name, cases)), own=True)
+    return [case.name for case in cases if case.label_files and not found.get(own_name(case))]
 
 
 def with_patients(cases: Sequence[EvalCase], data: Data) -> list[EvalCase]:
@@ -151,11 +139,13 @@ def _with_class_files(place: Path, names: Sequence[str]) -> dict[str, list[Path]
     return found if some else None
 
 
-def _with_mask(case: Case, key: str, found: dict[str, list[Path]], place: Path) -> Case:
+def _with_mask(case: Case, found: dict[str, list[Path]], place: Path) -> Case:
     if not case.label_files:
         return case
     mask, problem = _one(found, case.name, place)
-    return replace(case, images={**case.images, key: mask}, problem=case.problem or problem)
+    return replace(
+        case, images={**case.images, "prediction": mask}, problem=case.problem or problem
+    )
 
 
 def _saved_at(mask: Path) -> int:

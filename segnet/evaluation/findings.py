@@ -6,6 +6,8 @@ from statistics import fmean
 
 from segnet.evaluation.scoring import Results, Row
 from segnet.evaluation.statistics import LEAST_PATIENTS, ClassSummary, Spread
+from segnet.evaluation.study import Study
+from segnet.evaluation.subgroups import Subgroup
 from segnet.text import join_some, plural
 
 _LEAST_CASES = 5  # For the quartiles to mean something.
@@ -40,10 +42,22 @@ def _heading(summary: ClassSummary) -> str:
 def with_interval(spread: Spread | None, digits: int, sign: str = "") -> str:
     if spread is None:
         return ""
-    mean, low, high = (
-        f"{n or 0:{sign}.{digits}f}" for n in (spread.mean, spread.ci_low, spread.ci_high)
-    )
-    return mean if spread.ci_low is None else f"{mean} ({low} to {high})"
+    return estimate(spread.mean, spread.ci_low, spread.ci_high, digits, sign)
+
+
+def estimate(
+    value: float | None, low: float | None, high: float | None, digits: int, sign: str = ""
+) -> str:
+    """Such as `0.91 (0.89 to 0.93)`."""
+    middle, first, last = (f"{n or 0:{sign}z.{digits}f}" for n in (value, low, high))
+    return "" if value is None else middle if low is None else f"{middle} ({first} to {last})"
+
+
+def p_value(p: float | None) -> str:
+    """As journals print it, with three decimals wherever two could hide its side of 0.05."""
+    if p is None:
+        return ""
+    return "<0.001" if p < 0.001 else ">0.99" if p > 0.99 else f"{p:.{3 if p < 0.1 else 2}f}"
 
 
 def headline(summaries: Sequence[ClassSummary]) -> Iterator[str]:
@@ -68,8 +82,6 @@ def headline(summaries: Sequence[ClassSummary]) -> Iterator[str]:
             yield f"{start}Not drawn in {plural(not_drawn, 'case')}, and not scored there"
         if summary.patients >= LEAST_PATIENTS > found["dice"].patients:
             yield f"{start}Scored in {plural(found['dice'].patients, 'patient')}, so no interval"
-        if dice := summary.differences.get("dice"):
-            yield f"{start}Dice, less that of the compared masks: {with_interval(dice, 3, '+')}"
         if "lesions_found" in found:
             totals = (f"{lesions(summary, kind)} {kind}" for kind in ("found", "missed", "false"))
             yield f"{start}Lesions: {join_some(totals)}"
@@ -80,12 +92,34 @@ def headline(summaries: Sequence[ClassSummary]) -> Iterator[str]:
             yield f"{start}A second human reader gets 85. This is not the official scorer."
 
 
+def comparisons(study: Study) -> Iterator[str]:
+    """The Dice of the subgroups and of the compared masks."""
+    first = study.results.name
+    for masks in [first] * bool(study.by) + list(study.results.compared):
+        entries = [e for e in study.of(study.leading, masks) if "dice" in e.summary.metrics]
+        labels = [", ".join(map(str, filter(None, [e.summary.name, e.subgroup]))) for e in entries]
+        if entries and masks == first:
+            yield f"Dice of {first} by subgroup:"
+        elif entries:
+            yield f"Dice of {masks}; then {first} minus {masks}, with Holm's adjusted P:"
+        for label, entry in zip(labels, entries, strict=True):
+            said = with_interval(entry.summary.metrics["dice"], 3)
+            if difference := entry.differences.get("dice"):
+                said += f"  {with_interval(difference, 3, '+')}"
+                said += "" if difference.p is None else f"  P {p_value(difference.p_holm)}"
+            if masks != first or entry.subgroup:
+                yield f"  {label:{max(map(len, labels))}}  {said}"
+
+
 def lesions(summary: ClassSummary, kind: str) -> int:
     spread = summary.metrics.get(f"lesions_{kind}")
     return round(spread.mean * spread.cases) if spread else 0
 
 
-def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[str]:
+def attention(study: Study) -> Iterator[str]:
+    results, summaries = study.results, study.summaries
+    yield from _on_compared(results)
+    yield from _on_subgroups(study)
     if trained := list(dict.fromkeys(row.case for row in results.rows if row.subset == "training")):
         yield (
             f"the model trained on {plural(len(trained), 'case')} here, or on their patients, so "
@@ -129,6 +163,37 @@ def attention(results: Results, summaries: Sequence[ClassSummary]) -> Iterator[s
         yield "every label map and every prediction is empty, so there are no scores"
     elif min(scored) == 1 and not results.sparse and results.rows[0].subset == "unknown":
         yield "every prediction equals its label map. Are they copies?"
+
+
+def _on_compared(results: Results) -> Iterator[str]:
+    for masks, rows in results.compared.items():
+        pairs = list(zip(results.rows, rows, strict=True))
+        if seen := dict.fromkeys(other.case for own, other in pairs if other.subset != own.subset):
+            yield (
+                f"the model {masks} learnt from {plural(len(seen), 'case')} here, or from their "
+                "patients, so these are kept apart in its scores and differences: "
+                + join_some(seen)
+            )
+        if all(own.scores == other.scores for own, other in pairs):
+            yield f"the scores of {masks} equal those of {results.name}. Are the masks the same?"
+        for name in results.scheme.foreground_names:
+            statuses = {row.scores.status for row in rows if row.name == name}
+            if "missed" in statuses and statuses.isdisjoint(["ok", "false_alarm"]):
+                yield f"class {name} is in no mask of {masks}. Do these use the same values?"
+
+
+def _on_subgroups(study: Study) -> Iterator[str]:
+    """Also for one that has enough patients, but too few with some class."""
+    fewest: dict[Subgroup, int] = {}
+    for entry in study.of(study.leading, study.results.name):
+        if entry.subgroup and (dice := entry.summary.metrics.get("dice")):
+            fewest[entry.subgroup] = min(dice.patients, fewest.get(entry.subgroup, dice.patients))
+    if small := {subgroup: count for subgroup, count in fewest.items() if count < LEAST_PATIENTS}:
+        named = (f"{subgroup} ({plural(count, 'patient')})" for subgroup, count in small.items())
+        yield (
+            f"these subgroups are too small for an interval, which needs {LEAST_PATIENTS} "
+            f"patients: {join_some(named, 20)}. To get one, join them into larger ones"
+        )
 
 
 def _outliers(summary: ClassSummary, rows: Sequence[Row]) -> Iterator[str]:

@@ -45,7 +45,6 @@ class EvalCase:
 
     source: Case  # Its labels, and its images if there are any.
     prediction: Path  # With {class} in it, where each structure has a file.
-    compared: Path | None = None
     own: bool = False  # The masks are segnet's, and so lie on the scan's grid.
     subset: Subset = "unknown"
     read: Callable[[Path], LabelMap] | None = None  # For a prediction that is no plain label map.

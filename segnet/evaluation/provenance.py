@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from segnet.data.load import read_scan
 from segnet.errors import UserError
@@ -32,16 +31,14 @@ def with_provenance(
 
     With `is_of_model`, the scores will count as one model's, so every mask must be its own.
     """
-    masks = [mask for case in cases for mask in (case.prediction, case.compared) if mask]
-    records = records_by_mask(masks)
+    records = records_by_mask(case.prediction for case in cases)
 
     def work(case: EvalCase) -> EvalCase:
         if case.source.problem:
             return case
         try:
-            for mask in (case.prediction, case.compared):
-                if mask and mask in records:
-                    _check_scan(case, mask, records[mask])
+            if case.prediction in records:
+                _check_scan(case, records[case.prediction])
             if is_of_model:
                 _check_model(case, records.get(case.prediction), is_of_model)
         except UserError as error:
@@ -51,14 +48,31 @@ def with_provenance(
     return for_each(cases, work, threads)
 
 
-def _check_scan(case: EvalCase, mask: Path, records: MaskRecords) -> None:
-    if not case.source.images or not all(path.exists() for path in case.source.images.values()):
+def mask_records(cases: Sequence[EvalCase]) -> dict[str, MaskRecord]:
+    """By case, for the masks that segnet made and nobody edited."""
+    records = records_by_mask(case.prediction for case in cases)
+    known = (case for case in cases if case.prediction in records)
+    found = {case.name: records[case.prediction].intact(case.prediction) for case in known}
+    return {name: record for name, record in found.items() if record}
+
+
+def is_of_scan(case: EvalCase, record: MaskRecord) -> bool:
+    """Whether the mask was made from the case's files as they are now."""
+    place = case.prediction.parent
+    return _has_scans(case) and not has_changed(identity_of(case.source, place), record.scan)
+
+
+def _has_scans(case: EvalCase) -> bool:
+    return bool(case.source.images) and all(path.exists() for path in case.source.images.values())
+
+
+def _check_scan(case: EvalCase, records: MaskRecords) -> None:
+    if not _has_scans(case):
         return
-    now = identity_of(case.source, records.folder)
+    now, mask = identity_of(case.source, records.folder), case.prediction
     # Beside masks that a call names, the scans may be converted copies, or one channel of several.
-    is_its_scan = case.own and mask == case.prediction
     for then in (record.scan for record in records.origins(mask)):
-        if has_changed(now, then) and (is_its_scan or now.is_version_of(then)):
+        if has_changed(now, then) and (case.own or now.is_version_of(then)):
             raise UserError(
                 f"its scan is not the one that the mask was made from  {mask}", remedy=_INFER_AGAIN
             )
@@ -90,12 +104,13 @@ def _subset(case: EvalCase, records: MaskRecords | None, card: ModelCard | None)
     if records and records.intact(case.prediction):
         return "held_out"
     # What another tool trained on cannot be known, so nothing is called held out.
-    if not card or (checksum := _scan_checksum(case, card)) not in card.training_checksums:
+    if not card or (checksum := scan_checksum(case, card)) not in card.training_checksums:
         return "unknown"
     return "unlabelled" if checksum in card.unlabelled_checksums else "training"
 
 
-def _scan_checksum(case: EvalCase, card: ModelCard) -> str | None:
+def scan_checksum(case: EvalCase, card: ModelCard) -> str | None:
+    """As the card has those of its training scans."""
     if len(case.source.images) != len(card.model.channels):
         return None
     try:

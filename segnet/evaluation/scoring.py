@@ -1,8 +1,8 @@
 """Scoring all cases: a row for each case and class."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -31,9 +31,9 @@ class Row:
     case: str
     name: str  # Of the class or region.
     scores: Scores
-    compared: Scores | None
     subset: Subset
     patient: str
+    columns: Mapping[str, str] = field(default_factory=dict)  # What else is known of the case.
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,12 @@ class Results:
     options: Evaluation
     seed: int
     assisted: Sequence[str] = ()  # The cases whose labels began as predictions.
+    name: str = "predictions"  # Of the masks of `rows`.
+    compared: Mapping[str, list[Row]] = field(default_factory=dict)  # Each in the order of `rows`.
+
+    @property
+    def by_masks(self) -> dict[str, list[Row]]:
+        return {self.name: self.rows, **self.compared}
 
     @cached_property
     def unmeasured(self) -> list[str]:
@@ -57,7 +63,7 @@ class Results:
 
     @cached_property
     def metrics(self) -> list[str]:
-        scored = {metric for row in self.rows for metric in row.scores.values}
+        scored = {metric for row in chain(*self.by_masks.values()) for metric in row.scores.values}
         in_voxels = self.unmeasured or "hd_voxels" in scored
         voxels = [own for own in IN_VOXELS.values() if own in scored and in_voxels]
         lesions = LESIONS if self.options.lesions else ()
@@ -67,31 +73,36 @@ class Results:
 
 @dataclass(frozen=True)
 class _Scored:
-    case: EvalCase
+    cases: list[EvalCase]  # One case, with each of its predictions.
     by_prediction: list[dict[str, Scores]]
     values: list[set[int]]  # Of each prediction, and after each of the labels.
     notices: list[Notice]
 
 
 def score_cases(
-    cases: Sequence[EvalCase],
+    by_masks: Mapping[str, Sequence[EvalCase]],
     reading: ReadOptions,
     options: Evaluation,
     threads: int,
     seed: int,
 ) -> Results:
+    """Each set of masks has a name, and the same cases. The first is compared with the others."""
+    (first, cases), *_ = by_masks.items()
+    alike = {own[0].name: list(own) for own in zip(*by_masks.values(), strict=True)}
+
     def work(case: EvalCase) -> _Scored:
-        if case.source.problem:
-            raise case.source.problem
+        for one in alike[case.name]:
+            if one.source.problem:
+                raise one.source.problem
         scores, values = [], []
         with collect_notices() as notices:
-            for prediction in filter(None, [case.prediction, case.compared]):
-                mask, labels = read_pair(case, prediction, reading)
-                values.append(_values(mask, prediction, reading.scheme))
+            for one in alike[case.name]:
+                mask, labels = read_pair(one, one.prediction, reading)
+                values.append(_values(mask, one.prediction, reading.scheme))
                 values.append(_values(labels, case.source.label_files[0], reading.scheme))
                 scheme = resolve_for_scoring(reading.scheme, chain(*values))
                 scores.append(score_pair(mask, labels, scheme, options))
-            return _Scored(case, scores, values, notices)
+            return _Scored(alike[case.name], scores, values, notices)
 
     # Resolved first, since a mistake in the settings is no case's problem.
     declared = resolve_for_scoring(reading.scheme, ())
@@ -100,33 +111,35 @@ def score_cases(
     scored = for_each(cases, work, threads)
     files = [values for one in scored for values in one.values]
     if binary := as_one_structure(reading.scheme, files):
-        return score_cases(cases, replace(reading, scheme=binary), options, threads, seed)
+        return score_cases(by_masks, replace(reading, scheme=binary), options, threads, seed)
     log_notices(notice for one in scored for notice in one.notices)
     # A class that was not drawn may be in no file.
     named = (name for case in cases for name in case.source.not_drawn)
     scheme = resolve_for_scoring(
         reading.scheme, chain(*files, map(int, filter(str.isdecimal, named)))
     )
-    rows: list[Row] = []
+    rows: dict[str, list[Row]] = {name: [] for name in by_masks}
     problems = ErrorCollector(len(scored))
     for one in scored:
-        with problems.catching(one.case.name):
-            rows += _rows(one, scheme)
+        with problems.catching(one.cases[0].name):
+            for own, found in zip(rows.values(), _rows(one, scheme), strict=True):
+                own += found
     problems.refuse()
     assisted = [case.name for case in cases if began_as_prediction(case.source)]
-    return Results(rows, scheme, options, seed, assisted)
+    return Results(rows.pop(first), scheme, options, seed, assisted, first, rows)
 
 
-def _rows(one: _Scored, scheme: LabelScheme) -> Iterator[Row]:
-    case = one.case
-    unscored = scheme.scored_with(classes_not_drawn(case.source, one.values[1], scheme))
-    for name in scheme.scored:
-        own, *other = (
-            Scores("not_drawn") if name in unscored else found.get(name, Scores("both_empty"))
-            for found in one.by_prediction
-        )
-        patient = case.source.patient or case.name
-        yield Row(case.name, name, own, next(iter(other), None), case.subset, patient)
+def _rows(one: _Scored, scheme: LabelScheme) -> Iterator[list[Row]]:
+    """For each prediction."""
+    source = one.cases[0].source
+    unscored = scheme.scored_with(classes_not_drawn(source, one.values[1], scheme))
+    patient, empty = source.patient or source.name, Scores("both_empty")
+    for case, found in zip(one.cases, one.by_prediction, strict=True):
+        scores = found | dict.fromkeys(unscored, Scores("not_drawn"))
+        yield [
+            Row(case.name, name, scores.get(name, empty), case.subset, patient, source.columns)
+            for name in scheme.scored
+        ]
 
 
 def score_pair(

@@ -48,7 +48,7 @@ def finish(project: Project, setup: RunSetup) -> None:
     steps, duration = plural(counters.step, "step"), format_duration(counters.seconds)
     log.info("The model is in %s, after %s in %s", run_dir, steps, duration)
     if not setup.is_finished or not run_dir.report.exists():
-        summary = with_training(summary_of(setup), run_dir.metrics, counters, state.device.name)
+        summary = with_training(summary_of(setup), run_dir.metrics, counters, state.device.hardware)
         summary.save(run_dir.summary)
         # Nobody asked for it, so it has no slices.
         page = own_or_free(run_dir.report, REPORT_SHAPE)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from segnet.config.schema import Config
 from segnet.errors import stage
-from segnet.pipeline.evaluate import evaluate_project
+from segnet.pipeline.evaluate import Request, evaluate_project
 from segnet.pipeline.infer import infer_project
 from segnet.pipeline.loading import open_project
 from segnet.pipeline.run_setup import Clock
@@ -50,7 +50,7 @@ def cross_validate(project: Project, restart: bool, started: float, clock: Clock
         if not all_gather(ranks.is_main() and _is_segmented(project))[0]:
             infer_project(project, "validation")
         if ranks.is_main():
-            evaluate_project(project, "validation", pictures=False)
+            evaluate_project(project, "validation", request=Request(pictures=False))
 
 
 def _is_segmented(project: Project) -> bool:

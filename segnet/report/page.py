@@ -2,21 +2,25 @@
 
 import base64
 import hashlib
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
 
 from segnet.evaluation import findings
-from segnet.evaluation.scoring import Results, Row
-from segnet.evaluation.statistics import LEAST_PATIENTS, RESAMPLES, ClassSummary
+from segnet.evaluation.statistics import LEAST_PATIENTS, RESAMPLES
+from segnet.evaluation.study import Study
 from segnet.report import charts
+from segnet.report.figures import SavedFigure
+from segnet.report.headings import COLUMNS, scored_metrics
+from segnet.report.markup import Section
+from segnet.report.paper_tables import Table
 from segnet.report.patches import Sample
 from segnet.report.run_summary import RunSummary
-from segnet.report.viewer import ShownCase
+from segnet.report.slices import class_colour
+from segnet.report.viewer import ShownCase, kinds_of
 from segnet.runtime.files import write_text
 from segnet.runtime.own_files import replacing
 from segnet.version import __version__
@@ -24,24 +28,7 @@ from segnet.version import __version__
 REPORT_FILE = "report.html"
 HOLDS_PICTURES = "holds pictures of patients. Remove it before you hand its folder on."
 REPORT_SHAPE = r"(?s)<!doctype html>.*\nWritten by segnet .*</script>\n</body>\n</html>\n?"
-_MOST_ROWS = 10_000  # With the pictures' limits, this keeps a page under 10 MB.
-# The columns of the tables, with their headings and decimals.
-_COLUMNS = {
-    "dice": ("Dice", 3),
-    "hd95_mm": ("HD95, mm", 1),
-    "assd_mm": ("ASSD, mm", 2),
-    "hd95_voxels": ("HD95, voxels", 1),
-    "assd_voxels": ("ASSD, voxels", 2),
-    "surface_dice": ("Surface Dice", 3),
-    "sensitivity": ("Sensitivity", 3),
-    "precision": ("Precision", 3),
-    "label_ml": ("Reference, ml", 2),
-    "predicted_ml": ("Predicted, ml", 2),
-    "label_voxels": ("Reference, voxels", 0),
-    "predicted_voxels": ("Predicted, voxels", 0),
-    "volume_difference_percent": ("Volume difference, %", 1),
-    "promise12_score": ("PROMISE12-style score", 1),
-}
+_MOST_CELLS = 100_000  # With the pictures' limits, this keeps a page under 10 MB.
 _HEADLINE = (
     "dice",
     "hd95_mm",
@@ -63,9 +50,12 @@ _PAGES = jinja2.Environment(
 
 @dataclass(frozen=True)
 class Scored:
-    results: Results
-    summaries: Sequence[ClassSummary]
-    shown: Sequence[ShownCase]
+    study: Study
+    shown: Sequence[ShownCase] = ()
+    colours: Mapping[str, str] = field(default_factory=dict)  # Of the classes, in their order.
+    tables: Sequence[Table] = ()
+    figures: Sequence[SavedFigure] = ()
+    methods: Sequence[Section] = ()
 
 
 def write_report(path: Path, title: str, run: RunSummary, samples: Sequence[Sample] = ()) -> None:
@@ -89,15 +79,21 @@ def report_text(
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "runs": runs,
-        "curves": charts.curves(losses, dice) if any(losses) else None,
+        "curves": charts.curves(losses, dice) if any(losses) and not scored else None,
         "scored": scored,
         "samples": samples,
+        "colours": list(scored.colours.values()) if scored else _sample_colours(samples),
         "has_pictures": bool(samples or (scored and scored.shown)),
     }
     if scored:
-        attention = [*findings.attention(scored.results, scored.summaries), *attention]
-        fields |= _score_fields(scored.results)
+        attention = [*findings.attention(scored.study), *attention]
+        fields |= _score_fields(scored.study)
     return _PAGES.get_template("page.html").render(fields, attention=attention, findings=findings)
+
+
+def _sample_colours(samples: Sequence[Sample]) -> list[str]:
+    drawn = (own for sample in samples for own in sample.slice.outlines if own.kind != "ignored")
+    return [class_colour(n + 1) for n in range(max((own.number for own in drawn), default=0))]
 
 
 def _attention(runs: Sequence[RunSummary]) -> list[str]:
@@ -110,32 +106,21 @@ def _attention(runs: Sequence[RunSummary]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _score_fields(results: Results) -> dict[str, object]:
-    scored = {"dice", *(metric for row in results.rows for metric in row.scores.values)}
-    shown = scored.intersection(results.metrics)
-    columns = {metric: form for metric, form in _COLUMNS.items() if metric in shown}
-    rows = sorted(results.rows, key=lambda row: row.scores.values.get("dice", 2))
+def _score_fields(study: Study) -> dict[str, object]:
+    """The table of cases has a column of Dice for each of the compared masks."""
+    results = study.results
+    shown = scored_metrics(study).intersection(results.metrics)
+    columns = {metric: form for metric, form in COLUMNS.items() if metric in shown}
+    alike = zip(*results.by_masks.values(), strict=True)
+    rows = sorted(alike, key=lambda own: own[0].scores.values.get("dice", 2))
+    most = _MOST_CELLS // max(len(columns) + len(results.compared) + len(study.by), 10)
     return {
+        "results": results,
         "columns": columns,
         "headline": {m: columns[m] for m in _HEADLINE if m in columns},
-        "rows": rows[:_MOST_ROWS],
-        "rows_left_out": max(len(rows) - _MOST_ROWS, 0),
-        "distributions": _distributions(results.rows, shown),
+        "rows": rows[:most],
+        "rows_left_out": max(len(rows) - most, 0),
+        "kinds": dict(zip(kinds_of(len(results.by_masks)), results.by_masks, strict=True)),
         "resamples": RESAMPLES,
         "least_patients": LEAST_PATIENTS,
     }
-
-
-def _distributions(rows: Sequence[Row], shown: set[str]) -> str | None:
-    by_metric: dict[str, dict[str, list[float]]] = {}
-    distance = "hd95_mm" if "hd95_mm" in shown else "hd95_voxels"
-    for metric in ("dice", distance, "volume_difference_percent"):
-        by_class = by_metric[_COLUMNS[metric][0]] = defaultdict(list)
-        for row in rows:
-            if metric in row.scores.values:
-                name = row.name + (
-                    f" ({row.subset})" if row.subset in ("training", "unlabelled") else ""
-                )
-                by_class[name].append(row.scores.values[metric])
-    measured = {title: by_class for title, by_class in by_metric.items() if by_class}
-    return charts.distributions(measured) if measured else None

@@ -3,12 +3,14 @@
 import ctypes
 import logging
 import platform
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -41,6 +43,13 @@ class Device:
     def __str__(self) -> str:
         precision = str(self.precision).removeprefix("torch.")
         return f"{self.where} ({self.name}, {plural(self.threads, 'thread')}, {precision})"
+
+    @property
+    def hardware(self) -> str:
+        """As a paper's methods name it."""
+        if self.where.type != "cpu":
+            return self.name
+        return f"{_processor()}, {plural(self.threads, 'thread')}"
 
     def autocast(self) -> AbstractContextManager[object]:
         if self.precision == torch.float32:
@@ -77,6 +86,13 @@ class Device:
             torch.cuda.default_generators[self.where.index].manual_seed(seed)
         elif self.where.type == "mps":
             torch.mps.manual_seed(seed)
+
+
+def _processor() -> str:
+    """Python knows its name on Windows, and only its family elsewhere."""
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"^model name\s*:\s*(.+)", info.read_text() if info.exists() else "", re.M)
+    return found[1] if found else f"{platform.processor() or platform.machine()} CPU"
 
 
 def choose_device(wanted: str, threads: int | None = None) -> Device:

@@ -10,7 +10,7 @@ from segnet.stored.run import Counters
 from segnet.training.batch_norm import MEASURING_STEPS, measure_statistics
 from segnet.transforms.loader import PatchLoader
 
-_FEWEST_STEPS = 400  # In a shorter run, a mean only lags behind.
+FEWEST_STEPS = 400  # In a shorter run, a mean only lags behind.
 
 
 class WeightEMA:
@@ -34,7 +34,7 @@ class WeightEMA:
 
     def finishing_steps(self, counters: Counters) -> int:
         """How long `copy_to` would take now."""
-        measures = counters.step >= _FEWEST_STEPS and counters.statistics_fixed_at is None
+        measures = counters.step >= FEWEST_STEPS and counters.statistics_fixed_at is None
         return MEASURING_STEPS if self.tensors and measures else 0
 
     def copy_weights_to(self, network: nn.Module) -> None:
@@ -42,7 +42,7 @@ class WeightEMA:
 
     def copy_to(self, model: NetworkWrapper, loader: PatchLoader, counters: Counters) -> None:
         """Make the mean the network's own weights. Training cannot go on from them."""
-        if not self.tensors or counters.step < _FEWEST_STEPS:
+        if not self.tensors or counters.step < FEWEST_STEPS:
             return
         self.copy_weights_to(model.network)
         if counters.statistics_fixed_at is None:  # They belong to the last weights.

@@ -10,7 +10,7 @@ from torch.optim import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
 
 from segnet.stored.plan import OptimizerPlan, Schedule
 
-_WARM_UP, _COOL_DOWN = 0.03, 0.7  # Shares of the budget.
+WARM_UP, COOL_DOWN = 0.03, 0.7  # Shares of the budget.
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Keller Jordan's coefficients for Newton-Schulz.
 
 
@@ -107,7 +107,7 @@ def lr_factor(schedule: Schedule, progress: float) -> float:
     """The share of the full rate, when that much of the budget is spent."""
     if schedule == "constant":
         return 1.0
-    return max(0.0, min(0.1 + progress / _WARM_UP, 1.0, (1 - progress) / _COOL_DOWN))
+    return max(0.0, min(0.1 + progress / WARM_UP, 1.0, (1 - progress) / COOL_DOWN))
 
 
 def set_rates(optimizers: Sequence[Optimizer], factor: float) -> None:

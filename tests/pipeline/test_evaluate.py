@@ -68,7 +68,7 @@ def test_any_tools_masks_get_tables_and_a_report_in_any_axis_order(cli, masks):
     )
     assert float(table("out/summary.csv")[0]["median"]) == pytest.approx(np.median(expected))
     before = [file.read_bytes() for file in sorted(Path("out").glob("[!.]*"))]
-    assert len(before) == 4 and cli(*CALL).exit_code == 0
+    assert len(before) == 8 and cli(*CALL).exit_code == 0
     assert [file.read_bytes() for file in sorted(Path("out").glob("[!.]*"))] == before
 
 
@@ -146,7 +146,7 @@ def test_two_sets_of_masks_get_their_paired_difference(cli, masks):
     difference = table("out/comparison.csv")[0]
     assert float(difference["mean"]) == pytest.approx(expected)
     assert (difference["patients"], difference["ci_low"]) == ("4", "")
-    assert f"compared masks: {expected:+.3f}\n" in result.stdout
+    assert f"1.000  {expected:+.3f}  P 0.12\n" in result.stdout  # 2 of 16 ways to give 4 signs.
     assert "Paired differences" in Path("out/report.html").read_text()
     assert cli(*CALL).exit_code == 0 and not Path("out/comparison.csv").exists()
 
@@ -175,11 +175,13 @@ def test_slicers_cropped_labels_do_not_hide_a_false_alarm_outside_their_box(mask
         segnet.evaluate(predictions="masks", labels="gt/{case}.seg.nrrd", output="o")
 
 
-def test_a_config_scores_what_infer_wrote(cli, refused, copied):
+def test_a_config_segments_what_is_missing_and_scores_it(cli, refused, copied):
     (case,) = json.loads(Path("run/split.json").read_text())["validation"]
-    assert f"{case}  has no prediction" in refused("evaluate", "-c", copied)
-    cli("infer", "-c", copied)
+    assert "there is no column" in refused("evaluate", "-c", copied, "--by", "centre")
+    assert not Path("run/predictions").exists()
+    assert "Segmenting the validation cases (1)" in cli("evaluate", "-c", copied).stdout
     result = cli("evaluation", "-c", copied)
+    assert "Segmenting" not in result.stdout
     assert (result.exit_code, result.stderr) == (0, "") and "1 held-out case" in result.stdout
     (row,) = table("run/evaluation/validation/cases.csv")
     expected = dice(f"run/predictions/validation/{case}.mhd", f"scans/{case}_segmentation.mhd")
@@ -188,6 +190,14 @@ def test_a_config_scores_what_infer_wrote(cli, refused, copied):
         "held_out",
         pytest.approx(expected),
     )
+
+
+def test_segmenting_what_is_missing_leaves_a_corrected_mask_alone(copied):
+    first, second, *_ = segnet.infer(copied, cases="all").values()
+    edit_voxels(first, ..., 0)
+    second.unlink()
+    segnet.evaluate(copied, cases="all")
+    assert second.exists() and not voxels(first).any()
 
 
 def test_no_mask_of_an_older_model_or_of_a_checkpoint_is_scored_as_current(cli, refused, project):

@@ -69,6 +69,7 @@ def test_one_command_trains_all_folds_resumes_and_pools(cli, project, monkeypatc
     )
     held_out = [name for fold in range(3) for name in validation(f"run/fold_{fold}")]
     assert sorted(held_out) == [row["case"] for row in rows] == [f"Case0{n}" for n in range(5)]
+    assert all(row["case"] in validation(f"run/fold_{row['fold']}") for row in rows)
     said = cli("train", *call, "--set", "evaluation.lesions=true").stdout
     assert "Segmenting" not in said and "Lesions:" in said
     assert cli("train", *call, "--set", "data.validation={folds: 2}").exit_code == 2

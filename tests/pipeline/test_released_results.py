@@ -39,7 +39,7 @@ def test_its_masks_are_scored_and_its_tables_are_not_lost():
     Path("run/evaluation/validation/cases.csv").write_text(before)
     assert segnet.evaluate("config.yaml")["sets"]["held_out"]["mean_dice"] == 1
     assert Path("run/evaluation/validation/cases.old.csv").read_text() == before
-    assert 'id="curves"' in Path("run/evaluation/validation/report.html").read_text()
+    assert "Training cases: 2" in Path("run/evaluation/validation/report.html").read_text()
 
 
 def test_its_table_with_a_users_column_stays_in_place(cli):

@@ -17,7 +17,7 @@ import segnet
 from segnet.config.schema import Evaluation
 from segnet.evaluation.metrics import METRICS, Scores
 from segnet.evaluation.scoring import Results, Row
-from segnet.evaluation.statistics import summarise
+from segnet.evaluation.study import study_of
 from segnet.labels.scheme import LabelScheme
 from segnet.report.page import Scored, ShownCase, report_text
 from segnet.report.run_summary import RunSummary
@@ -30,6 +30,7 @@ from tests.scans import make_case, on_grid, voxels
 
 NAMES = ["<script>", "=cmd()", "Case2", "Case10", 'a"b & <img src=x>']
 DRAWN, PREDICTED = (86, 180, 233), (240, 164, 0)
+FIRST_CLASS, SECOND_CLASS = (86, 180, 233), (230, 159, 0)
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +91,7 @@ def places(picture, colour):
 @pytest.mark.slow
 def test_names_stay_text_and_the_table_sorts(page):
     assert set(column(page, 1)) == set(NAMES) and set(column(page, 2)) == {"<b>$1$", "肝"}
-    assert page.locator("script").count() == 1 and page.locator("img").count() == 1
+    assert page.locator("script").count() == 1 and page.locator("img:not(.chart img)").count() == 0
     assert page.locator("#distributions").evaluate("picture => picture.naturalWidth") > 0
     for descending in (False, True):
         page.get_by_role("button", name="HD95").click()
@@ -110,7 +111,7 @@ def test_the_slider_and_the_switches_change_the_picture(page):
         pixels(plane.locator(".frame")),
         int(plane.locator("output").inner_text().split()[1]),
     )
-    assert len(places(before, DRAWN)) and len(places(before, PREDICTED))
+    assert len(places(before, FIRST_CLASS)) and len(places(before, SECOND_CLASS))
     plane.locator("input").press("ArrowRight")
     assert plane.locator("output").inner_text() == f"slice {number + 1} of 10"
     assert (pixels(plane.locator(".frame")) != before).mean() > 0.3
@@ -119,6 +120,21 @@ def test_the_slider_and_the_switches_change_the_picture(page):
     assert not len(places(shown, DRAWN)) and len(places(shown, PREDICTED))
     page.get_by_label("Prediction").uncheck()
     assert not len(places(pixels(plane.locator(".frame")), PREDICTED))
+
+
+@pytest.mark.slow
+def test_each_compared_set_has_its_column_and_an_outline_that_can_be_hidden(opened):
+    for number in range(3):
+        for shift, folder in enumerate(("labels", "masks", "a", "b")):
+            save(make_case(number + shift)[1], Path(folder, f"{number}.mha"))
+    compare = {"<i>U-Net</i>": "a", "atlas": "b"}
+    segnet.evaluate(predictions="masks", labels="labels", compare=compare, output="o")
+    page = opened("o/report.html")
+    assert page.locator(".paper").first.locator("th").all_text_contents()[-2:] == list(compare)
+    frame, green = page.locator(".frame").first, (0, 214, 155)
+    assert len(places(pixels(frame), green))
+    page.get_by_label("<i>U-Net</i>", exact=True).uncheck()
+    assert not len(places(pixels(frame), green)) and len(places(pixels(frame), PREDICTED))
 
 
 @pytest.mark.slow
@@ -195,7 +211,7 @@ def test_no_report_replaces_a_users_page(cli, project):
 def test_without_images_the_masks_show_alone_and_a_picture_has_one_plane():
     grid = Geometry((30, 20, 1), (1, 2, 1), planar=True)
     mask = LabelMap(np.pad(np.ones((1, 10, 20), np.uint8), [(0, 0), (5, 5), (5, 5)]), grid)
-    (plane,) = planes_of(None, mask, mask, LabelScheme({"background": (0,), "a": (1,)}))
+    (plane,) = planes_of(None, [mask], mask, LabelScheme({"background": (0,), "a": (1,)}))
     assert (plane.sides, plane.size_mm) == ("", (30, 36))
     assert [outline.kind for outline in plane.slices[0].outlines] == ["drawn", "predicted"]
 
@@ -207,14 +223,13 @@ def test_a_thousand_cases_of_many_ragged_classes_stay_under_10_mb():
         np.kron(random.integers(16, size=(20, 40, 40)), np.ones((3, 3, 3), int)), grid
     )
     planes = planes_of(
-        Image(random.random((1, *grid.shape), np.float32), grid), labels, labels, classes
+        Image(random.random((1, *grid.shape), np.float32), grid), [labels], labels, classes
     )
     rows = [
         Row(
             f"A long name of case {n}",
             name,
             Scores("ok", dict.fromkeys(METRICS, random.random())),
-            None,
             "held_out",
             str(n),
         )
@@ -222,8 +237,8 @@ def test_a_thousand_cases_of_many_ragged_classes_stay_under_10_mb():
         for name in classes.foreground_names
     ]
     results = Results(rows, classes, Evaluation(), 0)
-    shown = [ShownCase(rank, "a", 0.5, planes) for rank in ("Worst", "Median", "Best")]
-    page = report_text("", [], Scored(results, summarise(results), shown))
+    shown = [ShownCase(rank, "a", {"b": 0.5}, planes) for rank in ("Worst", "Median", "Best")]
+    page = report_text("", [], Scored(study_of(results), shown))
     assert len(page.encode()) < 10_000_000 and "the 5,000 best rows" in page
 
 

@@ -14,6 +14,7 @@ for (const slider of document.querySelectorAll(".plane input")) {
 const controls = document.querySelector("#outlines");
 controls?.addEventListener("input", () => {
   const number = controls.elements.number?.value;
+  controls.parentElement.classList.toggle("by-class", number === "");
   for (const path of document.querySelectorAll(".plane path:not(.ignored)")) {
     const wanted = controls.elements[path.classList[0]].checked;
     path.classList.toggle("off", !wanted || (Boolean(number) && path.dataset.class !== number));

@@ -1,0 +1,361 @@
+"""How a model was made, in a paper's sentences, from its frozen plan."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from pydantic import ValidationError
+
+from segnet.config.values import as_yaml, parse_duration
+from segnet.inference.windows import overlap_of, search_voxels
+from segnet.report.run_summary import RunSummary
+from segnet.stored.plan import AugmentationPlan, Axis, ModelPlan, NormalisationPlan, Plan, Range
+from segnet.stored.run import ModelCard
+from segnet.text import format_shape, plural
+from segnet.training.ema import FEWEST_STEPS
+from segnet.training.optimizers import COOL_DOWN, WARM_UP
+from segnet.training.run_dir import RunDir
+
+log = logging.getLogger(__name__)
+
+_LOSSES = {
+    "dice_ce": "the sum of the soft Dice loss and the cross-entropy",
+    "dice": "the soft Dice loss",
+    "cross_entropy": "the cross-entropy",
+}
+_OPTIMIZERS = {
+    "muon": "Muon for the inner kernels, and AdamW at a third of its rate for all other weights",
+    "adamw": "AdamW",
+    "adam": "Adam",
+    "sgd": "SGD with Nesterov momentum",
+    "momentum": "SGD with momentum",
+    "gradient_descent": "SGD",
+    "adagrad": "Adagrad",
+    "rmsprop": "RMSprop",
+}
+_SAMPLING = {
+    "foreground": "most of them near a labelled voxel",
+    "uniform": "from anywhere in the scans",
+    "balanced": "centred on each class equally often",
+    "weighted": "placed by a sampling map",
+    "resize": "each a whole scan, resized",
+}
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    folder: RunDir
+    members: Sequence[RunDir]  # The folder itself, or its folds.
+    cards: Sequence[ModelCard]
+
+    @classmethod
+    def of(cls, folder: RunDir) -> Self:
+        members = folder.members()
+        return cls(folder, members, [member.card() for member in members])
+
+
+def topics_of(model: TrainedModel) -> dict[str, list[str]]:
+    """Sentences by heading. One that does not hold for all folds names those that it does."""
+    cards = model.cards
+    plans = [_plan(card) for card in cards]
+
+    def of_folds(describe: Callable[[ModelPlan], Iterable[str]]) -> list[str]:
+        return _merged([list(describe(card.model)) for card in cards])
+
+    training = [list(_training(plan, card)) for plan, card in zip(plans, cards, strict=True)]
+    changes = [list(_augmentation(plan.augmentation)) if plan else [] for plan in plans]
+    return {
+        "Preprocessing": of_folds(_preprocessing),
+        "Network": of_folds(_network),
+        "Training": [*_amount(cards), *_merged(training)],
+        "Augmentation": _merged(changes),
+        "Inference and post-processing": of_folds(_inference) + of_folds(_postprocessing),
+        "Hardware and software": list(_environment(model)),
+    }
+
+
+def in_words(items: Iterable[object]) -> str:
+    """Such as `a, b and c`."""
+    *firsts, last = map(str, items)
+    return f"{', '.join(firsts)} and {last}" if firsts else last
+
+
+def span_of(numbers: Iterable[float], form: str = ",") -> str:
+    """Such as `3 to 5`, or `3` if all are."""
+    ordered = sorted(numbers)
+    return " to ".join(dict.fromkeys(f"{end:{form}}" for end in (ordered[0], ordered[-1])))
+
+
+def _merged(by_fold: Sequence[Sequence[str]]) -> list[str]:
+    placed = sorted(
+        (n, fold, own) for fold, said in enumerate(by_fold) for n, own in enumerate(said)
+    )
+    merged = []
+    for sentence in dict.fromkeys(own for _, _, own in placed):
+        folds = [number for number, own in enumerate(by_fold) if sentence in own]
+        which = f" (fold{'s' * (len(folds) > 1)} {in_words(folds)})."
+        merged.append(sentence if len(folds) == len(by_fold) else sentence[:-1] + which)
+    return merged
+
+
+def _plan(card: ModelCard) -> Plan | None:
+    if not isinstance(recorded := card.record.get("plan"), dict):
+        return None
+    try:
+        return Plan.model_validate({**recorded, "model": card.model})
+    except ValidationError:
+        log.warning("a model's record of its plan cannot be read, so methods.md says less.")
+        return None
+
+
+def _preprocessing(model: ModelPlan) -> Iterator[str]:
+    how = model.preprocessing
+    turned = (
+        "kept their stored axes"
+        if how.orientation == "file"
+        else f"were turned to {how.orientation} axes"
+    )
+    if how.spacing_mm:
+        sides = how.spacing_mm[: 2 if model.window_voxels[2] == 1 and _is_flat(model) else 3]
+        known = not model.training_ranges or model.training_ranges.spacing_known
+        unit = "mm" if known else "assumed units"
+        yield f"Scans {turned}, and were resampled to {format_shape(sides)} {unit}."
+    else:
+        yield f"Scans {turned}, at their own spacing."
+    if how.padding and any(how.padding.voxels):
+        yield f"They were padded by {format_shape(how.padding.voxels)} voxels ({how.padding.mode})."
+    if how.padding and any(how.padding.up_to_voxels):
+        least = format_shape(how.padding.up_to_voxels)
+        yield f"They were padded to at least {least} voxels ({how.padding.mode})."
+    if how.size_voxels:
+        yield f"They were resized to {format_shape(how.size_voxels)} voxels."
+    yield from _normalisation(how.normalisation, sum(model.channels.values()))
+    yield "Label maps were resampled by nearest neighbour."
+
+
+def _is_flat(model: ModelPlan) -> bool:
+    seen = model.training_ranges
+    return bool(seen and seen.extent_mm[2] == seen.spacing_mm[2])
+
+
+def _normalisation(how: NormalisationPlan, channels: int) -> Iterator[str]:
+    for number, span in (how.fixed or {}).items():
+        which = f" of channel {number + 1}" if channels > 1 else ""
+        beyond = (
+            "clipped below and compressed logarithmically above"
+            if how.compress_above
+            else "clipped"
+        )
+        parts = (how.stretch or {}).get(number)
+        more = f", with more of that scale given to {in_words(map(_range, parts))}" if parts else ""
+        yield f"Intensities{which} from {_range(span)} were mapped to 0 to 4{more}."
+        yield f"Values{which} outside that range were {beyond}."
+    if len(how.fixed or {}) == channels:
+        return
+    steps = (
+        [f"clipped to percentiles {_range(how.clip_percentiles)}"] if how.clip_percentiles else []
+    )
+    steps += (
+        [f"standardised by {how.histogram.landmarks} histogram landmarks"] if how.histogram else []
+    )
+    steps += ["scaled to zero mean and unit variance"] if how.whiten else []
+    rule = (
+        "the voxels that are not 0"
+        if how.foreground == "nonzero"
+        else f"a foreground mask ({how.foreground})"
+    )
+    inside = f", by the statistics of {rule}" if how.foreground and steps else ""
+    whose = (
+        "Each other channel's" if how.fixed else "Each channel's" if channels > 1 else "Each scan's"
+    )
+    yield f"{whose} intensities were {in_words(steps or ['left as they were'])}{inside}."
+
+
+def _network(model: ModelPlan) -> Iterator[str]:
+    network, levels = model.network, model.network.levels
+    if network.name == "unet":
+        is_3d = any(level.kernel[2] > 1 for level in levels)
+        blocks = sum(level.blocks for level in levels)
+        yield (
+            f"The network was a {3 if is_3d else 2}D U-Net of {plural(len(levels), 'level')} with "
+            f"{in_words(level.width for level in levels)} features, batch normalisation, ReLU, and "
+            "additive skip connections"
+            + (f"; its encoder had {plural(blocks, 'residual block')}." if blocks else ".")
+        )
+        kernels = [format_shape(level.kernel[: 2 + is_3d]) for level in levels]
+        if len(set(kernels)) == 1:
+            yield f"Its kernels were {kernels[0]}."
+        else:
+            yield f"From the finest level on, its kernels were {in_words(kernels)}."
+    else:
+        arguments = f", with the arguments {as_yaml(network.args)}" if network.args else ""
+        yield f"The network was {network.name}{arguments}."
+    if model.layers:
+        groups = "; ".join(map(in_words, model.layers))
+        yield f"So that structures may overlap, each of these groups had its own softmax: {groups}."
+
+
+def _amount(cards: Sequence[ModelCard]) -> Iterator[str]:
+    subject = "Each fold's network" if len(cards) > 1 else "The network"
+    counts = [card.training_scans for card in cards if card.training_scans]
+    scans = f" on {span_of(counts)} labelled scans" if len(counts) == len(cards) else ""
+    if any(card.unlabelled_checksums for card in cards):
+        scans += (
+            f", with {span_of(len(c.unlabelled_checksums) for c in cards)} scans without labels"
+        )
+    yield f"{subject} was trained for {span_of(card.steps for card in cards)} steps{scans}."
+    inherited = [len(c.labelled_checksums) - c.training_scans for c in cards if c.training_scans]
+    if any(count > 0 for count in inherited):
+        yield f"It started from a model that had been trained on {span_of(inherited)} other scans."
+
+
+def _training(plan: Plan | None, card: ModelCard) -> Iterator[str]:
+    if plan is None:
+        yield "An exported model or a checkpoint does not tell its training settings."
+        return
+    patches, optimizer = plan.patches, plan.optimizer
+    yield (
+        f"A step took {plural(patches.batch_size * card.world_size, 'patch')} of "
+        f"{format_shape(patches.voxels)} voxels, {_SAMPLING[patches.sampling]}."
+    )
+    if patches.least_share:
+        yield "Cases with a rare class were drawn more often."
+    over = f", over the regions {in_words(plan.regions)}" if plan.regions else ""
+    yield f"The loss was {_LOSSES.get(plan.loss, plan.loss)}{over}."
+    if (penalty := plan.regularisation).l1 or penalty.l2:
+        yield f"The weights had penalties of {penalty.l1:g} (L1) and {penalty.l2:g} (L2)."
+    yield f"The optimiser was {_OPTIMIZERS[optimizer.name]}."
+    if optimizer.schedule == "constant":
+        yield f"The learning rate was {optimizer.learning_rate:g} throughout."
+    else:
+        yield (
+            f"The learning rate rose to {optimizer.learning_rate:g} within the first {WARM_UP:.0%} "
+            f"of the run, and fell linearly to zero over the last {COOL_DOWN:.0%}."
+        )
+    if plan.frozen_layers:
+        yield f"The layers {in_words(plan.frozen_layers)} were frozen."
+    if how := plan.self_training:
+        yield (
+            f"At {in_words(f'{share:.0%}' for share in how.rounds)} of the run, the model labelled "
+            "unlabelled or sparsely labelled scans itself; from the first time on, these "
+            f"model-labelled scans gave {how.share:.0%} of the patches."
+        )
+    if plan.fix_statistics_at:
+        yield f"Batch statistics were fixed after {plan.fix_statistics_at:.0%} of the run."
+    final = "those of the last step"
+    if plan.averaging and card.steps >= FEWEST_STEPS:
+        final = f"an exponential moving average, with a horizon of {plan.averaging:.0%} of the run"
+    yield f"The final weights were {final}; no checkpoint was selected by its validation score."
+    yield f"The seed was {plan.seed}."
+
+
+def _augmentation(how: AugmentationPlan) -> Iterator[str]:
+    moves = [f"rotated by {said}" for said in _by_axes(how.rotation, (0, 0), "degrees about")]
+    moves += [f"scaled by {said}" for said in _by_axes(how.scaling, (1, 1), "times along")]
+    said = []
+    if moves and how.probability:
+        said.append(f"Of the patches, {how.probability:.0%} were {in_words(moves)}.")
+    if how.flip:
+        said.append(f"Patches were flipped at random along {in_words(how.flip)}.")
+    if warp := how.elastic:
+        said.append(
+            f"An elastic warp with {plural(warp.cells, 'cell')} and a deviation of "
+            f"{warp.sigma_voxels:g} voxels was applied to {warp.probability:.0%} of the patches."
+        )
+    if field := how.bias_field:
+        said.append(
+            f"A bias field of order {field.order} had coefficients of {_range(field.coefficients)}."
+        )
+    gains = [f"multiplied by {_range(how.intensity_scale)}"] * (how.intensity_scale != (1, 1))
+    gains += [f"shifted by {_range(how.intensity_shift)}"] * (how.intensity_shift != (0, 0))
+    if gains:
+        said.append(f"Normalised intensities were {in_words(gains)}.")
+    more = ["elastic warps"] * bool(how.fine_axes and not how.elastic)
+    more += ["gamma changes", *["bias fields"] * (not how.bias_field)] * bool(how.uneven_channels)
+    more += ["blur", "lowered resolution", "noise"] * how.degrades
+    if how.strength and more:
+        said.append(
+            f"Some patches also got {in_words(more)}, at a strength of {how.strength:g} of 1."
+        )
+    yield from said or ["There was no augmentation."]
+
+
+def _by_axes(ranges: Mapping[Axis, Range], unchanged: Range, words: str) -> Iterator[str]:
+    for span in dict.fromkeys(own for own in ranges.values() if own != unchanged):
+        yield f"{_range(span)} {words} {in_words(a for a, own in ranges.items() if own == span)}"
+
+
+def _inference(model: ModelPlan) -> Iterator[str]:
+    asked = model.inference.window_voxels
+    size = " x ".join(str(side or "all") for side in asked or model.window_voxels)
+    if search_voxels(model):
+        yield (
+            "Where a scan was much larger than a patch, one pass in large windows first found the "
+            "places that might hold a structure, and only these were segmented."
+        )
+    yield (
+        f"Sliding windows of {'about ' * bool(asked)}{size} voxels overlapped by "
+        f"{'up to ' * bool(search_voxels(model))}{overlap_of(model):.0%}, and were blended with "
+        "Gaussian weights."
+    )
+    if model.inference.mirror and model.mirror_axes:
+        yield f"Predictions were averaged over flips along {in_words(model.mirror_axes)}."
+    else:
+        yield "There was no test-time augmentation."
+    yield "Probabilities were resampled to the scan's own grid before each voxel got its class."
+
+
+def _postprocessing(model: ModelPlan) -> list[str]:
+    def named(choice: bool | Sequence[str]) -> str:
+        if isinstance(choice, bool) or {*choice} >= {*list(model.classes)[1:]}:
+            return "each class"
+        return in_words(choice)
+
+    pieces, holes, said = model.inference.largest_component, model.inference.fill_holes, []
+    if pieces:
+        said.append(f"Only the largest connected component of {named(pieces)} was kept.")
+    elif pieces is None and (judged := model.sparse_labels or model.single_pieces):
+        said.append(
+            f"Outlying components of {named(judged)} were removed if their probability was low."
+        )
+    if holes:
+        said.append(f"Holes in {named(holes)} were filled.")
+    elif holes is None and model.solid:
+        said.append(
+            f"Holes in {named(model.solid)} were filled unless the network was sure of them."
+        )
+    return said or ["There was no post-processing."]
+
+
+def _environment(model: TrainedModel) -> Iterator[str]:
+    runs = (RunSummary.load(member.summary) for member in model.members)
+    facts = [run.facts for run in runs if run and {"Device", "Time"} <= run.facts.keys()]
+    if len(facts) == len(model.cards):
+        devices = " or ".join(dict.fromkeys(own["Device"] for own in facts))
+        ranks = max(card.world_size for card in model.cards)
+        times = sorted((own["Time"] for own in facts), key=_seconds)
+        yield (
+            f"The hardware was {devices}{f', in {ranks} processes' * (ranks > 1)}. Training took "
+            f"{' to '.join(dict.fromkeys([times[0], times[-1]]))}{' a fold' * (len(facts) > 1)}, "
+            "with preprocessing."
+        )
+    if precisions := dict.fromkeys(card.precision for card in model.cards if card.precision):
+        mixed = (own if own == "float32" else f"mixed, with {own}" for own in precisions)
+        yield f"The precision was {' or '.join(mixed)}."
+    records = (card.record.get("versions") for card in model.cards)
+    yield from _merged(
+        [
+            [f"The software was {in_words(f'{name} {own[name]}' for name in own)}."]
+            for own in records
+            if own and isinstance(own, dict)
+        ]
+    )
+
+
+def _seconds(duration: str) -> float:
+    return 0 if duration == "0s" else parse_duration(duration).total_seconds()
+
+
+def _range(span: Range) -> str:
+    return f"{span[0]:g} to {span[1]:g}"
