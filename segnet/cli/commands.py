@@ -284,6 +284,30 @@ def evaluate(
 
 
 @app.command()
+def review(
+    config: Annotated[Path, typer.Option("-c", "--config", metavar="FILE", help="The config.")],
+    port: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, max=65535, help="Default: 8765, or the next free one."),
+    ] = None,
+    no_browser: Annotated[
+        bool, typer.Option("--no-browser", help="Only print the page's address.")
+    ] = False,
+    settings: Settings = None,
+    debug: Debug = False,
+) -> None:
+    """Look at masks, correct them and train again, in a browser.
+
+    It needs no labels to start from. Only this machine can reach the page.
+    """
+    with reporting(debug):
+        segnet.load_config(config, settings or ())  # A mistake shows without the wait for torch.
+        from segnet.review import server
+
+        server.review(config, settings or (), port, browser=not no_browser)
+
+
+@app.command()
 def export(
     model: Annotated[Path, typer.Option(metavar="DIR", help="A model's folder, or its .zip.")],
     output: Annotated[

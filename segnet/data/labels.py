@@ -68,7 +68,7 @@ def read_labels(case: Case, scan: Geometry | None, reading: ReadOptions) -> Labe
     """The user's label values. With no `scan`, a label map keeps its own grid."""
     scheme = reading.scheme
     names = read_segment_names(case.label) if case.label else list(case.structures)
-    if scheme.is_open and (values := as_values(names or ())):
+    if scheme.is_open and (values := _as_values(names or ())):
         scheme = scheme.with_classes({name: (value,) for name, value in values.items()})
     if case.label is None:
         return merge_masks(_masks(case, scan, reading), scheme)
@@ -92,7 +92,7 @@ def structure_names(cases: Sequence[Case]) -> StructureNames:
 
     def names(case: Case) -> tuple[str, list[str] | None]:
         own = read_segment_names(case.label) if case.label else [*case.structures]
-        return case.name, None if case.label and own and as_values(own) else own
+        return case.name, None if case.label and own and _as_values(own) else own
 
     return dict(
         ErrorCollector(len(cases)).attempt([c for c in cases if c.label_files], names, threads=1)
@@ -101,6 +101,11 @@ def structure_names(cases: Sequence[Case]) -> StructureNames:
 
 def named_masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:
     return _segments(case, case.label, scan, reading) if case.label else _masks(case, scan, reading)
+
+
+def _as_values(names: Sequence[str]) -> dict[str, int] | None:
+    """What is not drawn may stand beside classes that are called after their values."""
+    return as_values(name for name in names if name != IGNORE)
 
 
 def _as_the_only_class(labels: LabelMap, path: Path, scheme: LabelScheme) -> LabelMap:

@@ -10,7 +10,7 @@ from segnet.config.schema import Data
 from segnet.data.case import TEST_PREFIX, Case
 from segnet.errors import UserError
 from segnet.io.formats import is_scan, mask_stem
-from segnet.stored.reviewed import SUFFIX, ReviewedFolder
+from segnet.stored.reviewed import SUFFIX, NamedClass, ReviewedFolder
 from segnet.text import join_some, nfc, plural
 
 log = logging.getLogger(__name__)
@@ -34,19 +34,23 @@ def with_reviewed_settings(data: Data) -> Data:
     """With what the config leaves open: the classes that the page named, and a value to ignore."""
     if data.reviewed is None:
         return data
-    named = ReviewedFolder(data.reviewed).classes()
-    if data.classes is None and (kept := [own for own in named if not own.removed]):
-        gone = [name for own in named if own.removed for name in (own.name, *own.earlier_names)]
-        aliases = {own.name: own.earlier_names for own in kept} | {"background": tuple(gone)}
-        changes = {
-            "classes": {own.name: (own.value,) for own in kept},
-            "aliases": {name: own for name, own in aliases.items() if own} | data.aliases,
-            "colours": {own.name: own.colour for own in kept} | data.colours,
-        }
-        data = data.model_copy(update=changes)
+    data = with_named_classes(data, ReviewedFolder(data.reviewed).classes())
     if data.ignore_label is None and reviewed_masks(data.reviewed):
         data = data.model_copy(update={"ignore_label": not_drawn_value(data)})
     return data
+
+
+def with_named_classes(data: Data, named: Sequence[NamedClass]) -> Data:
+    if data.classes is not None or not (kept := [own for own in named if not own.removed]):
+        return data
+    gone = [name for own in named if own.removed for name in (own.name, *own.earlier_names)]
+    aliases = {own.name: own.earlier_names for own in kept} | {"background": tuple(gone)}
+    changes = {
+        "classes": {own.name: (own.value,) for own in kept},
+        "aliases": {name: own for name, own in aliases.items() if own} | data.aliases,
+        "colours": {own.name: own.colour for own in kept} | data.colours,
+    }
+    return data.model_copy(update=changes)
 
 
 def not_drawn_value(data: Data) -> int:

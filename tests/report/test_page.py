@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import numpy as np
 import PIL.Image
 import pytest
 import SimpleITK as sitk
-from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import segnet
@@ -31,15 +29,6 @@ from tests.scans import make_case, on_grid, voxels
 NAMES = ["<script>", "=cmd()", "Case2", "Case10", 'a"b & <img src=x>']
 DRAWN, PREDICTED = (86, 180, 233), (240, 164, 0)
 FIRST_CLASS, SECOND_CLASS = (86, 180, 233), (230, 159, 0)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""`net_segment review`: a local page for drawing, correcting and training."""

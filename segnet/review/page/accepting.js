@@ -1,0 +1,64 @@
+/** Accepting what the large plane shows, or the whole case. */
+
+/** @import {Axis} from "./types.js" */
+import { byId } from "./dom.js";
+import { isFlat } from "./grid.js";
+import { openCase } from "./opening.js";
+import { nextToReview } from "./order.js";
+import { send } from "./outbox.js";
+import { say, state } from "./state.js";
+import { FIRST_WHOLE_STAGE } from "./strip.js";
+import { planes, scroll } from "./viewer.js";
+import { plural } from "./words.js";
+
+/**
+ * Null while it is still on its way.
+ * @returns {[Axis, number] | null}
+ */
+export function shownSlice() {
+  const index = planes[state.axis].shown?.mask.index;
+  return state.open && index === state.voxel[state.axis] ? [state.axis, index] : null;
+}
+
+/** A prediction that the server has, and the screen not yet, must not be accepted. */
+function seenPrediction() {
+  return planes[state.axis].shown?.mask.prediction ?? null;
+}
+
+/** @param {number} onwards Slices to go on by. */
+export function acceptSlice(onwards) {
+  const slice = shownSlice();
+  if (!slice) return;
+  send({ kind: "accept", slice, prediction: seenPrediction() });
+  scroll(state.axis, onwards);
+}
+
+export async function acceptCase() {
+  const [name, prediction] = [state.name, seenPrediction()];
+  if (!shownSlice() || !(await isMeant()) || name !== state.name) return;
+  const next = nextToReview(name);
+  send({ kind: "accept", slice: null, prediction });
+  const row = state.rows.get(name);
+  if (row) state.rows.set(name, { ...row, state: "accepted" });
+  state.rowsVersion++;
+  if (next === undefined) say("That was the last case in this list.");
+  await openCase(next);
+}
+
+/** With no prediction, all that is not drawn becomes background, which is easily overlooked. */
+async function isMeant() {
+  if (!state.open) return false;
+  const { scan, status } = state.open;
+  const stages = status.slices[state.axis];
+  const open = stages.filter((stage) => stage < FIRST_WHOLE_STAGE).length;
+  if (status.prediction || !open || (isFlat(scan) && stages[0])) return true;
+  const dialog = byId("confirm", HTMLDialogElement);
+  const what = isFlat(scan) ? "Nothing drawn" : `${plural(open, "slice")} still to accept`;
+  byId("confirm-text").textContent =
+    `${what}, and no prediction to fill in. All that is not painted will count as background. ` +
+    "To train on a few strokes or slices, you need not accept the case.";
+  dialog.returnValue = "";
+  dialog.showModal();
+  await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
+  return dialog.returnValue === "yes";
+}
