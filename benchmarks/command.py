@@ -27,6 +27,8 @@ BENCHMARKS = {
     "patches": "training patches per second, beside MONAI and TorchIO",
     "cases": "time and memory for checking and preprocessing a data set",
     "dicom": "checking DICOM beside SimpleITK's reading, and a series with 40 structures",
+    "review-speed": "opening a large scan in the review page, its slices and its brush",
+    "review-corrector": "the outline left to redraw, as a simulated person accepts cases",
     "metrics": "Dice and surface distances, beside MONAI's",
     "gpu": "training speed and memory on a card, beside a MONAI loop",
     "niftynet-step": "CPU-seconds a step of a NiftyNet config",

@@ -14,6 +14,7 @@ from segnet.data.case import Case
 from segnet.inference.records import MaskRecords
 from segnet.review import children, predictor
 from segnet.review.predictor import Failure, ModelChoice, Request
+from segnet.runtime.files import digest
 from segnet.stored.masks import MaskRecord
 from segnet.stored.reviewed import SUFFIX
 
@@ -91,7 +92,7 @@ class Predictions:
     def _stored(self, name: str) -> Predicted | None:
         mask = self._folder / f"{name}{SUFFIX}"
         record = self._records.newest(mask) if mask.exists() else None
-        return Predicted(next(iter(record.files.values()))[:16], mask, record) if record else None
+        return Predicted(digest([record.files, record.weights]), mask, record) if record else None
 
     def _next(self) -> Request | None:
         names = (*self._wanted, *([] if self._only_wanted else self._waiting))

@@ -72,8 +72,9 @@ class Trainer:
             self._clear_folder()
             self._copy_labels(reviewed, masks)
             own = [f"model_dir={self._next}", f"data.reviewed={self._labels}"]
-            own += [f"training.time={seconds}s", "training.steps=", "training.from_checkpoint="]
-            sets = (f"--set={setting}" for setting in (*self._overrides, *own, *settings))
+            own += [f"training.time={seconds}s", "training.from_checkpoint=", *settings]
+            # The time that was picked takes the place of the config's steps, but not of the call's.
+            sets = (f"--set={one}" for one in ("training.steps=", *self._overrides, *own))
             self._status = TrainingStatus(budget_seconds=seconds)
             self._started, self._was_stopped = time.monotonic(), False
             # A file, since a pipe would break if the server were killed.

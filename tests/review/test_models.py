@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import segnet
+from tests.exports import save
 from tests.review.served import Refused, saved, served, write_config
 from tests.scans import make_case, voxels
 
@@ -53,7 +54,7 @@ def test_a_prediction_becomes_a_label_only_where_accepted_and_evaluate_says_so(w
 
 def test_only_a_finished_training_replaces_the_model(with_model):
     card = Path("run/model.json").read_text()
-    with served() as client:
+    with served(with_model, "training.steps=4") as client:
         for index, plane in enumerate(voxels(make_case(0)[1])[::-1]):
             for row in np.flatnonzero(plane.any(axis=1)).tolist():
                 first, *_, last = [*np.flatnonzero(plane[row]).tolist()] * 2
@@ -65,14 +66,19 @@ def test_only_a_finished_training_replaces_the_model(with_model):
         client.post("stop")
         assert ending_of(client)["stage"] == "stopped"
 
-        Path("reviewed/Case01.mha").write_text("no label map")
+        save(make_case(1, value=9)[1], Path("reviewed/Case01.mha"))
         client.post("train", seconds=600)
         error = ending_of(client)["error"]
-        assert "Case01" in error and "Next:" in error and "Traceback" not in error
+        assert (
+            "Case01" in error
+            and "value 9" in error
+            and "Next:" in error
+            and "Traceback" not in error
+        )
         assert Path("run/model.json").read_text() == card
 
         Path("reviewed/Case01.mha").unlink()
-        client.post("train", seconds=2)
+        client.post("train", seconds=600)
         assert ending_of(client)["stage"] == "finished"
     assert Path("run/old-runs/1/model.json").read_text() == card
     assert json.loads(Path("run/model.json").read_text())["training_scans"] == 1

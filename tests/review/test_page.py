@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 import segnet
 from tests.exports import save
 from tests.review.served import NOT_DRAWN, saved, served, write_config, write_unlabelled
-from tests.scans import TILT, assert_same_grid, make_case, on_grid, voxels
+from tests.scans import TILT, assert_same_grid, dice, make_case, on_grid, voxels
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=300_000)  # Only so that a hang fails the test; nothing is timed.
@@ -194,7 +194,8 @@ def test_a_stroke_lands_on_the_voxel_under_the_pointer(reviewing, direction, spa
 
 
 def test_a_picture_has_one_plane_and_its_strokes_train(reviewing):
-    pixels = np.random.default_rng(0).integers(20, 60, (40, 64, 3), np.uint8)
+    pixels = np.random.default_rng(0).integers(20, 60, (40, 64, 1), np.uint8).repeat(3, axis=2)
+    pixels[30:, :, 0] = 120
     pixels[9, 50] = 255
     Path("scans").mkdir()
     PIL.Image.fromarray(pixels).save("scans/a.png")
@@ -321,11 +322,11 @@ def test_the_whole_loop_from_no_labels(cli, tabs, caplog):
     assert "net_segment review" in cli("init", "scans").stdout
 
     def train(page):
-        page.fill("#minutes", "0.25")
+        page.fill("#minutes", "10")
         page.click("#train")
         expect(page.locator("#running")).to_be_visible()
 
-    with served("config.yaml", "device=cpu", "threads=1") as client:
+    with served("config.yaml", "device=cpu", "threads=1", "training.steps=60") as client:
         page = tabs(client.address)
         expect(page.locator("#guide")).to_contain_text("naming the structures")
         press(page, *"gland", "Enter")
@@ -358,11 +359,12 @@ def test_the_whole_loop_from_no_labels(cli, tabs, caplog):
         expect(page.locator("#case-name")).to_have_text("Case03")
         is_saved(ready(page))
         assert not saved("Case02")[stroke == 0].any() and NOT_DRAWN not in saved("Case02")
+        assert dice(on_grid(np.flip(saved("Case02"), 0)), make_case(2)[1]) > 0.5
 
-        train(page)
         page.mouse.click(*middle(page, -200, -150))
+        train(page)
         page.get_by_role("button", name="Show the new prediction").click()
-        expect(page.locator("#model")).to_contain_text("Last trained on 3 scans")
+        expect(page.locator("#model")).to_contain_text("Last trained on 4 scans")
         expect(page.locator("#newer")).to_be_hidden()
         page.close()
     assert Path("runs/scans/old-runs/1/model.json").exists()

@@ -87,7 +87,9 @@ function filled({ drawn, predicted, doubt }, colours, pixels) {
   // Strokes of background must show. In a slice that is drawn whole, they would only be a veil.
   if (drawn.includes(0)) strong[BACKGROUND] = pixelOf([BACKGROUND_COLOUR], 0.1 + 0.6 * opacity);
   const doubts = Uint32Array.from({ length: MOST_DOUBT + 1 }, (_, level) =>
-    settings.showsDoubt && level > 2 ? pixelOf([DOUBT_COLOUR], 0.55 * (level / MOST_DOUBT) ** 2) : 0,
+    settings.showsDoubt && level > 2
+      ? pixelOf([DOUBT_COLOUR], 0.55 * (level / MOST_DOUBT) ** 2)
+      : 0,
   );
   for (let place = 0; place < pixels.length; place++) {
     const code = drawn[place];
