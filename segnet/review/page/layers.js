@@ -21,6 +21,8 @@ export class Layers {
   outlines = [];
   /** @type {ImageSlice | null} */
   #image = null;
+  /** It differs whenever the pictures do. */
+  version = 0;
   #windowChanged = changeWatcher();
   #masksChanged = changeWatcher();
 
@@ -28,6 +30,7 @@ export class Layers {
   update(image, mask) {
     if (this.#windowChanged(currentWindow()) || image !== this.#image) {
       this.#image = image;
+      this.version++;
       show(this.scan, mask, (pixels) => windowed(image, pixels));
     }
     const shown = classes().filter((own) => !state.hiddenClasses.has(own.value));
@@ -36,6 +39,7 @@ export class Layers {
       const colours = new Map(shown.map((own) => [own.value, own.colour]));
       show(this.fills, mask, (pixels) => filled(mask, colours, pixels));
       this.outlines = outlined(mask, colours);
+      this.version++;
     }
   }
 }

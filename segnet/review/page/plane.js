@@ -7,7 +7,7 @@
 import { diameter, inkColour } from "./brush.js";
 import { Camera } from "./camera.js";
 import { channel } from "./contrast.js";
-import { clearedContext, iconButton, make, setText } from "./dom.js";
+import { changeWatcher, clearedContext, iconButton, make, setText } from "./dom.js";
 import { gridOf, isFlat, isInside, pointIn } from "./grid.js";
 import { Layers } from "./layers.js";
 import { valuesOf } from "./palette.js";
@@ -34,6 +34,7 @@ export class Plane {
    */
   corners = [];
   #layers = new Layers();
+  #hasChanged = changeWatcher();
   #heading = make("span", { className: "heading" });
   #readout = make("span", { className: "readout" });
   #sliceState = make("span", { className: "slice-state" });
@@ -64,12 +65,17 @@ export class Plane {
     const { grid } = this;
     if (!grid || this.element.hidden) return;
     this.shown = sliceAt(this.axis, state.voxel[this.axis]) ?? this.shown;
-    const context = clearedContext(this.canvas);
     this.strip.draw();
     this.#label(grid);
-    if (!this.shown) return;
     const matrix = this.camera.matrix(grid);
-    this.#layers.update(this.shown.image, this.shown.mask);
+    if (this.shown) this.#layers.update(this.shown.image, this.shown.mask);
+    // With no GPU, drawing is most of a frame's time.
+    const sight = [this.shown && this.#layers.version, `${matrix}`, state.hidesMasks];
+    const marks = [pointIn(this.axis, state.voxel), state.axis, settings.tool, devicePixelRatio];
+    const tool = this.pointer && [this.pointer, this.corners.length, diameter(), inkColour()];
+    if (!this.#hasChanged(sight, marks, tool)) return;
+    const context = clearedContext(this.canvas);
+    if (!this.shown) return;
     this.#drawPicture(context, this.#layers.scan, matrix, true);
     if (!state.hidesMasks) this.#drawMasks(context, matrix);
     this.#drawCrosshair(context, matrix, grid);

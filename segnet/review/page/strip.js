@@ -1,7 +1,7 @@
 /** The bar beside a plane: where its slice lies, and how far each slice is drawn. */
 
 /** @import {Axis} from "./types.js" */
-import { clearedContext, make } from "./dom.js";
+import { changeWatcher, clearedContext, make } from "./dom.js";
 import { clamp } from "./grid.js";
 import { changed, state } from "./state.js";
 
@@ -11,6 +11,7 @@ export const FIRST_WHOLE_STAGE = 3;
 
 export class Strip {
   canvas = make("canvas", { className: "strip" });
+  #hasChanged = changeWatcher();
 
   /** @param {Axis} axis */
   constructor(axis) {
@@ -25,6 +26,7 @@ export class Strip {
 
   draw() {
     const stages = state.open?.status.slices[this.axis] ?? [];
+    if (!this.#hasChanged(stages, state.voxel[this.axis], this.canvas.clientHeight)) return;
     const context = clearedContext(this.canvas);
     const height = this.canvas.clientHeight / stages.length;
     stages.forEach((stage, index) => {
