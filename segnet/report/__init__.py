@@ -1,1 +1,1 @@
-"""The HTML page and its pictures."""
+"""The HTML page, and the figures, tables and methods for a paper."""
