@@ -259,4 +259,4 @@ def _segmented(
     store = PredictionStore(folder)
     outcome = segment(jobs, store)
     summarise(outcome, store)
-    return outcome.masks
+    return {job.name: job.mask for job, _ in outcome.done}

@@ -71,7 +71,7 @@ def check(project: Project, report: bool | Path) -> str:
             log.info("%s", plan_as_yaml(setup.run.plan))
         if page:
             title = f"'{project.run_dir.path.name}', before training"
-            samples = patch_samples(setup.loader, len(setup.dataset.scheme))
+            samples = patch_samples(setup.loader, setup.dataset.scheme)
             write_report(page, title, summary_of(setup), samples)
             log.info("# The report %s %s", page, HOLDS_PICTURES)
     log.info("# No problem found. The preprocessed cases are in %s", project.cache_dir)

@@ -1,12 +1,15 @@
 """Slices of the training patches, as the network sees them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from segnet.report.slices import Slice, grey_levels, slice_of
+from segnet.labels.encoding import Indices
+from segnet.labels.scheme import LabelScheme
+from segnet.report.slices import Slice, grey_levels, outlined
 from segnet.transforms.loader import PatchLoader
 
 _SAMPLES = 8
@@ -19,7 +22,7 @@ class Sample:
     slice: Slice
 
 
-def patch_samples(loader: PatchLoader, ignored: int) -> list[Sample]:
+def patch_samples(loader: PatchLoader, scheme: LabelScheme) -> list[Sample]:
     """Of the first steps' patches, the slice across the shortest side that has most foreground."""
     samples: list[Sample] = []
     for step in range(math.ceil(_SAMPLES / loader.plan.batch_size)):
@@ -27,7 +30,7 @@ def patch_samples(loader: PatchLoader, ignored: int) -> list[Sample]:
         images, targets = batch.image.float().cpu().numpy(), batch.target.cpu().numpy().copy()
         foreground = targets > 0
         if batch.weight is not None:
-            targets[(batch.weight == 0).cpu().numpy()] = ignored
+            targets[(batch.weight == 0).cpu().numpy()] = scheme.encoding.ignored_target
         cases = loader.cases_of(step)
         for case, image, target, own in zip(cases, images, targets, foreground, strict=True):
             spacing: Sequence[float] = case.image.geometry.spacing_mm[::-1]
@@ -51,7 +54,15 @@ def patch_samples(loader: PatchLoader, ignored: int) -> list[Sample]:
                         target.shape[columns] * spacing[columns],
                         target.shape[rows] * spacing[rows],
                     ),
-                    slice=slice_of(case.name, levels, {"drawn": target.take(place, axis)}, ignored),
+                    slice=outlined(case.name, levels, _masks(target.take(place, axis), scheme)),
                 )
             )
     return samples[:_SAMPLES]
+
+
+def _masks(targets: Indices, scheme: LabelScheme) -> Iterator[tuple[str, int, NDArray[np.bool_]]]:
+    for index in range(1, len(scheme)):
+        if (inside := scheme.encoding.holds(targets, index)).any():
+            yield "drawn", index, inside
+    if (ignored := targets == scheme.encoding.ignored_target).any():
+        yield "ignored", len(scheme), ignored

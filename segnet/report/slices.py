@@ -3,7 +3,7 @@
 import base64
 import colorsys
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,19 +59,6 @@ def grey_levels(array: NDArray[Any], colour: bool) -> NDArray[np.uint8]:
     scaled = (shown - float(low)) * (255 / (float(high - low) or 1.0))
     levels: NDArray[np.uint8] = np.moveaxis(scaled.clip(0, 255).astype(np.uint8), 0, -1)
     return levels
-
-
-def slice_of(
-    caption: str, levels: NDArray[np.uint8], maps: Mapping[str, NDArray[Any]], ignored: int | None
-) -> Slice:
-    """`levels` is (rows, columns, 1 or 3), and `maps` hold class indices, by their kind."""
-    masks = (
-        ("ignored" if number == ignored else kind, number, indices == number)
-        for kind, indices in maps.items()
-        for number in np.unique(indices).tolist()
-        if number
-    )
-    return outlined(caption, levels, masks)
 
 
 def outlined(

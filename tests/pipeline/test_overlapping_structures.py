@@ -17,6 +17,7 @@ from segnet import UserError
 from segnet.io.writing import Legend, write_mask
 from segnet.labels.merge import NamedMask, merge_masks
 from segnet.labels.scheme import LabelScheme
+from segnet.report.patches import patch_samples
 from segnet.stored.style import ClassStyle
 from segnet.volumes.geometry import Geometry
 from tests.exports import save, write_dicom_seg, write_segmentation, write_series
@@ -106,6 +107,8 @@ def test_each_structure_is_learnt_written_and_scored_whole(whole, expected, capl
     assert dice == dice_of(expected, case_of(0)[1]) and min(dice.values()) > 0.8
     assert f"Dice {dice['gland']:.3f} (gland)" in caplog.text
     assert rows("scores/cases.csv")[0]["set"] == "held_out"
+    segnet.evaluate(config, compare=segnet.export("copy/run", "same.zip"), output="both")
+    assert len(list(Path("both").glob("compared/*/p0/*.mha"))) == 3
 
 
 @pytest.mark.filterwarnings("ignore::segnet.ScanWarning")
@@ -204,6 +207,13 @@ def test_regions_are_learnt_and_the_masks_hold_their_classes():
     segnet.train(config, overrides=[*REGIONS, "training.steps=120"])
     mask, (gland, core, rod) = voxels(segnet.infer(config, overrides=PLAIN)["p0"]), case_of(0)[1]
     assert (mask == gland + core + 5 * rod)[(mask + gland + rod) > 0].mean() > 0.8
+
+
+def test_the_report_of_the_patches_outlines_each_structure():
+    setup = setup_of(write_project(Path.cwd()))
+    samples = patch_samples(setup.loader, setup.dataset.scheme)
+    outlines = {(own.kind, own.number) for sample in samples for own in sample.slice.outlines}
+    assert outlines == {("drawn", 1), ("drawn", 2), ("drawn", 3)}
 
 
 def test_a_run_that_learns_regions_keeps_them():
