@@ -183,7 +183,13 @@ def _on_compared(results: Results) -> Iterator[str]:
 
 
 def _on_subgroups(study: Study) -> Iterator[str]:
-    """Also for one that has enough patients, but too few with some class."""
+    for column in study.by:
+        if blank := dict.fromkeys(r.case for r in study.results.rows if not r.columns[column]):
+            yield (
+                f"the column {column} is empty in {plural(len(blank), 'case')}, which make a "
+                f"subgroup of their own: {join_some(blank)}"
+            )
+    # A subgroup may have enough patients, but too few with some class.
     fewest: dict[Subgroup, int] = {}
     for entry in study.of(study.leading, study.results.name):
         if entry.subgroup and (dice := entry.summary.metrics.get("dice")):

@@ -1,6 +1,5 @@
 """What else is known of each case, as columns, and the subgroups that a column makes."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,9 +8,7 @@ from segnet.errors import UserError
 from segnet.evaluation import promise12
 from segnet.evaluation.metrics import IN_VOXELS, LESIONS, METRICS
 from segnet.evaluation.pairs import EvalCase
-from segnet.text import did_you_mean, join_some, nfc, plural
-
-log = logging.getLogger(__name__)
+from segnet.text import did_you_mean, join_some, nfc
 
 BLANK = "(blank)"
 _MOST_SUBGROUPS = 20
@@ -90,14 +87,7 @@ def _values(cases: Sequence[EvalCase], column: str) -> list[str]:
             f"can be set side by side: {join_some(values)}",
             remedy="add a column that joins them into a few groups, such as under 60 and over.",
         )
-    if blank := [name for name, cell in cells.items() if not cell]:
-        log.warning(
-            "the column %s is empty in %s, which make a subgroup of their own: %s",
-            column,
-            plural(len(blank), "case"),
-            join_some(blank),
-        )
-    return [*values, BLANK] if blank else values
+    return values if all(cells.values()) else [*values, BLANK]
 
 
 def _in_natural_order(value: str) -> list[tuple[int, str]]:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from segnet.config.schema import Inference, Settings
@@ -24,7 +25,7 @@ from segnet.project import Project
 from segnet.report.model_methods import TrainedModel
 from segnet.runtime.devices import usable_threads
 from segnet.runtime.files import digest
-from segnet.runtime.parallel import for_each
+from segnet.runtime.parallel import ErrorCollector, for_each
 from segnet.stored.masks import MaskRecord
 from segnet.text import join_some, plural
 from segnet.training.run_dir import RunDir
@@ -74,6 +75,16 @@ def find_compared(name: str, path: Path, scope: Scope) -> Compared:
     cases = cases_with_masks([replace(case.source, problem=None) for case in scope.cases], path)
     _check_has_all(path, cases)
     return Compared(name, cases)
+
+
+def refuse_before_segmenting(firsts: Sequence[EvalCase], compared: Sequence[Compared]) -> None:
+    """Without a model to run, scoring lists these problems together with those that it finds."""
+    if any(own.model for own in compared):
+        problems = ErrorCollector(len(firsts))
+        for case in chain(firsts, *(own.cases for own in compared if not own.model)):
+            if case.source.problem:
+                problems.add(case.name, case.source.problem)
+        problems.refuse()
 
 
 def with_masks(compared: Compared, firsts: Sequence[EvalCase], scope: Scope) -> list[EvalCase]:
@@ -168,12 +179,11 @@ def _of_model(
     name: str, model: TrainedModel, cases: Sequence[EvalCase], scope: Scope
 ) -> list[EvalCase]:
     """Each case by the fold that held it out. Masks in the model's folder serve if current."""
-    usable = [case for case in cases if not case.source.problem]
-    members, by_patient = _members_for(model, usable, scope)
-    masks = _masks_at_hand(model, usable, members, scope.subset)
-    if lacking := [case for case in usable if case.name not in masks]:
+    members, by_patient = _members_for(model, cases, scope)
+    masks = _masks_at_hand(model, cases, members, scope.subset)
+    if lacking := [case for case in cases if case.name not in masks]:
         masks |= _segmented(name, model, lacking, members, scope)
-    found = [replace(case, prediction=masks.get(case.name, case.prediction)) for case in cases]
+    found = [replace(case, prediction=masks[case.name]) for case in cases]
     return [
         replace(case, subset=_most_learnt(case.subset, by_patient.get(case.name, case.subset)))
         for case in with_provenance(found, None, None, scope.threads)
@@ -215,7 +225,7 @@ def _masks_at_hand(
         )
 
     folder = model.folder.predictions / subset
-    if not subset or not cases or not folder.is_dir():
+    if not subset or not folder.is_dir():
         return {}
     found = cases_with_masks([case.source for case in cases], folder, lambda case: case.name)
     records = mask_records(found)

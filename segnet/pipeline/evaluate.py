@@ -25,7 +25,13 @@ from segnet.evaluation.subgroups import Subgroup, subgroups_of, with_columns
 from segnet.inference.identity import file_checksums
 from segnet.labels.scheme import LabelScheme, name_key
 from segnet.model.model_dir import ModelDir
-from segnet.pipeline.compare import Compared, Scope, find_compared, with_masks
+from segnet.pipeline.compare import (
+    Compared,
+    Scope,
+    find_compared,
+    refuse_before_segmenting,
+    with_masks,
+)
 from segnet.pipeline.infer import infer_project
 from segnet.pipeline.models import model_or_checkpoint
 from segnet.pipeline.results import Context, result_files, write_results
@@ -165,6 +171,7 @@ def _score(
 ) -> Evaluated:
     cases, subgroups, compared = _checked(scope, names, request)
     settings, cases = scope.settings, _with_sets(cases, scope, is_of_model)
+    refuse_before_segmenting(cases, compared)
     by_masks = {names[0]: cases} | {own.name: with_masks(own, cases, scope) for own in compared}
     results = score_cases(
         by_masks, scope.reading, settings.evaluation, scope.threads, settings.seed

@@ -51,7 +51,8 @@ def bland_altman(study: Study) -> Iterator[Figure]:
                 _panel(panels[-1], entry, entry.agreement, marks)
                 masks = [entry.masks] if study.results.compared else []
                 _title(panels[-1], [name, *masks], entry.agreement, digits)
-        drawing.add_letters(panels, points=34 if study.results.compared else 24, left=30)
+        lines = max(axes.get_title("left").count("\n") for axes in panels)
+        drawing.add_letters(panels, points=24 + 10 * lines, left=30)
         _legend(figure, marks, has_intervals)
         yield figure
 
@@ -99,7 +100,7 @@ def _panel(axes: Axes, entry: Entry, found: Agreement, marks: Marks) -> None:
     axes.margins(x=0.1)
     axes.set_xlabel(f"Mean volume ({found.unit})")
     axes.set_ylabel(f"Difference ({found.unit})")
-    axes.locator_params(axis="x", nbins=4)
+    axes.locator_params(axis="x", nbins=5, min_n_ticks=3)
     axes.locator_params(axis="y", nbins=6)
 
 
@@ -111,7 +112,7 @@ def _title(axes: Axes, names: Sequence[str], found: Agreement, digits: int) -> N
     axes.annotate(
         said, (0, 1), (0, 4), "axes fraction", "offset points", size=7, color=drawing.GREY
     )
-    axes.set_title("\n".join(drawing.shortened(name, 26) for name in names), loc="left", pad=24)
+    axes.set_title("\n".join(drawing.wrapped(name, 26) for name in names), loc="left", pad=24)
 
 
 def _marks(study: Study) -> Marks:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -70,6 +71,12 @@ def shortened(name: str, most: int = 32) -> str:
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-most // 2 + 1 :]}"
 
 
+def wrapped(name: str, width: int) -> str:
+    """In two lines at most."""
+    lines = textwrap.wrap(shortened(name, 2 * width), width) or [""]
+    return "\n".join([lines[0], shortened(" ".join(lines[1:]), width)]).strip()
+
+
 def axis_label(heading: str) -> str:
     """Such as `HD95 (mm)`."""
     name, comma, unit = heading.rpartition(", ")
@@ -107,16 +114,10 @@ def new_figure(height_inches: float, width_inches: float = WIDTH_INCHES) -> Figu
 
 
 def add_letters(panels: Sequence[Axes], points: float = 5, left: float = 14) -> None:
+    # A font for other scripts may have no bold, which matplotlib would warn of.
+    style: Any = {"size": 10, "weight": "bold", "family": _fonts()[0]}
     for letter, axes in zip(ascii_lowercase, panels if len(panels) > 1 else (), strict=False):
-        axes.annotate(
-            letter,
-            (0, 1),
-            (-left, points),
-            "axes fraction",
-            "offset points",
-            size=10,
-            weight="bold",
-        )
+        axes.annotate(letter, (0, 1), (-left, points), "axes fraction", "offset points", **style)
 
 
 def add_legend(

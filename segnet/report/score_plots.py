@@ -14,7 +14,7 @@ from segnet.evaluation.findings import p_value
 from segnet.evaluation.study import Entry, Study
 from segnet.evaluation.subgroups import Subgroup
 from segnet.report import drawing
-from segnet.report.headings import COLUMNS, main_metrics, scored_metrics, subgroup_name
+from segnet.report.headings import COLUMNS, main_metrics, scored_metrics
 
 # A band of the figure for each class and subgroup, with a line in it for each set of masks.
 Bands = Mapping[tuple[str, Subgroup | None], Mapping[str, Entry]]
@@ -36,7 +36,7 @@ def distributions(study: Study, by_subgroup: bool) -> Iterator[Figure]:
     }
     band_inches = max(_BOX_INCHES * len(names), 0.3) + _GAP_INCHES
     for page in _pages(bands, band_inches):
-        figure, panels = _frame(study, page, band_inches, metrics, by_subgroup)
+        figure, panels = _frame(page, band_inches, metrics, by_subgroup)
         many = sum(len(e.rows) for own in page.values() for e in own.values()) > _MOST_POINTS / 3
         for axes, metric in zip(panels, metrics, strict=True):
             shown = []
@@ -62,7 +62,7 @@ def differences(study: Study) -> Iterator[Figure]:
     }
     band_inches = _LINE_INCHES * len(names) + _GAP_INCHES
     for page in _pages(bands, band_inches):
-        figure, panels = _frame(study, page, band_inches, metrics, bool(study.by))
+        figure, panels = _frame(page, band_inches, metrics, bool(study.by))
         for axes, metric in zip(panels, metrics, strict=True):
             axes.axvline(0, color=drawing.GREY, linewidth=0.7)
             _beside(axes, "P", 1, "axes fraction", va="bottom", style="italic")
@@ -90,13 +90,15 @@ def _pages(bands: Bands, band_inches: float) -> Iterator[Bands]:
 
 
 def _frame(
-    study: Study, page: Bands, band_inches: float, metrics: Sequence[str], by_subgroup: bool
+    page: Bands, band_inches: float, metrics: Sequence[str], by_subgroup: bool
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each metric. Subgroups are named beside their bands, and classes further left."""
     figure = drawing.new_figure(_MARGIN_INCHES + max(band_inches * len(page), 0.6))
     panels = list(figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0])
-    labels = [subgroup_name(subgroup, study) if by_subgroup else name for name, subgroup in page]
-    labels = [drawing.shortened(label, 24) for label in labels]
+    labels = [
+        drawing.shortened(str(subgroup or "All"), 24) if by_subgroup else drawing.wrapped(name, 24)
+        for name, subgroup in page
+    ]
     panels[0].set_yticks(range(len(page)), labels)
     panels[0].set_ylim(len(page) - 0.5, -0.5)
     by_class = groupby(enumerate(page), lambda band: band[1][0])
@@ -108,9 +110,9 @@ def _frame(
             axes.axhline(span[0] - 0.5, color="#c8c8c8", linewidth=0.5)
     for name, span in spans.items() if by_subgroup else ():
         panels[0].annotate(
-            drawing.shortened(name, 24),
+            drawing.wrapped(name, 24),
             (0, span[0]),
-            (-12 - 4.6 * max(map(len, labels)), 0),
+            (-12 - 4.8 * max(map(len, labels)), 0),
             ("axes fraction", "data"),
             "offset points",
             ha="right",
