@@ -82,7 +82,9 @@ def _panel(axes: Axes, plane: Plane, kind: str, colours: Sequence[str]) -> None:
             _outline(axes, plane, mask, {"facecolor": to_rgba(_IGNORED, _FILL), "linewidth": 0})
     if kind != "drawn":
         borders = _borders(mask for own, _, mask in plane.masks if own == "drawn")
-        axes.plot(*(borders * np.divide(plane.size_mm, plane.pixels)).T, color="white", **_DASHED)
+        x, y = (borders * np.divide(plane.size_mm, plane.pixels)).T
+        axes.plot(x, y, color="black", alpha=0.6, linewidth=0.55)  # It shows on bright tissue.
+        axes.plot(x, y, color="white", **_DASHED)
     (left, top), side = _view(plane)
     axes.set(xlim=(left, left + side), ylim=(top + side, top))
     axes.set(xticks=[], yticks=[], facecolor="black")

@@ -154,6 +154,8 @@ def planes_of(
         for name, (axis, _) in _PLANES.items()
         if min(np.delete(grid.shape, axis)) > 1 and (axis == 0 or not flat)
     ]
+    if scan is None:  # A figure's panel of the reference must not show the prediction.
+        planes = [replace(plane, levels=np.zeros_like(plane.levels)) for plane in planes]
     return (
         [replace(plane, name="Picture", sides="") for plane in planes] if code == "file" else planes
     )
