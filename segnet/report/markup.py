@@ -78,7 +78,7 @@ def _latex_float(table: Table, number: int, start: int) -> Iterator[str]:
     yield rf"\caption{{{latex_text(table.caption)}{' Continued.' if start else ''}}}"
     if not start:
         yield rf"\label{{tab:{table.kind}-{number}}}"
-    yield r"\footnotesize"
+    yield r"\smallskip\footnotesize"
     yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     yield rf"\begin{{tabular}}{{{'l' * table.names}{'r' * (len(table.head) - table.names)}}}"
     yield from (r"\toprule", " & ".join(map(latex_text, table.head)) + r" \\", r"\midrule")
