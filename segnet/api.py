@@ -17,12 +17,14 @@ from segnet.pipeline.loading import (
     settings_for_model,
     settings_for_scoring,
 )
+from segnet.results import Masks, Segmentation
 from segnet.text import did_you_mean, join_some
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
     from segnet.inference.predictor import Ensemble
+    from segnet.pipeline.card import Card
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Scan: TypeAlias = "PathLike | sitk.Image"
@@ -84,7 +86,7 @@ def check(
     """Do all that `train` does before its first step, and return the plan as YAML.
 
     Only the cache is written, and on request a report, which holds pictures of patients: True puts
-    it into the model folder. For a `model`, return what it takes and gives.
+    it into the model folder. For a `model`, return its card.
     """
     if config is None and model is not None and not report:
         settings_for_model(overrides)  # A mistake in them is refused, though none matters here.
@@ -109,19 +111,26 @@ def train(
     config: Config | PathLike,
     *,
     restart: bool = False,
+    add_cases: bool = False,
     overrides: Sequence[str] = (),
     started: float | None = None,
 ) -> Path:
     """Start or resume a run, or each fold of a cross-validation, and return the model folder.
 
-    `restart` sets an old run aside. A time budget counts from `started`, a reading of
-    `time.monotonic()`, or else from this call.
+    `restart` sets an old run aside. `add_cases` does so if the cases have changed, and starts from
+    its model. A time budget counts from `started`, a reading of `time.monotonic()`, or else from
+    this call.
     """
     started = time.monotonic() if started is None else started
+    if restart and add_cases:
+        raise UserError(
+            "--restart starts from nothing, and --add-cases from the run's model",
+            remedy="give one of the two.",
+        )
     loaded = _loaded(config, overrides)
     from segnet.pipeline import runs
 
-    return runs.train(loaded, restart, started)
+    return runs.train(loaded, restart, started, add_cases=add_cases)
 
 
 def infer(
@@ -134,12 +143,14 @@ def infer(
     output: PathLike | None = None,
     format: str | None = None,
     overwrite: bool = False,
+    keep_going: bool = False,
     overrides: Sequence[str] = (),
-) -> dict[str, Path]:
+) -> Masks:
     """Write a mask for each case of a config, or for any scans with a model folder.
 
     The arguments are those of `net_segment infer`; several models make an ensemble.
     Returns the masks' paths by case. What is doubtful about a scan comes as a `ScanWarning`.
+    Scans that failed raise one error at the end; with `keep_going`, they are the result's `failed`.
     """
     from segnet.io.formats import is_scan, named_format
     from segnet.pipeline.infer import infer_project, infer_scans
@@ -156,7 +167,9 @@ def infer(
         if config is not None and not model and not inputs and not images:
             project = open_project(_loaded(config, overrides))
             with project.in_own_terms():
-                return infer_project(project, _subset(cases), folder, suffix, overwrite)
+                return infer_project(
+                    project, _subset(cases), folder, suffix, overwrite, keep_going=keep_going
+                )
         if config is not None or not model or folder is None or cases:
             raise UserError(
                 "infer takes either a config, or a model with scans and an output folder",
@@ -170,7 +183,9 @@ def infer(
         scans = [Path(path).expanduser() for path in _several(inputs)]
         patterns = [images] if isinstance(images, str) else images
         settings = settings_for_model(overrides)
-        return infer_scans(_models(model), settings, scans, patterns, folder, suffix, overwrite)
+        return infer_scans(
+            _models(model), settings, scans, patterns, folder, suffix, overwrite, keep_going
+        )
 
 
 def evaluate(
@@ -231,9 +246,9 @@ def export(
 ) -> Path:
     """Write a model as a .zip to hand on, or as .onnx for other runtimes, and return the path.
 
-    Overrides of `inference` become the exported model's defaults.
+    Overrides of `inference` become the exported model's defaults, and those of `card` its card's.
     """
-    settings, path = settings_for_model(overrides), _absolute(output)
+    settings, path = settings_for_model(overrides, exports=True), _absolute(output)
     if path.suffix.lower() not in (".zip", ".onnx") or path.is_dir():
         raise UserError(
             f"-o takes the name of a file that ends in .zip or .onnx, and {path} is none",
@@ -253,8 +268,13 @@ def export(
 class Model:
     """Made by `Model.load`."""
 
-    def __init__(self, ensemble: "Ensemble") -> None:
-        self._ensemble = ensemble
+    def __init__(self, ensemble: "Ensemble", card: "Card") -> None:
+        self._ensemble, self.card = ensemble, card
+
+    @property
+    def classes(self) -> dict[str, int]:
+        """Each class's label value, by its name. The background comes first."""
+        return dict(self.card.classes)
 
     @classmethod
     def load(cls, folder: PathLike | Sequence[PathLike], overrides: Sequence[str] = ()) -> "Model":
@@ -262,28 +282,35 @@ class Model:
 
         Overrides are those of `--set`, such as `device=cpu` or `inference.mirror=true`.
         """
-        from segnet.pipeline.models import open_ensemble
+        from segnet.pipeline.models import card_of, open_ensemble
 
         settings = settings_for_model(overrides)
         if settings.inference.probabilities:
             raise UserError(
-                "inference.probabilities has no effect on a Model, which gives only masks",
-                remedy="leave it out; segnet.infer writes the probabilities as files.",
+                "inference.probabilities has no effect on a Model, which writes no file",
+                remedy="leave it out, and call model.segment(image, probabilities=True).",
             )
-        return cls(open_ensemble(_models(folder), settings))
+        ensemble = open_ensemble(paths := _models(folder), settings)
+        return cls(ensemble, card_of(ensemble, paths))
 
     def predict(self, image: "Scan | Mapping[str, Scan]") -> "sitk.Image":
         """The mask of a scan, or of one scan per channel, on the scan's own grid.
 
         What is doubtful comes as a `ScanWarning`. Several threads may call it at once.
         """
-        from segnet.pipeline.infer import predict
+        return self.segment(image).mask
+
+    def segment(
+        self, image: "Scan | Mapping[str, Scan]", *, probabilities: bool = False
+    ) -> Segmentation:
+        """As `predict`, with the mask's confidence and notes, and on request the probabilities."""
+        from segnet.pipeline.predict import predict
 
         first = next(iter(self._ensemble.plan.channels))
         given = image if isinstance(image, Mapping) else {first: image}
         scans = {channel: _scan(own) for channel, own in given.items()}
         name = image if isinstance(image, str | os.PathLike) else "the scan"
-        return predict(self._ensemble, scans, name)
+        return predict(self._ensemble, scans, name, probabilities)
 
 
 def _absolute(path: PathLike) -> Path:

@@ -31,6 +31,7 @@ from segnet.runtime.devices import usable_threads
 from segnet.stored.plan import ModelPlan
 from segnet.stored.run import Split
 from segnet.text import join_some
+from segnet.training.fold_agreement import FoldAgreement
 from segnet.training.run_dir import RunDir
 
 
@@ -74,6 +75,14 @@ class Project:
     def runs(self) -> list[Self]:
         """Those that each train one model."""
         return self.folds or [self]
+
+    @property
+    def fold_agreement(self) -> FoldAgreement | None:
+        """Only of one fold."""
+        folds = self.config.data.validation
+        if not self.fold_count or not isinstance(folds, Folds):
+            return None
+        return FoldAgreement(RunDir(self.run_dir.path.parent), folds.fold or 0)
 
     def on_its_own(self) -> Self:
         """A fold that need not fit the folds beside it."""
@@ -198,13 +207,14 @@ class Project:
         patient = patients_of([*everyone.values()], self.config.data)
         seen_by_run = [{patient[name] for name in names} for names in trained]
         taught_by_run = [{patient[name] for name in s.training} if s else set() for s in splits]
+        by_parent = [split.taught_before if split else () for split in splits]
         run_of_case = {} if subset == "test" else self.held_out()
         leaked: dict[str, Subset] = {}
         for case in cases:
             # A validation case is segmented by its own fold, and any other by all.
             run = run_of_case.get(case.name)
             runs, own = range(len(splits)) if run is None else [run], patient[prefix + case.name]
-            if any(own in taught_by_run[run] for run in runs):
+            if any(own in taught_by_run[n] or prefix + case.name in by_parent[n] for n in runs):
                 leaked[case.name] = "training"
             elif any(own in seen_by_run[run] for run in runs):
                 leaked[case.name] = "unlabelled"

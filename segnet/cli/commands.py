@@ -147,7 +147,7 @@ def check(
 ) -> None:
     """List all problems of a config and its data, and print the plan.
 
-    It trains nothing. With --model, it says what a model takes and gives.
+    It trains nothing. With --model, it prints the model's card.
     """
     with reporting(debug):
         page = next((word for word in context.args if report and word.endswith(".html")), None)
@@ -165,6 +165,10 @@ def train(
     context: typer.Context,
     config: Annotated[Path, _CONFIG],
     restart: Restart = False,
+    add_cases: Annotated[
+        bool,
+        typer.Option("--add-cases", help="If the cases have changed, go on from the run's model."),
+    ] = False,
     settings: Settings = None,
     debug: Debug = False,
 ) -> None:
@@ -177,7 +181,7 @@ def train(
         overrides = [*_only_options(context), *(settings or ())]
         # A mistake in the config shows at once, without the wait for torch.
         loaded = segnet.load_config(config, overrides)
-        segnet.train(loaded, restart=restart, started=started)
+        segnet.train(loaded, restart=restart, add_cases=add_cases, started=started)
 
 
 @app.command("inference", hidden=True, context_settings=_WITH_NIFTYNET_OPTIONS)

@@ -11,9 +11,9 @@ from segnet.cli.console import reporting
 
 
 def _train(job: Path) -> None:
-    config, restart, started = pickle.loads(job.read_bytes())
+    config, restart, add_cases, started = pickle.loads(job.read_bytes())
     with reporting(debug=False):
-        segnet.train(config, restart=restart, started=started)
+        segnet.train(config, restart=restart, add_cases=add_cases, started=started)
 
 
 if __name__ == "__main__":

@@ -325,6 +325,12 @@ class Evaluation(Section):
     columns: dict[str, dict[str, v.Expression]] = Field(default_factory=dict)
 
 
+class Card(Section):
+    purpose: str | None = None
+    authors: v.Names = ()
+    licence: str | None = None
+
+
 class Search(Section):
     """How the files of one input section are found."""
 
@@ -377,6 +383,7 @@ class Settings(Section):
     training: Training = Training()
     inference: Inference = Inference()
     evaluation: Evaluation = Evaluation()
+    card: Card = Card()
     niftynet: NiftyNet | None = None
 
 

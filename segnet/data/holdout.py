@@ -1,13 +1,14 @@
 """A new run's split, by patient, and the checks that make its held-out scores mean something."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 
 from segnet.config.schema import Data
 from segnet.config.values import Folds
 from segnet.data.dataset import Dataset
 from segnet.data.patients import OVERRULE, Patients, group_patients
-from segnet.data.split import split_cases, split_of_started_folds
+from segnet.data.split import read_folds, split_cases, split_of_started_folds
 from segnet.errors import UserError
 from segnet.stored.run import Split
 from segnet.text import join_some
@@ -15,31 +16,58 @@ from segnet.text import join_some
 log = logging.getLogger(__name__)
 
 
-def split_dataset(
-    dataset: Dataset, data: Data, seed: int, before: Split | None, other_folds: Mapping[int, Split]
-) -> Split:
-    """`before` is of an earlier run in the same folder, and `other_folds` have been started."""
-    checked, cases = [*dataset.pool, *dataset.test], [own.case for own in dataset.cases]
-    patients = group_patients(
+def patients_in(dataset: Dataset, data: Data) -> Patients:
+    checked = [*dataset.pool, *dataset.test]
+    return group_patients(
         [own.case for own in checked],
         data.group_by,
         {own.name: own.stats.patient_hash for own in checked},
         {own.name: own.stats.scan_checksum for own in checked},
     )
+
+
+def split_dataset(
+    dataset: Dataset,
+    data: Data,
+    seed: int,
+    before: Split | None,
+    other_folds: Mapping[int, Split],
+    taught: Collection[str] = (),
+) -> Split:
+    """`before` is of an earlier run in the same folder, and `other_folds` have been started.
+
+    The `taught` cases trained the model that the run starts from.
+    """
+    patients, cases = patients_in(dataset, data), [own.case for own in dataset.cases]
+    taught = patients.shared([own.name for own in (*dataset.pool, *dataset.test)], taught).keys()
     log.info("Patients: %s", patients)
     if kept := split_of_started_folds(cases, data, patients, other_folds):
         log.warning(
             "the folds that were started part some patients, and this one must fit them. Those "
             "cases are not scored as held out; --restart draws all folds by patient."
         )
-    split = kept or split_cases(cases, data, seed, before, patients)
+    split = kept or split_cases(cases, data, seed, before, patients, taught)
     if split.fraction:
         split = _with_every_class(dataset, split, patients)
     split = _with_unlabelled(dataset, split, patients, "validation" not in data.model_fields_set)
     if not other_folds:
         _check_test_cases(dataset, split, patients, isinstance(data.validation, Folds))
     _check_classes(dataset, split)
-    return split
+    held_out = (*split.validation, *(case.name for case in dataset.test))
+    return split.model_copy(update={"taught_before": tuple(n for n in held_out if n in taught)})
+
+
+def split_of_all_folds(dataset: Dataset, data: Data) -> Split | None:
+    """As if one run learnt from all that any fold does. None if there are no folds."""
+    if not isinstance(data.validation, Folds):
+        return None
+    names = [case.name for case in dataset.cases]
+    if isinstance(file := data.validation.folds, Path):
+        trained = {name for fold in read_folds(file) for name in fold.train}
+        names = [name for name in names if name in trained]
+    never = tuple({case.name for case in dataset.cases}.difference(names))
+    split = Split(training=tuple(names), validation=never)
+    return _with_unlabelled(dataset, split, patients_in(dataset, data), by_list=False)
 
 
 def _untaught(dataset: Dataset, split: Split) -> list[str]:

@@ -35,8 +35,12 @@ def split_cases(
     seed: int,
     before: Split | None = None,
     patients: Patients | None = None,
+    taught: Collection[str] = (),
 ) -> Split:
-    """`before` is the split of an earlier run in the same folder. No patient is parted."""
+    """`before` is the split of an earlier run in the same folder. No patient is parted.
+
+    Chance holds out none of the `taught`, which trained the model that the run starts from.
+    """
     patients = patients or group_patients(cases, data.group_by)
     names, wanted = [case.name for case in cases], data.validation
     if in_list := tuple(case.name for case in cases if case.subset == "validation"):
@@ -50,7 +54,9 @@ def split_cases(
         held_out, drawn = _named(names, wanted, patients), {}
     else:
         same = before and (before.seed, before.fraction) == (seed, wanted)
-        held_out = _drawn(patients.groups(names), wanted, seed, before if same else None)
+        held_out = _drawn(
+            patients.groups(names), wanted, seed, before if same else None, set(taught)
+        )
         drawn = {"seed": seed, "fraction": wanted}
     if len(held_out) == len(names):
         raise UserError(
@@ -77,7 +83,8 @@ def split_of_started_folds(
     def fit(grouping: Patients) -> bool:
         try:
             return all(
-                _fold(names, wanted.folds, n, grouping) == own.model_copy(update={"unlabelled": ()})
+                _fold(names, wanted.folds, n, grouping)
+                == Split(training=own.training, validation=own.validation)
                 for n, own in started.items()
             )
         except UserError:
@@ -136,7 +143,11 @@ def _named(names: Sequence[str], wanted: Sequence[str], patients: Patients) -> s
 
 
 def _drawn(
-    groups: Mapping[str, set[str]], fraction: float, seed: int, before: Split | None
+    groups: Mapping[str, set[str]],
+    fraction: float,
+    seed: int,
+    before: Split | None,
+    taught: set[str],
 ) -> set[str]:
     """Each patient's side depends on their own name alone, so that no newcomer can move them."""
     lots = {key: _lot(key, seed) for key in groups}
@@ -148,11 +159,14 @@ def _drawn(
     held_out = {
         key
         for key, group in groups.items()
-        if group.isdisjoint(trained) and (lots[key] < fraction or not group.isdisjoint(validated))
+        if group.isdisjoint(trained)
+        and group.isdisjoint(taught)
+        and (lots[key] < fraction or not group.isdisjoint(validated))
     }
     if len(held_out) == len(groups):
         held_out.remove(max(lots, key=lots.__getitem__))
-    if fraction and not held_out:
+    # After a first model, the one new patient may be all that the run is for.
+    if fraction and not held_out and all(own.isdisjoint(taught) for own in groups.values()):
         held_out.add(min(lots, key=lots.__getitem__))
     return {name for key in held_out for name in groups[key]}
 
@@ -173,6 +187,13 @@ class Fold(BaseModel):
 
 def fold_count(folds: Folds) -> int:
     return folds.folds if isinstance(folds.folds, int) else len(read_folds(folds.folds))
+
+
+def mean_training_cases(folds: Folds, cases: int) -> float:
+    """Of one fold, if all folds together have so many."""
+    if isinstance(folds.folds, int):
+        return cases * (folds.folds - 1) / folds.folds
+    return float(np.mean([len(fold.train) for fold in read_folds(folds.folds)]))
 
 
 def fold_of(keys: Collection[str], count: int, number: int) -> list[str]:

@@ -14,10 +14,12 @@ from typing import Self
 
 import safetensors.torch
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from segnet.errors import UserError, first_line
 from segnet.runtime.files import write_bytes, write_text
+from segnet.stored.card import HeldOutScores
 from segnet.stored.format import upgrade
 from segnet.stored.run import ModelCard
 from segnet.text import join_some
@@ -25,6 +27,8 @@ from segnet.text import join_some
 log = logging.getLogger(__name__)
 
 CARD_FILE, WEIGHTS_FILE, FOLDS_FILE = "model.json", "weights.safetensors", "folds.json"
+SCORES_FILE, README_FILE = "held-out.json", "card.txt"
+_SCORES = TypeAdapter(dict[str, HeldOutScores])
 _COPY_AGAIN = "copy the file again, or make it anew with net_segment export."
 # RuntimeError is for a password or an unknown compression.
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
@@ -108,6 +112,25 @@ class ModelDir:
         for name, data in model.files().items():
             write_bytes(self.path / name, data)
 
+    def scores(self) -> dict[str, HeldOutScores]:
+        """By set of cases. They may be of earlier weights, and no model depends on them."""
+        return self._own_scores() or {}
+
+    def save_scores(self, subset: str, scores: HeldOutScores) -> None:
+        if (others := self._own_scores()) is not None:
+            write_bytes(self.path / SCORES_FILE, _scores_note(others | {subset: scores}))
+
+    def _own_scores(self) -> dict[str, HeldOutScores] | None:
+        try:
+            return _SCORES.validate_json(self._read(SCORES_FILE) or b"{}")
+        except ValueError:
+            log.warning(
+                "%s is damaged, or is not segnet's. Until it is moved away, the model's card has "
+                "no scores.",
+                self.path / SCORES_FILE,
+            )
+            return None
+
     def save_fold_count(self, count: int) -> None:
         """So that a reader knows how many folds make the whole."""
         write_text(self.path / FOLDS_FILE, _folds_note(count))
@@ -154,13 +177,16 @@ def check_folds_finished(folds: Sequence[ModelDir]) -> None:
         )
 
 
-def zipped(models: Sequence[SavedModel]) -> bytes:
+def zipped(models: Sequence[SavedModel], card: str, scores: Mapping[str, HeldOutScores]) -> bytes:
     """Unpacked, it is a model folder. It has no dates, so one model gives the same bytes."""
     files = models[0].files()
     if len(models) > 1:
         files = {FOLDS_FILE: _folds_note(len(models)).encode()}
         for number, model in enumerate(models):
             files |= {f"{_fold_name(number)}/{name}": data for name, data in model.files().items()}
+    files[README_FILE] = f"{card}\n".encode()
+    if scores:
+        files[SCORES_FILE] = _scores_note(scores)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as packed:
         for name, data in files.items():
@@ -184,6 +210,10 @@ def _fold_name(number: int) -> str:
 
 def _folds_note(count: int) -> str:
     return json.dumps({"folds": count}) + "\n"
+
+
+def _scores_note(scores: Mapping[str, HeldOutScores]) -> bytes:
+    return _SCORES.dump_json(dict(sorted(scores.items())), indent=2) + b"\n"
 
 
 def _read_zipped(archive: Path, name: str) -> bytes | None:

@@ -12,8 +12,10 @@ from segnet.inference.postprocess import Postprocessing, agreed_postprocessing, 
 from segnet.labels.scheme import LabelScheme
 from segnet.model.model_dir import ModelDir, SavedModel, zipped
 from segnet.model.networks import is_built_in
+from segnet.pipeline.card import Card
 from segnet.pipeline.models import trained_network
 from segnet.runtime.files import make_folder, write_bytes
+from segnet.stored.card import About
 from segnet.stored.plan import ModelPlan
 from segnet.text import format_bytes, join_some, plural
 
@@ -30,7 +32,10 @@ def export(source: Path, path: Path, settings: Settings, overwrite: bool) -> Non
     if path.suffix.lower() == ".onnx":
         data, remark = _as_onnx(models, members, settings)
     else:
-        data, remark = zipped(models), "It holds no case name, path or picture."
+        card = Card.of([model.card for model in models], model_dir.scores())
+        data = zipped(models, str(card), card.scores)
+        remark = "It holds no case name, path or picture."
+        _name_gaps(card)
         if not is_built_in(name := models[0].card.model.network.name):
             log.warning("the zip holds no code, so hand on the module of %s with it.", name)
     if path.exists() and not overwrite and path.read_bytes() != data:
@@ -49,8 +54,16 @@ def _for_export(model: SavedModel, settings: Settings) -> SavedModel:
     card, changes = model.card, settings.inference.changes
     check_postprocessing(LabelScheme(card.model.classes), changes)
     record = {key: value for key, value in card.record.items() if key == "versions"}
-    card = card.model_copy(update={"model": card.model.with_inference(changes), "record": record})
-    return replace(model, card=card)
+    about = card.about.model_copy(update=settings.card.model_dump(exclude_unset=True))
+    updated = {"model": card.model.with_inference(changes), "record": record, "about": about}
+    return replace(model, card=card.model_copy(update=updated))
+
+
+def _name_gaps(card: Card) -> None:
+    if gaps := [f"card.{key}" for key in About.model_fields if not getattr(card, key)]:
+        log.info("The card lacks %s. Give these in the config, or with --set.", join_some(gaps))
+    if not card.scores:
+        log.info("The card has no held-out scores. net_segment infer -c CONFIG records them.")
 
 
 def _as_onnx(

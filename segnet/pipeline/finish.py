@@ -15,6 +15,7 @@ from segnet.report.run_summary import (
     with_training,
 )
 from segnet.runtime.own_files import own_or_free
+from segnet.stored.card import About
 from segnet.stored.run import ModelCard
 from segnet.text import format_duration, plural
 from segnet.training.validation import check_logits
@@ -34,6 +35,9 @@ def finish(project: Project, setup: RunSetup) -> None:
         training_checksums=run.training_checksums,
         unlabelled_checksums=run.unlabelled_checksums,
         training_scans=len(run.split.training),
+        training_patients=run.training_patients,
+        about=About(**project.config.card.model_dump()),
+        parent=run.parent,
         precision=precision_name(state.device),
         steps=counters.step,
         world_size=counters.ranks,

@@ -1,42 +1,38 @@
 """`infer`, stage by stage. What is done is kept, and no scan's failure stops the rest."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import SimpleITK as sitk
-
 from segnet.config.schema import Settings
-from segnet.data.case import Case
 from segnet.data.find import cases_of_call, with_patients_and_series
 from segnet.data.labels import ReadOptions
-from segnet.data.load import read_scan, stack_channels
+from segnet.data.load import read_scan
 from segnet.data.not_drawn import classes_not_drawn
-from segnet.data.tags import check_same_patient
 from segnet.errors import UserError, stage
 from segnet.evaluation.metrics import Dice, dice_by_class, mean_by_class
 from segnet.evaluation.pairs import read_pair
 from segnet.inference.identity import identity_of, with_voxels
-from segnet.inference.jobs import CaseJob, Outcome, completed, modalities_of, voxels_by_class
+from segnet.inference.jobs import CaseJob, Outcome, completed, modalities_of
 from segnet.inference.notes import header_notes, log_most_doubtful, log_notes, warn_of
 from segnet.inference.predictor import Ensemble, Prediction, PreprocessedScan
 from segnet.inference.store import PredictionStore
-from segnet.io import itk
 from segnet.io.formats import mask_extension, mask_format
-from segnet.io.reading import read_image
 from segnet.io.writing import check_mask_format
 from segnet.labels.scheme import count_values
 from segnet.labels.sparsity import sparsity_of
+from segnet.pipeline.held_out import record_held_out
 from segnet.pipeline.models import open_ensemble, open_predictor
 from segnet.project import Project
 from segnet.report.run_summary import drop_hidden_slices
+from segnet.results import Masks
 from segnet.runtime import ranks
 from segnet.runtime.devices import tuned_for
 from segnet.runtime.distributed import all_gather
 from segnet.runtime.files import digest
-from segnet.runtime.parallel import for_each, run_pipelined
-from segnet.stored.masks import EMPTY_MASK, MaskRecord
+from segnet.runtime.parallel import MultiError, for_each, run_pipelined
+from segnet.stored.masks import MaskRecord
 from segnet.text import join_some, plural
 from segnet.version import __version__
 from segnet.volumes.notices import collect_notices
@@ -52,7 +48,8 @@ def infer_project(
     suffix: str | None = None,
     overwrite: bool = False,
     only: Collection[str] | None = None,
-) -> dict[str, Path]:
+    keep_going: bool = False,
+) -> Masks:
     """The cases of a config, or `only` those that `evaluate` lacks. Returns the masks by case."""
     # 1. Open the models.
     project.check_trained()
@@ -85,8 +82,7 @@ def infer_project(
             project.record_inference(folder, outcome.masks)
         if folder.is_relative_to(project.run_dir.path):
             drop_hidden_slices(project.run_dir)
-    summarise(outcome, store)  # 8
-    return outcome.masks
+    return summarise(outcome, store, keep_going)  # 8
 
 
 @stage("segmenting", run_started=True)
@@ -98,7 +94,8 @@ def infer_scans(
     folder: Path,
     suffix: str | None,
     overwrite: bool,
-) -> dict[str, Path]:
+    keep_going: bool = False,
+) -> Masks:
     """Any scans: the same stages, with no labels to score against."""
     ensemble = open_ensemble(models, settings)  # 1
     cases = cases_of_call(inputs, patterns, ensemble.plan.channels, settings.data)  # 2
@@ -107,31 +104,7 @@ def infer_scans(
     jobs = [CaseJob(case, ensemble, folder, case.name, suffix) for case in cases]
     store = PredictionStore(folder, overwrite, settings.inference.probabilities)
     outcome = segment(jobs, store)  # Stages 3 to 6.
-    summarise(outcome, store)  # 8
-    return outcome.masks
-
-
-def predict(
-    ensemble: Ensemble, images: Mapping[str, Path | sitk.Image], name: object
-) -> sitk.Image:
-    """Stages 4 and 5 alone, for `Model.predict`."""
-    check_same_patient(Case("", {n: own for n, own in images.items() if isinstance(own, Path)}))
-    with header_notes() as notes:
-        parts = {
-            channel: read_image(own) if isinstance(own, Path) else itk.to_image(own, "the image")
-            for channel, own in images.items()
-        }
-        image = stack_channels(parts, ensemble.plan.channels)
-    scan = ensemble.preprocess(image, modalities_of(images, {}, ensemble))
-    del parts, image
-    prediction = ensemble.run(scan)
-    for change in prediction.postprocessed:
-        log.info("%s: post-processing %s", name, change)
-    is_empty = not any(voxels_by_class(prediction).values())
-    notes = [*notes, *prediction.warnings, *([EMPTY_MASK] if is_empty else [])]
-    log_notes(name, notes)
-    warn_of(name, notes)
-    return prediction.as_image()
+    return summarise(outcome, store, keep_going)  # 8
 
 
 def segment(jobs: Sequence[CaseJob], store: PredictionStore) -> Outcome:
@@ -254,9 +227,12 @@ def score(project: Project, subset: str, outcome: Outcome, reading: ReadOptions)
                 "It rests on sparse labels in %s, and counts only their drawn voxels",
                 plural(count, "case"),
             )
+        if not outcome.errors:
+            masks = {job.name: (job.case, job.mask) for job in jobs}
+            record_held_out(project, subset, masks, scores, sparse)
 
 
-def summarise(outcome: Outcome, store: PredictionStore) -> None:
+def summarise(outcome: Outcome, store: PredictionStore, keep_going: bool) -> Masks:
     """Stage 8: volumes.csv, Python's warnings, and then the scans that failed."""
     if trained_on := [job.name for job, record in outcome.done if record.trained_on]:
         log.warning(
@@ -281,7 +257,12 @@ def summarise(outcome: Outcome, store: PredictionStore) -> None:
         warn_of(job.name, record.notes)
     for failure in failures.values():
         warn_of(failure.case, [failure.note])
-    outcome.refuse()
+    if not keep_going:
+        outcome.refuse()
+    failed = {
+        name: own[0] if len(own) == 1 else MultiError(own) for name, own in outcome.errors.items()
+    }
+    return Masks(outcome.masks, failed, {job.name: own.confidence for job, own in outcome.done})
 
 
 def _is_heavy(ready: tuple[PreprocessedScan, MaskRecord]) -> bool:

@@ -34,7 +34,7 @@ def settings_for_scoring(path: Path | None, overrides: Sequence[str]) -> Setting
     return validated(_draft(path, overrides) if path else _of_call("--set", overrides), Settings)
 
 
-def settings_for_model(overrides: Sequence[str]) -> Settings:
+def settings_for_model(overrides: Sequence[str], exports: bool = False) -> Settings:
     """Of a call that has a model and no config file."""
     draft = _of_call("--model", overrides)
     allowed: tuple[str, ...] = ("device", "threads", "inference", "network")
@@ -45,10 +45,13 @@ def settings_for_model(overrides: Sequence[str]) -> Settings:
         "codes",
     }:
         allowed += ("data",)
+    if exports:
+        allowed += ("card",)
     if others := [key for key in draft.tree if key not in allowed]:
         raise UserError(
             f"--set {others[0]}: with --model, the settings are device, threads, inference, "
-            "network, data.series, data.allow_unusual, data.colours and data.codes",
+            "network, data.series, data.allow_unusual, data.colours and data.codes; in export also "
+            "card",
             remedy="leave it out; preprocessing and classes always come from the model.",
         )
     return validated(draft, Settings)

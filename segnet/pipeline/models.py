@@ -15,9 +15,8 @@ from segnet.inference.predictor import Ensemble, Predictor
 from segnet.labels.scheme import LabelScheme
 from segnet.model.model_dir import ModelDir, SavedModel
 from segnet.model.networks import build_network, check_trusted, load_weights
-from segnet.planning.describe import describe_model
+from segnet.pipeline.card import Card
 from segnet.runtime.devices import choose_device
-from segnet.text import plural
 from segnet.training.checkpoint import checkpoint_at
 from segnet.training.preflight.mps import MpsFailed, fall_back_to_cpu
 from segnet.training.preflight.trial import preflight_inference
@@ -73,23 +72,16 @@ def trained_network(model: SavedModel, source: Path, settings: Settings) -> nn.M
     return network
 
 
+def card_of(ensemble: Ensemble, paths: Sequence[Path]) -> Card:
+    """Models that were put together for a call have no scores together."""
+    scores = ModelDir(paths[0]).scores() if len(paths) == 1 else {}
+    return Card.of([predictor.card for predictor in ensemble.predictors], scores)
+
+
 def describe(path: Path) -> str:
-    """What a model takes and gives."""
-    members = ModelDir(path).members()
-    if len(members) > 1:
-        log.info("An ensemble of %d folds. This is the first:", len(members))
-    card = members[0].load().card
-    trained = f"Trained: {plural(card.steps, 'step')} on "
-    own, known = card.training_scans, len(card.labelled_checksums)
-    if own is None:
-        trained += f"{plural(known, 'scan')}, counting those of any model that it started from"
-    else:
-        trained += plural(own, "scan")
-        if known > own:
-            trained += f", from a model that had trained on {plural(known - own, 'other')}"
-    if card.unlabelled_checksums:
-        trained += f"; and on {plural(len(card.unlabelled_checksums), 'scan')} without labels"
-    text = "\n".join([*describe_model(card.model), trained])
+    """The model's card."""
+    folder = ModelDir(path)
+    text = str(Card.of([member.load().card for member in folder.members()], folder.scores()))
     log.info("%s", text)
     return text
 

@@ -15,15 +15,14 @@ from segnet.planning.describe import plan_as_yaml
 from segnet.project import Project
 from segnet.report.page import HOLDS_PICTURES, REPORT_SHAPE, write_report
 from segnet.report.patches import patch_samples
-from segnet.report.run_summary import (
-    drop_hidden_slices,
-)
+from segnet.report.run_summary import drop_hidden_slices
 from segnet.runtime import ranks
 from segnet.runtime.devices import tuned_for
 from segnet.runtime.distributed import barrier
 from segnet.runtime.own_files import check_replaceable
 from segnet.runtime.signals import deferred_signals
 from segnet.training.checkpoint import Checkpointer
+from segnet.training.fold_budget import FoldBudget
 from segnet.training.logs import MetricsLog
 from segnet.training.loop import fit, make_step
 from segnet.training.preflight.trial import advice_on_memory
@@ -36,13 +35,18 @@ log = logging.getLogger(__name__)
 
 
 def train_run(
-    project: Project, restart: bool, started: float, clock: Clock = time.monotonic
+    project: Project,
+    restart: bool,
+    started: float,
+    clock: Clock = time.monotonic,
+    add_cases: bool = False,
 ) -> None:
     """A time budget counts from `started`, a reading of the `clock`."""
     with project.run_dir.held():
         device = training_device(project.config)
         with tuned_for(device):
-            setup = set_up(project, device, restart, started, clock)  # Stages 1 to 5.
+            # Stages 1 to 5.
+            setup = set_up(project, device, restart, started, clock, add_cases, trains=True)
             ready_folder(project, setup, restart)  # 6
             with stage("training", run_started=True), deferred_signals() as stop_if_asked:
                 if setup.is_finished:
@@ -92,13 +96,17 @@ def ready_folder(project: Project, setup: RunSetup, restart: bool) -> None:
     if ranks.is_main():
         if setup.is_new:
             project.record_training(setup.run.plan.model)
-        if restart:
+        if restart or setup.replaces_parent:
             run_dir.archive_run()
         elif project.config.training.from_checkpoint:
             run_dir.archive_after(step)
         run_dir.tidy(step)
         drop_hidden_slices(run_dir)
         run_dir.save_split(setup.run.split)
+        if setup.replaces_parent:  # Or a run that is stopped early would start anew from nothing.
+            Checkpointer(run_dir, setup.run, 0, 1, 0).save(setup.state)
+    if isinstance(setup.budget, FoldBudget):
+        setup.budget.join(setup.state.counters, setup.is_new, setup.is_finished)
     barrier()
 
 

@@ -42,7 +42,8 @@ def make_plan(
     """`pretrained` is the model that the run starts from, if any."""
     choices = Choices()
     if pretrained:
-        request = inherited(choices, request, pretrained, make_plan(data, device, request).model)
+        fresh = make_plan(data, device, request).model
+        request = inherited(choices, request, pretrained, fresh, data)
     training = request.training
     name = choices.choose(
         "network.name",

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, JsonValue
 
+from segnet.stored.card import About, Parent
 from segnet.stored.format import FORMAT, Stored
 from segnet.stored.plan import ModelPlan, Plan
 
@@ -14,6 +15,8 @@ class Split(Stored):
     training: tuple[str, ...]
     validation: tuple[str, ...]
     unlabelled: tuple[str, ...] = ()  # Learnt from without labels.
+    # Held-out cases whose patients trained the model that the run started from.
+    taught_before: tuple[str, ...] = ()
     seed: int | None = None  # These two say how it was drawn, if it was.
     fraction: float | None = None
 
@@ -31,6 +34,8 @@ class RunSpec(Stored):
     checksums: dict[str, str]  # Of each case's scan and label map.
     inherited: tuple[str, ...] = ()  # Of the scans that trained the model which it started from.
     inherited_unlabelled: tuple[str, ...] = ()  # Those of them that had no labels.
+    training_patients: int | None = None
+    parent: Parent | None = None
 
     @property
     def training_checksums(self) -> tuple[str, ...]:
@@ -68,6 +73,9 @@ class ModelCard(Stored):
     training_checksums: tuple[str, ...]  # With those of the model that it started from.
     unlabelled_checksums: tuple[str, ...] = ()  # Those of them whose labels it was never taught.
     training_scans: int | None = None  # Its own, with labels. Format 1 does not always tell.
+    training_patients: int | None = None  # Of those scans.
+    about: About = About()
+    parent: Parent | None = None
     precision: Precision | None = None  # That it trained in, if known.
     steps: int
     world_size: int = 1

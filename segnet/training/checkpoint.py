@@ -43,6 +43,9 @@ class Checkpoint:
             model=self.run.plan.model,
             training_checksums=self.run.training_checksums,
             unlabelled_checksums=self.run.unlabelled_checksums,
+            training_scans=len(self.run.split.training),
+            training_patients=self.run.training_patients,
+            parent=self.run.parent,
             steps=self.counters.step,
             record={},
         )

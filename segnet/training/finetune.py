@@ -13,6 +13,7 @@ from segnet.errors import UserError
 from segnet.model.model_dir import ModelDir, SavedModel
 from segnet.model.networks import build_network
 from segnet.stored.plan import ModelPlan, channel_names
+from segnet.stored.run import Split
 from segnet.text import join_some, plural
 
 log = logging.getLogger(__name__)
@@ -30,13 +31,25 @@ def open_pretrained(path: Path | None) -> SavedModel | None:
     return model.load()
 
 
-def warn_if_trained_on(pretrained: SavedModel, held_out: Sequence[CheckedCase]) -> None:
-    known = pretrained.card.labelled_checksums
-    if names := [case.name for case in held_out if case.stats.scan_checksum in known]:
+def warn_if_seen(pretrained: SavedModel, split: Split, held_out: Sequence[CheckedCase]) -> None:
+    if split.taught_before:
         log.warning(
-            "the model of training.init_from trained on these held-out cases, so they count as "
-            "training cases: %s",
-            join_some(names),
+            "the model that this run starts from trained on these held-out cases or their "
+            "patients, so they count as training cases: %s",
+            join_some(split.taught_before),
+        )
+    unlabelled = set(pretrained.card.unlabelled_checksums)
+    seen = [case.name for case in held_out if case.stats.scan_checksum in unlabelled]
+    if seen := [name for name in seen if name not in split.taught_before]:
+        log.warning(
+            "the model that this run starts from learnt from these held-out scans without their "
+            "labels, so they are scored apart: %s",
+            join_some(seen),
+        )
+    if split.fraction and not split.validation:
+        log.warning(
+            "no case is held out, since most trained the model that this run starts from. Some "
+            "of those that are added later will be."
         )
 
 

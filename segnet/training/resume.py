@@ -25,21 +25,29 @@ _FREE = (
     "data.weight_maps", "data.sampling_maps", "data.reviewed",
     "cache_dir", "cache_limit_gb", "data.cases", "data.series", "data.regions",
     "data.allow_unusual", "data.missing_structures", "data.not_drawn", "data.colours", "data.codes",
-    "evaluation.", "training.tensorboard", "training.mixed_precision",
+    "evaluation.", "card.", "training.tensorboard", "training.mixed_precision",
 )  # fmt: skip
 _REMEDY = (
     "undo the change to go on; or pass --restart, which sets the old run aside and deletes "
     "nothing; or choose a new model_dir, with training.init_from to keep what was learnt."
+)
+_ADD_CASES = (
+    "run net_segment train with --add-cases, to go on from this run's model with the cases as they "
+    "are now; or with --restart, to start from nothing. Both set the old run aside."
 )
 
 
 Settings = Mapping[str, JsonValue]  # By dotted key.
 
 
+def binding_settings(settings: Settings) -> dict[str, JsonValue]:
+    """Those that may not change in a run."""
+    return {key: value for key, value in settings.items() if not key.startswith(_FREE)}
+
+
 def frozen_settings(settings: Settings, plan: Plan) -> dict[str, JsonValue]:
     """Those that must stay as they are, as given or as planned."""
-    planned = {**settings, **{made.key: made.value for made in plan.decisions}}
-    frozen = {key: value for key, value in planned.items() if not key.startswith(_FREE)}
+    frozen = binding_settings({**settings, **{made.key: made.value for made in plan.decisions}})
     return frozen | ({"data.regions": settings["data.regions"]} if plan.regions else {})
 
 
@@ -124,13 +132,17 @@ def _shown(value: JsonValue) -> str:
     return "not set" if value is None else as_yaml(value)
 
 
-def check_same_cases(now: Mapping[str, str], before: Mapping[str, str]) -> None:
+def changed_cases(now: Mapping[str, str], before: Mapping[str, str]) -> list[str]:
     """Both hold each case's checksum."""
     differences = {
         "new": sorted(set(now) - set(before)),
         "gone": sorted(set(before) - set(now)),
         "changed": [name for name in now if name in before and now[name] != before[name]],
     }
-    if details := [f"{kind}: {join_some(names)}" for kind, names in differences.items() if names]:
+    return [f"{kind}: {join_some(names)}" for kind, names in differences.items() if names]
+
+
+def check_same_cases(now: Mapping[str, str], before: Mapping[str, str], is_fold: bool) -> None:
+    if details := changed_cases(now, before):
         headline = "the cases are not those that this run started with"
-        raise UserError(headline, details=details, remedy=_REMEDY)
+        raise UserError(headline, details=details, remedy=_REMEDY if is_fold else _ADD_CASES)

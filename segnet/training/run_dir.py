@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from segnet.errors import UserError
-from segnet.model.model_dir import CARD_FILE, WEIGHTS_FILE, ModelDir
+from segnet.model.model_dir import CARD_FILE, SCORES_FILE, WEIGHTS_FILE, ModelDir
 from segnet.runtime import ranks
 from segnet.runtime.distributed import barrier
 from segnet.runtime.files import clear_leftovers, locked, make_folder, write_text
@@ -31,6 +31,8 @@ class _File:
 class RunDir(ModelDir):
     card_file = _File(CARD_FILE)
     weights_file = _File(WEIGHTS_FILE)
+    scores_file = _File(SCORES_FILE)
+    agreement = _File("shared-plan.json")  # Of the folds in this folder.
     checkpoints = _File("checkpoints")
     metrics = _File("metrics.csv")
     split_file = _File("split.json")

@@ -40,7 +40,7 @@ def run(tmp_path_factory):
 
 def test_a_zip_holds_the_model_alone_and_serves_as_its_folder(run, cli):
     files = members(segnet.export(run, "out/model.zip"))
-    assert set(files) == {"model.json", "weights.safetensors"}
+    assert set(files) == {"model.json", "weights.safetensors", "card.txt"}
     for secret in (b"Case0", str(run.parent).encode(), b"decisions"):
         assert not any(secret in data for data in files.values())
     assert segnet.check(model="out/model.zip") == segnet.check(model=run)
@@ -60,7 +60,7 @@ def test_all_folds_go_along_and_unpack_to_a_model_folder(run):
         folder.fold(number).save(model)
     folder.save_fold_count(2)
     names = [f"fold_{n}/{name}" for n in (0, 1) for name in ("model.json", "weights.safetensors")]
-    assert set(members(segnet.export("run", "model.zip"))) == {"folds.json", *names}
+    assert set(members(segnet.export("run", "model.zip"))) == {"folds.json", "card.txt", *names}
     shutil.unpack_archive("model.zip", "unpacked")
     by_hand = shutil.make_archive("by_hand", "zip", ".", "run")
     for model in ("model.zip", "unpacked", by_hand):

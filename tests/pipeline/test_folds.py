@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 import segnet
 from segnet import UserError
@@ -11,8 +12,10 @@ from segnet.config.schema import Data
 from segnet.data.case import Case
 from segnet.data.split import split_cases
 from segnet.model.model_dir import ModelDir
+from segnet.pipeline import runs
+from segnet.runtime import probe
 from tests.hooked import HOOKED, Hooked
-from tests.scans import dice, make_case, voxels, write_cases
+from tests.scans import dice, edit_voxels, make_case, on_grid, voxels, write_cases
 
 FOLDS = "data.validation={folds: 3}"
 
@@ -127,3 +130,78 @@ def test_a_restart_with_a_mistake_leaves_all_folds_in_place(project):
     with pytest.raises(segnet.UserError, match="needs its softmax"):
         segnet.train(project, restart=True, overrides=[*settings, "training.softmax=false"])
     assert members("run") == ["fold_0", "fold_1"]
+
+
+def cards(folder="run"):
+    return [member.card() for member in ModelDir(Path(folder)).members()]
+
+
+def test_folds_share_a_plan_but_post_process_by_their_own_labels(project, caplog):
+    for number in (0, 3, 4):  # These make fold 0, whose own median spacing would be another.
+        for name in (f"scans/Case0{number}.mhd", f"scans/Case0{number}_segmentation.mhd"):
+            sitk.WriteImage(on_grid(voxels(name), spacing=(1.3, 1.5, 3)), name)
+    edit_voxels("scans/Case00_segmentation.mhd", np.s_[:2, :4, :4], 1)  # A second piece.
+    settings = ["data.validation={folds: 2}", HOOKED, "data.normalisation={histogram: {}}"]
+    segnet.check(project, overrides=settings)
+    assert not Path("run").exists()
+    segnet.train(project, overrides=settings)
+    one, other = (card.model for card in cards())
+    assert one.preprocessing.spacing_mm == (1.3, 1.5, 3)
+    assert (one.single_pieces, other.single_pieces) == (("1",), ())
+    assert one == other.model_copy(update={"single_pieces": ("1",)})
+    assert "Case0" not in Path("run/shared-plan.json").read_text()
+    assert "not one experiment" not in caplog.text
+    card = segnet.Model.load("run", [HOOKED]).card
+    assert [member.patients for member in card.members] == [2, 3]
+    assert card.scores["validation"].cases == 5
+
+
+class Jobs:
+    """Folds under a time budget, on a clock that only their steps move."""
+
+    def __init__(self, config, monkeypatch):
+        self.config, self.monkeypatch = config, monkeypatch
+
+    def run(self, fold, seconds_a_step, *more, at_step=lambda step: None, restart=False):
+        times, outer = [0.0], Hooked.on_step
+
+        def step():
+            at_step(len(times))
+            times.append(times[-1] + seconds_a_step)
+
+        self.monkeypatch.setattr(Hooked, "on_step", step)
+        own = [f"data.validation={{folds: 2, fold: {fold}}}", "training.steps=", HOOKED]
+        config = segnet.load_config(self.config, [*own, "training.time=20s", *more])
+        folder = runs.train(config, restart, 0.0, lambda: times[-1])
+        self.monkeypatch.setattr(Hooked, "on_step", outer)
+        return ModelDir(folder).card()
+
+
+@pytest.fixture
+def jobs(project, monkeypatch):
+    monkeypatch.setattr(probe, "measured_throughput", lambda device: 1e11)
+    return Jobs(project, monkeypatch)
+
+
+def test_under_a_time_budget_later_folds_take_the_first_ones_steps(jobs):
+    assert jobs.run(0, 4).steps == 5
+    assert jobs.run(0, 2, restart=True).steps == 10  # On its own, it is bound by nothing.
+    assert jobs.run(1, 5).steps == 10
+    assert jobs.run(1, 1, "training.time=1m").steps == 20  # It has spent 50 of these seconds.
+    assert jobs.run(0, 1, "training.time=1m").steps == 20
+
+
+def test_jobs_that_run_at_once_on_unlike_machines_agree_early(jobs, monkeypatch):
+    def start_the_other(step):
+        if step == 2:
+            monkeypatch.setattr(probe, "nominal_throughput", lambda device: 1e7)
+            assert jobs.run(1, 2).steps == 10
+
+    assert jobs.run(0, 1, at_step=start_the_other).steps == 10
+    assert len({json.dumps(card.record["plan"]) for card in cards()}) == 1
+
+
+def test_a_damaged_agreement_is_named(project, refusal):
+    Path("run").mkdir()
+    Path("run/shared-plan.json").write_text("{")
+    assert "shared-plan.json is damaged" in refusal(FOLDS)

@@ -2,13 +2,14 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
 import segnet
 from segnet.model.model_dir import SavedModel
-from segnet.model.networks import build_network
+from segnet.model.networks import build_network, stride_product
 from segnet.stored.run import ModelCard
 from segnet.training.finetune import load_pretrained
 from tests.plans import plan_of
@@ -128,3 +129,36 @@ def test_a_spacing_that_does_not_suit_the_new_scans_is_not_taken_over():
     assert far.model.preprocessing.spacing_mm == (9, 9, 9)
     assert "less of what it has learnt" in far.warnings[0]
     assert far.model.network == first.network
+
+
+THICK = {
+    "spacing_mm": (1, 1, 5),
+    "extent_mm": (200, 200, 120),
+    "foreground_mm": (50, 50, 60),
+    "thinnest_mm": (9, 9, 9),
+}
+
+
+def test_a_patch_from_thick_slices_is_planned_anew_for_thin_ones():
+    first, thin = plan_of("training.steps=9", **THICK).model, THICK | {"spacing_mm": (1, 1, 1)}
+    assert first.window_voxels[2] <= 16
+    for given in ([], ["data.spacing_mm=[1.5, 1.5, 1]"]):
+        fresh, tuned = (
+            plan_of("training.steps=9", *given, first=own, **thin).model for own in (None, first)
+        )
+        assert tuned.network == first.network
+        assert tuned.preprocessing.spacing_mm == fresh.preprocessing.spacing_mm
+        np.testing.assert_allclose(tuned.window_voxels, fresh.window_voxels, rtol=0.25)
+        assert not np.mod(tuned.window_voxels, stride_product(first.network.levels)).any()
+
+
+def test_a_patch_stays_while_it_fits_and_a_flat_one_stays_flat():
+    first = plan_of("training.time=20m", **THICK).model
+    assert (
+        plan_of("training.time=1m", first=first, **THICK).model.window_voxels == first.window_voxels
+    )
+    short = THICK | {"extent_mm": (200, 200, 25), "foreground_mm": (50, 50, 20)}
+    assert plan_of(first=first, **short).model.window_voxels[2] < first.window_voxels[2]
+    flat = plan_of("training.window_voxels=[16, 16, 1]", **THICK).model
+    x, y, z = plan_of(first=flat, **THICK).model.window_voxels
+    assert min(x, y) > 16 and z == 1
