@@ -71,7 +71,7 @@ def cross_validate(project: Project, restart: bool, started: float, clock: Clock
 def _warn_if_unlike(project: Project) -> None:
     """As those of segnet 0.1 are, and those that were given settings of their own."""
     cards = [fold.run_dir.card() for fold in project.folds] if ranks.is_main() else []
-    compared = {
+    compared: dict[str, list[object]] = {
         "preprocessing": [card.model.preprocessing for card in cards],
         "network": [card.model.network for card in cards],
         "patch": [card.model.window_voxels for card in cards],

@@ -10,7 +10,7 @@ import numpy as np
 from segnet.config.schema import Normalisation, Padding, Section
 from segnet.config.values import Spacing
 from segnet.errors import UserError
-from segnet.model.networks import check_trusted, fitted_patch
+from segnet.model.networks import check_trusted, fitted_patch, side_multiple, stride_product
 from segnet.planning.choices import Choices, Request
 from segnet.planning.fingerprint import Fingerprint
 from segnet.stored.plan import ModelPlan, NormalisationPlan
@@ -103,8 +103,8 @@ def _fitting_patch(
     if not (is_padding | (wanted >= _TOO_SHORT * old)).any():
         return pretrained.window_voxels
     # To the nearest size that the first model's strides allow.
-    unit = np.array(fitted_patch(network.name, args, (2, 2, 2), network.levels))
-    sides = np.where(is_free, np.maximum(np.ceil(wanted - unit / 2), 2), 1).astype(int)
+    unit = np.maximum(stride_product(network.levels), side_multiple(network.name, args) or 1)
+    sides = np.where(is_free, np.maximum(np.rint(wanted / unit), 1) * unit, 1).astype(int)
     return fitted_patch(network.name, args, sides.tolist(), network.levels)
 
 

@@ -148,7 +148,7 @@ def test_a_patch_from_thick_slices_is_planned_anew_for_thin_ones():
         )
         assert tuned.network == first.network
         assert tuned.preprocessing.spacing_mm == fresh.preprocessing.spacing_mm
-        np.testing.assert_allclose(tuned.window_voxels, fresh.window_voxels, rtol=0.25)
+        np.testing.assert_allclose(tuned.window_voxels, fresh.window_voxels, atol=8)
         assert not np.mod(tuned.window_voxels, stride_product(first.network.levels)).any()
 
 
