@@ -36,8 +36,8 @@ def log_most_doubtful(records: Iterable[MaskRecord]) -> None:
     rated = [(own, record) for record in records if (own := record.mean_confidence) is not None]
     lowest = sorted(rated, key=lambda pair: pair[0])[:_MOST_DOUBTFUL]
     if lowest:
-        heading = "Look at these first; they have the lowest" if len(rated) > 1 else "The mask's"
-        log.info("%s confidence, which is the model's estimate of its Dice:", heading)
+        heading = "The most doubtful masks, by" if len(rated) > 1 else "The mask, with"
+        log.info("%s the model's own confidence from 0 to 1:", heading)
     for mean, record in lowest:
         name, least = min(record.confidence.items(), key=lambda pair: pair[1])
         weakest = f"  ({least:.2f} for class {name})" if len(record.confidence) > 1 else ""

@@ -74,7 +74,7 @@ def test_all_folds_go_along_and_unpack_to_a_model_folder(run):
 
 
 def test_a_model_tells_its_own_scans_from_those_of_the_model_that_it_started_from(run):
-    assert segnet.check(model=run).endswith(" steps on 2 scans")
+    assert "Trained: 150 steps on 2 scans" in segnet.check(model=run)
     write_cases(Path("scans"), count=3, first=30, value=850)
     data = "{images: 'scans/{case}.mhd', labels: 'scans/{case}_segmentation.mhd', validation: 0}"
     Path("tune.yaml").write_text(f"model_dir: tuned\ndata: {data}\ntraining: {{steps: 1}}\n")
