@@ -32,6 +32,7 @@ from segnet.pipeline.compare import (
     refuse_before_segmenting,
     with_masks,
 )
+from segnet.pipeline.held_out import record_evaluated
 from segnet.pipeline.infer import infer_project
 from segnet.pipeline.models import model_or_checkpoint
 from segnet.pipeline.results import Context, result_files, write_results
@@ -90,6 +91,8 @@ def evaluate_project(
     is_of_model = _test_of_model(project, model) if model else None
     evaluated = _score(replace(scope, cases=masks.cases), names, request, context, is_of_model)
     project.record_evaluation(masks, folder)
+    if model:
+        record_evaluated(project, masks, evaluated[0])
     if own_folder.is_relative_to(project.run_dir.path):
         drop_hidden_slices(project.run_dir)
     return evaluated

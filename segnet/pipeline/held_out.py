@@ -9,8 +9,9 @@ from segnet.data.case import Case
 from segnet.data.patients import patients_of
 from segnet.data.reviewed import began_as_prediction
 from segnet.evaluation.metrics import Dice
+from segnet.evaluation.scoring import Results
 from segnet.inference.records import records_by_mask
-from segnet.project import Project
+from segnet.project import MasksToScore, Project
 from segnet.stored.card import ClassDice, HeldOutScores
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ def record_held_out(
 ) -> None:
     """`scores` are of the held-out cases, by name.
 
-    Only a whole set's masks count, from the finished model, in its own folder.
+    Only masks of the finished model count, in its own folder.
     """
     folders, paths = [run.run_dir for run in project.runs], [masks[name][1] for name in scores]
     is_at_home = all(path.is_relative_to(project.run_dir.path) for path in paths)
@@ -52,6 +53,15 @@ def record_held_out(
         project.run_dir.save_scores(subset, found)
     except OSError as error:
         log.warning("the model's card does not get these scores: %s", error)
+
+
+def record_evaluated(project: Project, masks: MasksToScore, results: Results) -> None:
+    scores: dict[str, Dice] = {}
+    for row in results.rows:
+        if row.subset == "held_out" and "dice" in row.scores.values:
+            scores.setdefault(row.case, {})[row.name] = row.scores.values["dice"]
+    found = {case.name: (case.source, case.prediction) for case in masks.cases}
+    record_held_out(project, masks.subset, found, scores, results.sparse)
 
 
 def _summary(values: list[float]) -> ClassDice:

@@ -232,7 +232,7 @@ def score(project: Project, subset: str, outcome: Outcome, reading: ReadOptions)
             record_held_out(project, subset, masks, scores, sparse)
 
 
-def summarise(outcome: Outcome, store: PredictionStore, keep_going: bool) -> Masks:
+def summarise(outcome: Outcome, store: PredictionStore, keep_going: bool = False) -> Masks:
     """Stage 8: volumes.csv, Python's warnings, and then the scans that failed."""
     if trained_on := [job.name for job, record in outcome.done if record.trained_on]:
         log.warning(

@@ -68,7 +68,7 @@ def topics_of(model: TrainedModel) -> dict[str, list[str]]:
     return {
         "Preprocessing": of_folds(_preprocessing),
         "Network": of_folds(_network),
-        "Training": [*_amount(cards), *_merged(training)],
+        "Training": [*_amount(cards), *_planning(model), *_merged(training)],
         "Augmentation": _merged(changes),
         "Inference and post-processing": of_folds(_inference) + of_folds(_postprocessing),
         "Hardware and software": list(_environment(model)),
@@ -208,6 +208,14 @@ def _amount(cards: Sequence[ModelCard]) -> Iterator[str]:
     inherited = [len(c.labelled_checksums) - c.training_scans for c in cards if c.training_scans]
     if any(count > 0 for count in inherited):
         yield f"It started from a model that had been trained on {span_of(inherited)} other scans."
+
+
+def _planning(model: TrainedModel) -> Iterator[str]:
+    if len(model.cards) > 1 and model.folder.agreement.exists():
+        yield (
+            "Preprocessing, network and augmentation were planned from summary statistics of the "
+            "cases of all folds; weights and post-processing came from each fold's training cases."
+        )
 
 
 def _training(plan: Plan | None, card: ModelCard) -> Iterator[str]:

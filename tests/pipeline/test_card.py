@@ -50,6 +50,9 @@ def test_the_card_goes_into_the_zip_with_the_scores_of_these_very_weights(projec
 
     segnet.train(project, overrides=[*settings, "training.steps=6"])
     assert "none is recorded" in segnet.check(model="run")
+    shutil.rmtree("run/predictions")
+    segnet.evaluate(project, overrides=settings)
+    assert "Held-out Dice, on 2 validation cases" in segnet.check(model="run")
     Path("run/held-out.json").write_text("mine")
     segnet.infer(project, overrides=settings)
     assert Path("run/held-out.json").read_text() == "mine" and "not segnet's" in caplog.text

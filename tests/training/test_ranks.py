@@ -114,3 +114,11 @@ def test_infer_shares_its_cases_out_and_a_bad_one_stops_no_other(cli, trained):
         assert (voxels(f"out/{mask.name}") == voxels(mask)).all()
     Path("in/Bad.mha").unlink()
     assert cli(*call).exit_code == 0  # So every mask is known as segnet's own.
+
+
+def test_ranks_take_the_steps_that_the_folds_agree_on(words):
+    timed = ("--set=training.steps=30", "--set=training.time=10m")
+    result = run(*words, *timed, "--set=data.validation={folds: 2}", ranks=2)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("which for all folds is 30 steps") == 2
+    assert result.stdout.count("This is the plan of the other folds") == 1
