@@ -79,7 +79,7 @@ def test_a_model_tells_its_own_scans_from_those_of_the_model_that_it_started_fro
     data = "{images: 'scans/{case}.mhd', labels: 'scans/{case}_segmentation.mhd', validation: 0}"
     Path("tune.yaml").write_text(f"model_dir: tuned\ndata: {data}\ntraining: {{steps: 1}}\n")
     segnet.train("tune.yaml", overrides=[f"training.init_from={run}"])
-    said = "on 3 scans, from a model that had trained on 2 others"
+    said = "on 3 scans of 3 patients, from a model that had trained on 2 others"
     assert said in segnet.check(model=segnet.export("tuned", "model.zip"))
 
 
