@@ -25,6 +25,8 @@ _WAY_ON = "choose another output folder, or pass --overwrite to replace such fil
 
 
 class PredictionStore:
+    wants_doubt = False  # Whether predictions should say where the model is unsure.
+
     def __init__(self, folder: Path, overwrite: bool = False, probabilities: bool = False) -> None:
         self.folder, self._overwrite, self.probabilities = folder, overwrite, probabilities
         self._records, self._has_replaced = MaskRecords(folder), False

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
+from unicodedata import category
 
 from segnet.config.values import as_yaml
 from segnet.planning.describe import describe_model
@@ -167,4 +168,4 @@ def _ranges(axes: Sequence[Range]) -> str:
 
 def _printable(line: str) -> str:
     """A card comes from others, and must neither steer the terminal nor forge a line."""
-    return "".join(letter if letter.isprintable() else " " for letter in line).rstrip()
+    return "".join(" " if category(own) in ("Cc", "Zl", "Zp") else own for own in line).rstrip()

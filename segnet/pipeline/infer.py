@@ -174,7 +174,8 @@ class _CaseStages:
         scan, record = ready
         with self.outcome.recording_failure(job):
             wanted = self.store.wants_probabilities(job.mask, record.scan)
-            return job.ensemble.run(scan, self.store.folder if wanted else None), record
+            spool_in = self.store.folder if wanted else None
+            return job.ensemble.run(scan, spool_in, self.store.wants_doubt), record
         return None
 
     def write(self, job: CaseJob, result: tuple[Prediction, MaskRecord]) -> None:

@@ -2,11 +2,11 @@
 
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from segnet.inference.slabs import Probabilities
 from segnet.runtime.files import write_bytes
 from segnet.volumes.geometry import Geometry
 from segnet.volumes.volume import box_of
@@ -15,12 +15,10 @@ MOST = 7  # Few levels make long runs.
 Doubt = NDArray[np.uint8]
 
 
-def doubt_of(probabilities: Probabilities, grid: Geometry) -> Doubt:
-    doubt = np.zeros(grid.shape, np.uint8)
-    for number, plane in enumerate(probabilities.slices(grid)):
-        own = doubt[number % len(doubt)]
-        np.maximum(own, (np.minimum(plane, 1 - plane) * 2 * MOST + 0.5).astype(np.uint8), out=own)
-    return doubt
+def in_levels(doubt: NDArray[np.integer[Any]]) -> Doubt:
+    """From that of a prediction, which goes up to 255."""
+    levels: Doubt = np.rint(np.linspace(0, MOST, 256)).astype(np.uint8)
+    return np.stack([levels[plane] for plane in doubt])
 
 
 def write_doubt(doubt: Doubt, mask: Path) -> None:

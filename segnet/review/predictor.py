@@ -3,7 +3,7 @@
 import os
 import pickle
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from segnet.inference.predictor import Ensemble, Prediction
 from segnet.inference.store import PredictionStore
 from segnet.pipeline.infer import segment
 from segnet.pipeline.models import open_ensemble
-from segnet.review.doubt import doubt_of, write_doubt
+from segnet.review.doubt import in_levels, write_doubt
 from segnet.stored.reviewed import SUFFIX
 
 
@@ -41,18 +41,14 @@ class Failure:
 
 
 class _StoreWithDoubt(PredictionStore):
-    """In place of the probabilities, which are large, it keeps only how unsure they are."""
+    """Beside each mask, it keeps where the model is unsure."""
 
-    def wants_probabilities(self, *_: Any) -> bool:
-        return True
-
-    def files_of(self, mask: Path, probabilities: bool) -> list[Path]:
-        return super().files_of(mask, False)
+    wants_doubt = True
 
     def write(self, prediction: Prediction, mask: Path, *more: Any, **named: Any) -> None:
-        if prediction.probabilities:
-            write_doubt(doubt_of(prediction.probabilities, prediction.mask.geometry), mask)
-        super().write(replace(prediction, probabilities=None), mask, *more, **named)
+        if prediction.doubt is not None:
+            write_doubt(in_levels(prediction.doubt), mask)
+        super().write(prediction, mask, *more, **named)
 
 
 @lru_cache(maxsize=1)
