@@ -65,8 +65,7 @@ class DiceEstimate:
 def doubt_of(probabilities: Tensor) -> NDArray[np.uint8]:
     """For each voxel, by its least sure structure: from 0, for sure, to 255, for even odds."""
     other_way = torch.minimum(probabilities, 1 - probabilities).amax(dim=0)
-    doubt = (other_way - _LEAST).clamp_(min=0).mul_(255 / (0.5 - _LEAST))
-    return doubt.round_().to(torch.uint8).cpu().numpy()
+    return other_way.clamp_(min=0).mul_(2 * 255).round_().to(torch.uint8).cpu().numpy()
 
 
 def absent_shares(cases: Sequence[CheckedCase], scheme: LabelScheme) -> dict[str, float]:

@@ -87,7 +87,7 @@ def test_a_missed_class_lowers_a_masks_confidence_and_an_absent_one_does_not(of_
 
 
 def test_doubt_lies_on_the_unsure_voxels_of_the_scans_own_grid():
-    scan, ensemble = scan_of((LN_9, 30), (0, 7)), by_logits()
+    scan, ensemble = scan_of((20, 30), (0, 7)), by_logits()
     doubt = ensemble.run(ensemble.preprocess(scan), with_doubt=True).doubt
     np.testing.assert_array_equal(doubt, 255 * (scan.array[0] == 0))
 
