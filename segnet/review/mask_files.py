@@ -9,12 +9,13 @@ import numpy as np
 from segnet.data.case import Case
 from segnet.data.labels import read_labels
 from segnet.data.not_drawn import classes_not_drawn
-from segnet.io.reading import read_segmentation
+from segnet.io.reading import read_segment_names, read_segmentation
 from segnet.io.writing import Legend, write_mask
 from segnet.labels.scheme import IGNORE
 from segnet.review.classes import Classes
 from segnet.review.palette import BACKGROUND, NOT_DRAWN, Codes, Palette, Runs, Values, looked_up
 from segnet.review.view import ScanView
+from segnet.stored.reviewed import SUFFIX
 from segnet.stored.style import ClassStyle
 from segnet.volumes.volume import LabelMap, label_type
 
@@ -30,9 +31,7 @@ class MaskFiles:
 
     def read_labels(self, case: Case) -> tuple[Codes, tuple[int, ...]]:
         """With the values of the classes that they tell of."""
-        labels = read_labels(case, self.view.grid, self.classes.reading)
-        runs = Runs.of(self.view.turned(labels.array))
-        held = {number: labels.overlaps.get(number, (number,)) for number in runs.distinct()}
+        runs, held = self._as_the_page_saves(case) or self._in_any_form(case)
         values = {value for own in held.values() for value in own}
         self.classes.take_in(values, case.label_files[0])
         scheme = self.classes.scheme
@@ -48,6 +47,27 @@ class MaskFiles:
         untold = classes_not_drawn(case, values, scheme)
         covers = (scheme.values[name][0] for name in scheme.foreground_names if name not in untold)
         return replace(runs, numbers=numbers).array(self.view.shape), tuple(covers)
+
+    def _in_any_form(self, case: Case) -> tuple[Runs, dict[int, Values]]:
+        """With the values that each number stands for."""
+        labels = read_labels(case, self.view.grid, self.classes.reading)
+        runs = Runs.of(self.view.turned(labels.array))
+        return runs, {number: labels.overlaps.get(number, (number,)) for number in runs.distinct()}
+
+    def _as_the_page_saves(self, case: Case) -> tuple[Runs, dict[int, Values]] | None:
+        """The same for one layer of known segments on the scan's grid, and several times faster."""
+        if not case.label or not case.label.name.endswith(SUFFIX):
+            return None
+        if not read_segment_names(case.label):
+            return None
+        stored, segments = read_segmentation(case.label)
+        if len(stored.array) > 1 or not stored.geometry.matches(self.view.grid):
+            return None
+        runs, scheme = Runs.of(self.view.turned(stored.array[0])), self.classes.scheme
+        names = {0: "background"} | {own.value: own.name for own in segments}
+        found = {n: scheme.value_of_structure(names.get(n, "")) for n in runs.distinct()}
+        held = {number: (value,) for number, value in found.items() if value is not None}
+        return (runs, {**held}) if len(held) == len(found) else None
 
     def read_prediction(self, path: Path) -> Codes | None:
         """Its background is left as 0, which takes no memory. None if it is of another grid."""
