@@ -1,7 +1,8 @@
 """How much outline is left to redraw, as a simulated person corrects and accepts cases.
 
 From no labels, the person takes one patient after another, paints whatever differs from the true
-labels, accepts, and now and then presses Train. All goes through the page's own session.
+labels, and accepts, all through the page's own session. Now and then a model trains from the last,
+on one thread.
 
 Left to redraw is the added path length: the share of the true outlines, slice by slice and class
 by class, that lies further than a tolerance from the predicted outline of that class. It is given
@@ -10,9 +11,8 @@ for the next patient, and for the patients of fold 0, whom the person never sees
 
 import argparse
 import itertools
-import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -27,13 +27,14 @@ from benchmarks import runs
 from benchmarks.arguments import add_cases, add_overrides, cases_of
 from benchmarks.measuring import print_header, print_row
 from benchmarks.tasks import Cases
-from segnet.config.values import parse_duration
-from segnet.errors import UserError
+from segnet.model.model_dir import ModelDir
+from segnet.pipeline.runs import train
 from segnet.review import edits
 from segnet.review.open_case import OpenCase
 from segnet.review.session import Session, open_session
 
-SMOKE = {"task": "promise12", "after": [1], "set": ["training.steps=4", "threads=1"]}
+SMOKE = {"task": "promise12", "after": [1], "set": ["training.steps=4"]}
+_ONE_THREAD = ("device=cpu", "threads=1")
 _TOLERANCES_MM = (2.0, 0.0)
 _IDS = map(str, itertools.count())
 
@@ -42,7 +43,7 @@ Labels = NDArray[np.integer[Any]]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_cases(parser, ("heart", "promise12", "hippocampus", "neck"))
-    parser.add_argument("--time", default="2m", help="of each training")
+    parser.add_argument("--time", default="110s", help="CPU time of each training")
     parser.add_argument(
         "--after",
         type=int,
@@ -61,26 +62,29 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     patients = _patients(cases, held_out, max(options.after) + 1)
     others = sorted(set(cases.names).difference(*patients))
     classes = {f"class {value}": value for value in cases.task.values}
-    data = {"labels": None, "exclude": others, "classes": classes}
+    data = {"labels": None, "exclude": others, "classes": classes, "validation": 0}
     config = runs.write_config(scratch / "review", cases, data)
+    overrides = [*_ONE_THREAD, *options.set]
     print_header(
         "Accepted patients",
         "Steps",
-        "CPU-seconds",
         "Next patient, 2 mm",
         f"{len(held_out)} held-out scans, 2 mm",
         "0 mm",
         "Dice",
     )
-    with open_session(config, options.set) as session, runs.errors_only():
-        for count, (names, following) in enumerate(itertools.pairwise(patients), start=1):
-            for name in names:
-                _correct(session, cases, name)
-            if count in options.after:
-                cost = _train(session, parse_duration(options.time).total_seconds(), options.afresh)
-                left = sum(_left_in_page(session, cases, name) for name in following)
-                scores = _held_out(session, cases, held_out, options.set)
-                print_row(count, *cost, _shares(np.asarray(left))[0], *scores)
+    accepted = 0
+    with runs.errors_only():
+        for count in sorted(set(options.after)):
+            with open_session(config, overrides) as session:
+                for name in itertools.chain(*patients[accepted:count]):
+                    _correct(session, cases, name)
+            model, accepted = _train(config, overrides, options), count
+            with open_session(config, overrides) as session:
+                left = sum(_left_in_page(session, cases, name) for name in patients[count])
+            steps = f"{ModelDir(model).card().steps:,}"
+            scores = _held_out(model, cases, held_out)
+            print_row(count, steps, _shares(np.asarray(left))[0], *scores)
 
 
 def _patients(cases: Cases, held_out: Iterable[str], count: int) -> list[list[str]]:
@@ -125,27 +129,22 @@ def _correct(session: Session, cases: Cases, name: str) -> None:
     session.edit(edits.Accept(id=next(_IDS), case=name, kind="accept", slice=None, prediction=seen))
 
 
-def _train(session: Session, seconds: float, afresh: bool) -> tuple[str, str]:
-    """Its steps, and the CPU time of its whole process."""
-    before = os.times()
-    session.train(seconds, afresh)
-    while session.trainer.is_running:
-        time.sleep(0.2)
-    if error := session.trainer.status().error:
-        raise UserError(error)
-    spent = sum(os.times()[2:4]) - sum(before[2:4])
-    return f"{session.trainer.status().step:,}", f"{spent:.0f}"
+def _train(config: Path, overrides: Sequence[str], options: argparse.Namespace) -> Path:
+    """As the page does, but by the CPU's clock, so that other work on the machine costs nothing."""
+    model = segnet.load_config(config).model_dir
+    settings = [f"training.time={options.time}", *overrides]
+    if ModelDir(model).is_finished and not options.afresh:
+        settings.append(f"training.init_from={model}")
+    loaded = segnet.load_config(config, settings)
+    return train(loaded, restart=True, started=time.process_time(), clock=time.process_time)
 
 
 def _left_in_page(session: Session, cases: Cases, name: str) -> NDArray[np.int64]:
     return _outline_counts(_predicted(_opened(session, name)), *_truth(cases, name))
 
 
-def _held_out(
-    session: Session, cases: Cases, names: Iterable[str], overrides: Iterable[str]
-) -> list[str]:
-    settings = [own for own in overrides if own.startswith(("threads", "device", "inference"))]
-    model = segnet.Model.load(session.config.model_dir, [*settings, "inference.allow_unlike=true"])
+def _held_out(folder: Path, cases: Cases, names: Iterable[str]) -> list[str]:
+    model = segnet.Model.load(folder, [*_ONE_THREAD, "inference.allow_unlike=true"])
     masks = {name: model.predict(cases.scan(name)) for name in names}
     counts = sum(
         _outline_counts(sitk.GetArrayFromImage(mask), *_truth(cases, name))
