@@ -9,8 +9,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from segnet.config.schema import Config
-from segnet.config.values import Folds
-from segnet.data.case import TEST_PREFIX
 from segnet.data.reviewed import reviewed_masks, with_reviewed
 from segnet.errors import UserError
 from segnet.model.model_dir import FOLDS_FILE
@@ -29,6 +27,7 @@ from segnet.review.predictions import Predictions
 from segnet.review.saved_mask import SavedMask
 from segnet.review.shelf import Shelf
 from segnet.review.training import Trainer
+from segnet.review.training_settings import training_settings
 from segnet.runtime.files import digest, locked, make_folder
 from segnet.stored.reviewed import DEFAULT_NAME, ReviewedFolder, ReviewRecord
 from segnet.stored.run import ModelCard
@@ -68,7 +67,7 @@ class Session:
         work = config.model_dir / "review"
         self.trainer = Trainer(config_file, overrides, self._run_dir, work)
         with suppress(UserError):  # A killed server's training has ended since, or still goes on.
-            self.trainer.take_finished()
+            self.trainer.take_leftover()
         self._cards = self._read_cards()
         model = self._cards[0].model if self._cards else None
         self.cases = cases_of(config.data, folder, list(model.channels) if model else [])
@@ -140,43 +139,15 @@ class Session:
         self.classes.remove(value, [n for n, own in [*self._records.items()] if value in own.holds])
 
     def train(self, seconds: float, afresh: bool) -> None:
-        data, settings = self.config.data, []
-        if isinstance(data.validation, Folds) or (self._run_dir.path / FOLDS_FILE).exists():
-            raise UserError(
-                "the page trains one model, and this is a cross-validation",
-                remedy="run net_segment train; or start review with --set data.validation=0.2 "
-                "and --set model_dir= another folder.",
-            )
+        settings = training_settings(self.config, self.cases, self._records)
         self.shelf.save_all()
         if problems := self.shelf.problems:
             raise UserError(f"the masks of {join_some(problems)} cannot be written")
-        pool = [case for case in self.cases.values() if not case.name.startswith(TEST_PREFIX)]
-        if not any(case.label_files for case in pool):
-            self._check_enough_is_drawn([case.name for case in pool])
-            if "validation" not in data.model_fields_set and not any(
-                c.subset == "validation" for c in pool
-            ):
-                settings.append("data.validation=0")
-        if data.unlabelled == "error":
-            settings.append("data.unlabelled=skip")
         if self._cards and not afresh:
             settings.append(f"training.init_from={self._run_dir}")
         masks = [mask for own in reviewed_masks(self.folder.path).values() for mask in own]
         self.trainer.start(seconds, self.folder, masks, settings, self._trained)
         self.predictions.hold_back(self.trainer.is_running)
-
-    def _check_enough_is_drawn(self, names: Sequence[str]) -> None:
-        records = [self._records[name] for name in names if name in self._records]
-        if any(not record.holds for record in records):  # Another program's, and not read yet.
-            return
-        held = {value for record in records for value in record.holds}
-        if not held - {0}:
-            raise UserError("no class is drawn yet", remedy="paint one in a scan or two.")
-        if 0 not in held:
-            raise UserError(
-                "no background is drawn yet, and a model learns from the difference",
-                remedy="paint strokes of Background round the structures, or accept a slice.",
-            )
 
     def _trained(self, has_new_model: bool) -> None:
         if has_new_model:

@@ -3,6 +3,7 @@
 Only a finished model moves into `model_dir`, so a run that fails or is stopped costs nothing.
 """
 
+import logging
 import re
 import shutil
 import subprocess
@@ -22,6 +23,8 @@ from segnet.runtime.files import locked, write_bytes
 from segnet.stored.reviewed import ReviewedFolder
 from segnet.training.logs import read_curve
 from segnet.training.run_dir import RunDir
+
+log = logging.getLogger(__name__)
 
 _CURVE_POINTS = 60
 _STAYS_BEHIND = (".lock", "old-runs")
@@ -94,10 +97,15 @@ class Trainer:
         if self._watcher:
             self._watcher.join()
 
-    def take_finished(self) -> None:
+    def take_leftover(self) -> None:
+        """A model that was finished after its server had been killed, unless there is a newer."""
+        cards = [own.card_file for own in (self._run_dir, self._next) if own.card_file.exists()]
+        if max(cards, key=lambda card: card.stat().st_mtime, default=None) == self._next.card_file:
+            self._take_finished()
+            log.info("The model that the last review was training is now in %s", self._run_dir)
+
+    def _take_finished(self) -> None:
         """The last model goes to old-runs, as with --restart."""
-        if not self._next.is_finished:
-            return
         with locked(self._next.path), locked(self._run_dir.path):
             self._run_dir.archive_run()
             # The card marks a model as finished, and so comes last.
@@ -135,7 +143,7 @@ class Trainer:
         status = self._progress()
         if code == 0:
             try:
-                self.take_finished()
+                self._take_finished()
             except (UserError, OSError) as error:
                 status.error = f"the new model is in {self._next}, and cannot be moved: {error}"
         elif not self._was_stopped:

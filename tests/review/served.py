@@ -68,6 +68,14 @@ class Client:
         where = None if index is None else [0, index]
         return self.edit(case, "accept", slice=where, prediction=prediction)
 
+    def pixels(self, case, axis, index):
+        axes = self.post("open", case=case)["scan"]["axes"]
+        query = {"case": case, "axis": axis, "index": index}
+        data = self.http.get(f"{self.address}api/image", params=query).content
+        low, step = np.frombuffer(data[:8], "<f4")
+        shape = [own["size"] for number, own in enumerate(axes) if number != axis]
+        return low + step * np.frombuffer(data[8:], "<u2").reshape(shape)
+
     def states(self):
         return {row["name"]: row["state"] for row in self.get("overview")["cases"]}
 

@@ -210,6 +210,7 @@ def test_a_picture_has_one_plane_and_its_strokes_train(reviewing):
         is_saved(page)
         assert np.argwhere(saved("a") != NOT_DRAWN).tolist() == [[0, 9, 50]]
         press(page, "Enter")
+        page.get_by_role("button", name="Accept", exact=True).click()
         expect(page.locator("#tally")).to_have_text("1 of 1 accepted")
         is_saved(page)
     assert "plan" in segnet.check("config.yaml")

@@ -67,10 +67,7 @@ def test_slices_hold_the_scans_own_values_and_a_damaged_scan_fails_alone(client)
     Path("scans/Case01.mha").write_bytes(b"cut")
     with pytest.raises(Refused, match=r"Case01\.mha"):
         client.post("open", case="Case01")
-    query = {"case": "Case00", "axis": 1, "index": 7}
-    data = client.http.get(f"{client.address}api/image", params=query).content
-    low, step = np.frombuffer(data[:8], "<f4")
-    values = low + step * np.frombuffer(data[8:], "<u2").reshape(10, 22)
+    values = client.pixels("Case00", 1, 7)
     np.testing.assert_array_equal(values, voxels(make_case(0)[0])[::-1, 7])
 
 

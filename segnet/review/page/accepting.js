@@ -2,14 +2,11 @@
 
 /** @import {Axis} from "./types.js" */
 import { byId } from "./dom.js";
-import { isFlat } from "./grid.js";
 import { openCase } from "./opening.js";
 import { nextToReview } from "./order.js";
 import { send } from "./outbox.js";
 import { say, state } from "./state.js";
-import { FIRST_WHOLE_STAGE } from "./strip.js";
 import { planes, scroll } from "./viewer.js";
-import { plural } from "./words.js";
 
 /**
  * Null while it is still on its way.
@@ -48,15 +45,9 @@ export async function acceptCase() {
 /** With no prediction, all that is not drawn becomes background, which is easily overlooked. */
 async function isMeant() {
   if (!state.open) return false;
-  const { scan, status } = state.open;
-  const stages = status.slices[state.axis];
-  const open = stages.filter((stage) => stage < FIRST_WHOLE_STAGE).length;
-  if (status.prediction || !open || (isFlat(scan) && stages[0])) return true;
+  const { prediction, is_complete } = state.open.status;
+  if (prediction || is_complete) return true;
   const dialog = byId("confirm", HTMLDialogElement);
-  const what = isFlat(scan) ? "Nothing drawn" : `${plural(open, "slice")} still to accept`;
-  byId("confirm-text").textContent =
-    `${what}, and no prediction to fill in. All that is not painted will count as background. ` +
-    "To train on a few strokes or slices, you need not accept the case.";
   dialog.returnValue = "";
   dialog.showModal();
   await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));

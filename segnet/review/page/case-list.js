@@ -70,7 +70,7 @@ function rowElement({ name, state: kind, confidence, note }, place) {
   const mark = make("span", { className: "state" }, STATES[kind]);
   mark.dataset.state = kind;
   const isOpen = kind !== "accepted";
-  const figure = isOpen && confidence !== null ? confidence.toFixed(2) : "";
+  const figure = isOpen && confidence !== null ? `Dice ≈ ${confidence.toFixed(2)}` : "";
   const isLow = isOpen && (note || (confidence ?? 1) < DOUBTFUL);
   const estimate = make(
     "span",

@@ -10,7 +10,7 @@ import { classes, settings, state } from "./state.js";
 export const BACKGROUND_COLOUR = "#7f93b2";
 const DOUBT_COLOUR = "#ffe23d";
 const MOST_DOUBT = 7;
-const PREDICTED_OPACITY = 0.5;
+const PREDICTED_OPACITY = 0.55;
 
 /** @typedef {{colour: string, drawn: Path2D, predicted: Path2D}} Outline */
 
@@ -89,7 +89,7 @@ function filled({ drawn, predicted, doubt }, colours, pixels) {
   const strong = Uint32Array.from(own, (some) => pixelOf(some, opacity));
   const weak = Uint32Array.from(own, (some) => pixelOf(some, opacity * PREDICTED_OPACITY));
   // Strokes of background must show. In a slice that is drawn whole, they would only be a veil.
-  if (drawn.includes(0)) strong[BACKGROUND] = pixelOf([BACKGROUND_COLOUR], 0.1 + 0.6 * opacity);
+  if (drawn.includes(0)) strong[BACKGROUND] = pixelOf([BACKGROUND_COLOUR], 0.2 + 0.6 * opacity);
   const doubts = Uint32Array.from({ length: MOST_DOUBT + 1 }, (_, level) =>
     settings.showsDoubt && level > 2
       ? pixelOf([DOUBT_COLOUR], 0.55 * (level / MOST_DOUBT) ** 2)

@@ -98,7 +98,7 @@ export class Plane {
     this.#drawPicture(context, this.#layers.fills, matrix, false);
     context.lineCap = "square";
     for (const { colour, drawn, predicted } of this.#layers.outlines) {
-      strokePath(context, predicted, matrix, `${colour}d0`, 1);
+      strokePath(context, predicted, matrix, colour, 1);
       strokePath(context, drawn, matrix, colour, matrix.a > 2.5 ? 2 : 1);
     }
   }
