@@ -2,6 +2,9 @@
 
 Each time is taken in the page, from the key or the pointer to the frame that shows the result. The
 server is a real `net_segment review`. Its training learns from small scans, with the same cores.
+
+The CPU time is that of the server and the browser together meanwhile, in Linux's ticks of 10 ms.
+It holds on a busy machine too.
 """
 
 import argparse
@@ -9,14 +12,16 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
+from typing import NamedTuple
 
 import SimpleITK as sitk
-from playwright.sync_api import Page, expect, sync_playwright
+from playwright.sync_api import CDPSession, Page, expect, sync_playwright
 
 from benchmarks import generated, runs
 from benchmarks.arguments import add_overrides
@@ -40,6 +45,37 @@ _WATCH = """([kind, selector]) => {
 _SHOWN = "main:has(#curtain[hidden]) .large .picture[aria-busy=false]"
 
 
+class Times(NamedTuple):
+    waited_ms: float
+    cpu_ms: float
+
+
+@dataclass(frozen=True)
+class Review:
+    page: Page
+    browser: CDPSession
+    server_pid: int
+
+    def timed(self, event: str, act: Callable[[], None], selector: str = _SHOWN) -> Times:
+        self.page.evaluate(_WATCH, [event, selector])
+        before = self._cpu_seconds()
+        act()
+        return Times(self.page.evaluate("measured"), 1000 * (self._cpu_seconds() - before))
+
+    def press(self, key: str) -> Times:
+        return self.timed("keydown", partial(self.page.keyboard.press, key))
+
+    def open(self, name: str, alone: bool = True) -> Times:
+        """If it is `alone` in the list, no other case is read ahead."""
+        self.page.fill("#search", name if alone else name[:-1])
+        return self.press("Enter")
+
+    def _cpu_seconds(self) -> float:
+        processes = self.browser.send("SystemInfo.getProcessInfo")["processInfo"]
+        fields = Path(f"/proc/{self.server_pid}/stat").read_text().rpartition(")")[2].split()
+        return float(sum(own["cpuTime"] for own in processes) + sum(map(int, fields[11:13])) / 100)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--size", type=int, nargs=3, default=[512, 512, 300], metavar="N")
     parser.add_argument("--time", type=float, default=1, help="minutes of training")
@@ -48,23 +84,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, scratch: Path) -> None:
     config = _write_project(tuple(options.size), scratch)
-    print_header("What", "Median, ms", "Slowest, ms")
-    with _page(config, options.set) as page:
+    print_header("What", "Median, ms", "Slowest, ms", "Mean CPU time, ms")
+    with _review(config, options.set) as review:
+        page = review.page
         for name, words in (("large-1", "uncompressed"), ("large-3", ".nii.gz")):
-            _print(f"Opening a case, {words}", [_open(page, name)])
-        _open(page, "large-1", alone=False)
+            _print(f"Opening a case, {words}", [review.open(name)])
+        review.open("large-1", alone=False)
         page.wait_for_timeout(_READING_MS)
-        _print("Opening the next case of the list", [_timed_key(page, "n")])
-        _work(page, "")
+        _print("Opening the next case of the list", [review.press("n")])
+        _work(review, "")
         page.fill("#minutes", str(options.time))
-        _open(page, "large-1")
+        review.open("large-1")
         page.click("#train")
         expect(page.locator("#stage")).not_to_contain_text("Reading", timeout=_WAIT_MS)
-        _work(page, ", in training")
+        _work(review, ", in training")
         expect(page.locator("#guide")).to_contain_text("Pale masks", timeout=_WAIT_MS)
-        page.keyboard.press("a")
-    with _page(config, options.set) as page:
-        _print("Opening a case with a prediction and a saved mask", [_open(page, "large-1")])
+        page.wait_for_timeout(_READING_MS)
+        review.press("a")
+    with _review(config, options.set) as review:
+        _print("Opening a case with a prediction and a saved mask", [review.open("large-1")])
 
 
 def _write_project(size: tuple[int, ...], scratch: Path) -> Path:
@@ -82,7 +120,7 @@ def _write_project(size: tuple[int, ...], scratch: Path) -> Path:
 
 
 @contextmanager
-def _page(config: Path, overrides: list[str]) -> Iterator[Page]:
+def _review(config: Path, overrides: list[str]) -> Iterator[Review]:
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if program is None:
         raise UserError("Chromium is not installed", remedy="install it.")
@@ -99,43 +137,28 @@ def _page(config: Path, overrides: list[str]) -> Iterator[Page]:
             page.set_default_timeout(_WAIT_MS)
             page.goto(next(filter(None, found))[0])
             page.wait_for_selector(_SHOWN)
-            yield page
+            yield Review(page, browser.new_browser_cdp_session(), server.pid)
             page.wait_for_selector("#saving[data-state=saved]")
         finally:
             server.terminate()
             server.communicate()
 
 
-def _open(page: Page, name: str, alone: bool = True) -> float:
-    """If it is `alone` in the list, no other case is read ahead."""
-    page.fill("#search", name if alone else name[:-1])
-    return _timed_key(page, "Enter")
-
-
-def _timed_key(page: Page, key: str) -> float:
-    page.evaluate(_WATCH, ["keydown", _SHOWN])
-    page.keyboard.press(key)
-    return float(page.evaluate("measured"))
-
-
-def _work(page: Page, when: str) -> None:
+def _work(review: Review, when: str) -> None:
+    page, mouse = review.page, review.page.mouse
     steps, jumps, brush, saving = [], [], [], []
-    strip = page.locator(".large .strip")
     for number in range(_REPEATS):
-        page.evaluate(_WATCH, ["pointerdown", _SHOWN])
-        strip.click(position={"x": 7, "y": 40 + 50 * number})
-        jumps.append(page.evaluate("measured"))
-        page.wait_for_timeout(100)
-        steps.append(_timed_key(page, "ArrowDown"))
-    page.mouse.move(400, 300)
+        page.locator(".large .strip").hover(position={"x": 7, "y": 40 + 50 * number})
+        jumps.append(review.timed("pointerdown", mouse.down))
+        mouse.up()
+        page.wait_for_timeout(200)
+        steps.append(review.press("ArrowDown"))
+    mouse.move(400, 300)
     for number in range(_REPEATS):
-        page.mouse.down()
-        page.evaluate(_WATCH, ["pointermove", _SHOWN])
-        page.mouse.move(400 + 20 * (number + 1), 300 + 80 * (number % 2))
-        brush.append(page.evaluate("measured"))
-        page.evaluate(_WATCH, ["pointerup", "#saving[data-state=saved]"])
-        page.mouse.up()
-        saving.append(page.evaluate("measured"))
+        mouse.down()
+        move = partial(mouse.move, 400 + 20 * (number + 1), 300 + 80 * (number % 2))
+        brush.append(review.timed("pointermove", move))
+        saving.append(review.timed("pointerup", mouse.up, "#saving[data-state=saved]"))
     _print(f"The next slice{when}", steps)
     _print(f"A far slice, not fetched ahead{when}", jumps)
     _print(f"The brush{when}", brush)
@@ -145,5 +168,7 @@ def _work(page: Page, when: str) -> None:
     page.wait_for_timeout(_READING_MS)
 
 
-def _print(what: str, times_ms: list[float]) -> None:
-    print_row(what, f"{median(times_ms):,.0f}", f"{max(times_ms):,.0f}" if times_ms[1:] else "")
+def _print(what: str, times: list[Times]) -> None:
+    waited, cpu = zip(*times, strict=True)
+    slowest = f"{max(waited):,.0f}" if times[1:] else ""
+    print_row(what, f"{median(waited):,.0f}", slowest, f"{fmean(cpu):,.0f}")
