@@ -24,6 +24,23 @@ def join_some(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(words[:most]) + rest
 
 
+def in_words(items: Iterable[object]) -> str:
+    """Such as `a, b and c`."""
+    *firsts, last = map(str, items)
+    return f"{', '.join(firsts)} and {last}" if firsts else last
+
+
+def span_of(numbers: Iterable[float], form: str = ",") -> str:
+    """Such as `3 to 5`, or `3` if all are."""
+    ordered = sorted(numbers)
+    return " to ".join(dict.fromkeys(f"{end:{form}}" for end in (ordered[0], ordered[-1])))
+
+
+def format_range(span: tuple[float, float]) -> str:
+    """Such as `0.8 to 1.25`."""
+    return f"{span[0]:g} to {span[1]:g}"
+
+
 def format_bytes(size_bytes: float) -> str:
     """Such as `1.5 MB`."""
     power = min(len(str(int(size_bytes))) - 1, 12) // 3

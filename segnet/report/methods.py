@@ -8,8 +8,8 @@ from segnet.evaluation.statistics import LEAST_PATIENTS, RESAMPLES
 from segnet.evaluation.study import Study
 from segnet.report.headings import scored_metrics
 from segnet.report.markup import Section
-from segnet.report.model_methods import TrainedModel, in_words, span_of, topics_of
-from segnet.text import plural
+from segnet.report.model_methods import TrainedModel, topics_of
+from segnet.text import in_words, plural, span_of
 from segnet.version import __version__
 
 _MODALITIES = {

@@ -1,7 +1,7 @@
 """How a model was made, in a paper's sentences, from its frozen plan."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,37 +10,13 @@ from pydantic import ValidationError
 from segnet.config.values import as_yaml, parse_duration
 from segnet.inference.windows import overlap_of, search_voxels
 from segnet.report.run_summary import RunSummary
-from segnet.stored.plan import AugmentationPlan, Axis, ModelPlan, NormalisationPlan, Plan, Range
+from segnet.report.training_methods import amount_of, augmentation_of, training_of
+from segnet.stored.plan import ModelPlan, NormalisationPlan, Plan
 from segnet.stored.run import ModelCard
-from segnet.text import format_shape, plural
-from segnet.training.ema import FEWEST_STEPS
-from segnet.training.optimizers import COOL_DOWN, WARM_UP
+from segnet.text import format_range, format_shape, in_words, plural
 from segnet.training.run_dir import RunDir
 
 log = logging.getLogger(__name__)
-
-_LOSSES = {
-    "dice_ce": "the sum of the soft Dice loss and the cross-entropy",
-    "dice": "the soft Dice loss",
-    "cross_entropy": "the cross-entropy",
-}
-_OPTIMIZERS = {
-    "muon": "Muon for the inner kernels, and AdamW at a third of its rate for all other weights",
-    "adamw": "AdamW",
-    "adam": "Adam",
-    "sgd": "SGD with Nesterov momentum",
-    "momentum": "SGD with momentum",
-    "gradient_descent": "SGD",
-    "adagrad": "Adagrad",
-    "rmsprop": "RMSprop",
-}
-_SAMPLING = {
-    "foreground": "most of them near a labelled voxel",
-    "uniform": "from anywhere in the scans",
-    "balanced": "centred on each class equally often",
-    "weighted": "placed by a sampling map",
-    "resize": "each a whole scan, resized",
-}
 
 
 @dataclass(frozen=True)
@@ -63,28 +39,16 @@ def topics_of(model: TrainedModel) -> dict[str, list[str]]:
     def of_folds(describe: Callable[[ModelPlan], Iterable[str]]) -> list[str]:
         return _merged([list(describe(card.model)) for card in cards])
 
-    training = [list(_training(plan, card)) for plan, card in zip(plans, cards, strict=True)]
-    changes = [list(_augmentation(plan.augmentation)) if plan else [] for plan in plans]
+    training = [list(training_of(plan, card)) for plan, card in zip(plans, cards, strict=True)]
+    changes = [list(augmentation_of(plan.augmentation)) if plan else [] for plan in plans]
     return {
         "Preprocessing": of_folds(_preprocessing),
         "Network": of_folds(_network),
-        "Training": [*_amount(cards), *_planning(model), *_merged(training)],
+        "Training": [*amount_of(cards), *_planning(model), *_merged(training)],
         "Augmentation": _merged(changes),
         "Inference and post-processing": of_folds(_inference) + of_folds(_postprocessing),
         "Hardware and software": list(_environment(model)),
     }
-
-
-def in_words(items: Iterable[object]) -> str:
-    """Such as `a, b and c`."""
-    *firsts, last = map(str, items)
-    return f"{', '.join(firsts)} and {last}" if firsts else last
-
-
-def span_of(numbers: Iterable[float], form: str = ",") -> str:
-    """Such as `3 to 5`, or `3` if all are."""
-    ordered = sorted(numbers)
-    return " to ".join(dict.fromkeys(f"{end:{form}}" for end in (ordered[0], ordered[-1])))
 
 
 def _merged(by_fold: Sequence[Sequence[str]]) -> list[str]:
@@ -148,13 +112,19 @@ def _normalisation(how: NormalisationPlan, channels: int) -> Iterator[str]:
             else "clipped"
         )
         parts = (how.stretch or {}).get(number)
-        more = f", with more of that scale given to {in_words(map(_range, parts))}" if parts else ""
-        yield f"Intensities{which} from {_range(span)} were mapped to 0 to 4{more}."
+        more = (
+            f", with more of that scale given to {in_words(map(format_range, parts))}"
+            if parts
+            else ""
+        )
+        yield f"Intensities{which} from {format_range(span)} were mapped to 0 to 4{more}."
         yield f"Values{which} outside that range were {beyond}."
     if len(how.fixed or {}) == channels:
         return
     steps = (
-        [f"clipped to percentiles {_range(how.clip_percentiles)}"] if how.clip_percentiles else []
+        [f"clipped to percentiles {format_range(how.clip_percentiles)}"]
+        if how.clip_percentiles
+        else []
     )
     steps += (
         [f"standardised by {how.histogram.landmarks} histogram landmarks"] if how.histogram else []
@@ -196,102 +166,12 @@ def _network(model: ModelPlan) -> Iterator[str]:
         yield f"So that structures may overlap, each of these groups had its own softmax: {groups}."
 
 
-def _amount(cards: Sequence[ModelCard]) -> Iterator[str]:
-    subject = "Each fold's network" if len(cards) > 1 else "The network"
-    counts = [card.training_scans for card in cards if card.training_scans]
-    scans = f" on {span_of(counts)} labelled scans" if len(counts) == len(cards) else ""
-    if any(card.unlabelled_checksums for card in cards):
-        scans += (
-            f", with {span_of(len(c.unlabelled_checksums) for c in cards)} scans without labels"
-        )
-    yield f"{subject} was trained for {span_of(card.steps for card in cards)} steps{scans}."
-    inherited = [len(c.labelled_checksums) - c.training_scans for c in cards if c.training_scans]
-    if any(count > 0 for count in inherited):
-        yield f"It started from a model that had been trained on {span_of(inherited)} other scans."
-
-
 def _planning(model: TrainedModel) -> Iterator[str]:
     if len(model.cards) > 1 and model.folder.agreement.exists():
         yield (
             "Preprocessing, network and augmentation were planned from summary statistics of the "
             "cases of all folds; weights and post-processing came from each fold's training cases."
         )
-
-
-def _training(plan: Plan | None, card: ModelCard) -> Iterator[str]:
-    if plan is None:
-        yield "An exported model or a checkpoint does not tell its training settings."
-        return
-    patches, optimizer = plan.patches, plan.optimizer
-    yield (
-        f"A step took {plural(patches.batch_size * card.world_size, 'patch')} of "
-        f"{format_shape(patches.voxels)} voxels, {_SAMPLING[patches.sampling]}."
-    )
-    if patches.least_share:
-        yield "Cases with a rare class were drawn more often."
-    over = f", over the regions {in_words(plan.regions)}" if plan.regions else ""
-    yield f"The loss was {_LOSSES.get(plan.loss, plan.loss)}{over}."
-    if (penalty := plan.regularisation).l1 or penalty.l2:
-        yield f"The weights had penalties of {penalty.l1:g} (L1) and {penalty.l2:g} (L2)."
-    yield f"The optimiser was {_OPTIMIZERS[optimizer.name]}."
-    if optimizer.schedule == "constant":
-        yield f"The learning rate was {optimizer.learning_rate:g} throughout."
-    else:
-        yield (
-            f"The learning rate rose to {optimizer.learning_rate:g} within the first {WARM_UP:.0%} "
-            f"of the run, and fell linearly to zero over the last {COOL_DOWN:.0%}."
-        )
-    if plan.frozen_layers:
-        yield f"The layers {in_words(plan.frozen_layers)} were frozen."
-    if how := plan.self_training:
-        yield (
-            f"At {in_words(f'{share:.0%}' for share in how.rounds)} of the run, the model labelled "
-            "unlabelled or sparsely labelled scans itself; from the first time on, these "
-            f"model-labelled scans gave {how.share:.0%} of the patches."
-        )
-    if plan.fix_statistics_at:
-        yield f"Batch statistics were fixed after {plan.fix_statistics_at:.0%} of the run."
-    final = "those of the last step"
-    if plan.averaging and card.steps >= FEWEST_STEPS:
-        final = f"an exponential moving average, with a horizon of {plan.averaging:.0%} of the run"
-    yield f"The final weights were {final}; no checkpoint was selected by its validation score."
-    yield f"The seed was {plan.seed}."
-
-
-def _augmentation(how: AugmentationPlan) -> Iterator[str]:
-    moves = [f"rotated by {said}" for said in _by_axes(how.rotation, (0, 0), "degrees about")]
-    moves += [f"scaled by {said}" for said in _by_axes(how.scaling, (1, 1), "times along")]
-    said = []
-    if moves and how.probability:
-        said.append(f"Of the patches, {how.probability:.0%} were {in_words(moves)}.")
-    if how.flip:
-        said.append(f"Patches were flipped at random along {in_words(how.flip)}.")
-    if warp := how.elastic:
-        said.append(
-            f"An elastic warp with {plural(warp.cells, 'cell')} and a deviation of "
-            f"{warp.sigma_voxels:g} voxels was applied to {warp.probability:.0%} of the patches."
-        )
-    if field := how.bias_field:
-        said.append(
-            f"A bias field of order {field.order} had coefficients of {_range(field.coefficients)}."
-        )
-    gains = [f"multiplied by {_range(how.intensity_scale)}"] * (how.intensity_scale != (1, 1))
-    gains += [f"shifted by {_range(how.intensity_shift)}"] * (how.intensity_shift != (0, 0))
-    if gains:
-        said.append(f"Normalised intensities were {in_words(gains)}.")
-    more = ["elastic warps"] * bool(how.fine_axes and not how.elastic)
-    more += ["gamma changes", *["bias fields"] * (not how.bias_field)] * bool(how.uneven_channels)
-    more += ["blur", "lowered resolution", "noise"] * how.degrades
-    if how.strength and more:
-        said.append(
-            f"Some patches also got {in_words(more)}, at a strength of {how.strength:g} of 1."
-        )
-    yield from said or ["There was no augmentation."]
-
-
-def _by_axes(ranges: Mapping[Axis, Range], unchanged: Range, words: str) -> Iterator[str]:
-    for span in dict.fromkeys(own for own in ranges.values() if own != unchanged):
-        yield f"{_range(span)} {words} {in_words(a for a, own in ranges.items() if own == span)}"
 
 
 def _inference(model: ModelPlan) -> Iterator[str]:
@@ -363,7 +243,3 @@ def _environment(model: TrainedModel) -> Iterator[str]:
 
 def _seconds(duration: str) -> float:
     return 0 if duration == "0s" else parse_duration(duration).total_seconds()
-
-
-def _range(span: Range) -> str:
-    return f"{span[0]:g} to {span[1]:g}"

@@ -173,7 +173,7 @@ def test_a_model_segments_each_case_with_the_fold_that_held_it_out(cli, config):
     expected = table("out/compared_cases.csv")
     assert {row["set"] for row in expected} == {"held_out"}
     methods = Path("out/methods.md").read_text()
-    for said in ("2-fold", "3-fold", "flipped at random along y", "for 2 steps", "torch 2"):
+    for said in ("2-fold", "3-fold", "flipped at random along y", "2 to 3 patients", "torch 2"):
         assert said in methods
     segnet.export("other", "packed.zip", overrides=[HOOKED])
     edit_voxels("other/predictions/validation/Case00.mhd", ..., 0)
