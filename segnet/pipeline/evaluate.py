@@ -79,8 +79,16 @@ def evaluate_project(
     names = request.names(project.run_dir.path)
     if masks.missing:
         _checked(scope, names, request)  # A mistake shows before the long wait.
-        infer_project(project, masks.subset, only=masks.missing)
-        masks = project.masks_to_score(subset)
+        made = infer_project(project, masks.subset, only=masks.missing)
+        cases = [
+            project.own_mask(
+                replace(case.source, problem=None), made[case.name], masks.reading.scheme
+            )
+            if case.name in made
+            else case
+            for case in masks.cases
+        ]
+        masks = replace(masks, cases=cases)
     pooled = project.folds and masks.subset != "test"
     kind = "Out-of-fold scores" if pooled else f"{masks.subset.title()} cases"
     title = f"{kind} of '{names[0]}'"

@@ -46,7 +46,8 @@ def topics_of(model: TrainedModel) -> dict[str, list[str]]:
         "Network": of_folds(_network),
         "Training": [*amount_of(cards), *_planning(model), *_merged(training)],
         "Augmentation": _merged(changes),
-        "Inference and post-processing": of_folds(_inference) + of_folds(_postprocessing),
+        "Inference and post-processing": of_folds(_inference)
+        + of_folds(lambda own: _postprocessing(own, [card.model for card in cards])),
         "Hardware and software": list(_environment(model)),
     }
 
@@ -194,25 +195,29 @@ def _inference(model: ModelPlan) -> Iterator[str]:
     yield "Probabilities were resampled to the scan's own grid before each voxel got its class."
 
 
-def _postprocessing(model: ModelPlan) -> list[str]:
+def _postprocessing(model: ModelPlan, folds: Sequence[ModelPlan]) -> list[str]:
+    """Each fold chooses its own classes. Where they differ, one sentence gives the rule."""
+
     def named(choice: bool | Sequence[str]) -> str:
         if isinstance(choice, bool) or {*choice} >= {*list(model.classes)[1:]}:
             return "each class"
         return in_words(choice)
 
     pieces, holes, said = model.inference.largest_component, model.inference.fill_holes, []
+    judged = {own.sparse_labels or own.single_pieces for own in folds}
     if pieces:
         said.append(f"Only the largest connected component of {named(pieces)} was kept.")
-    elif pieces is None and (judged := model.sparse_labels or model.single_pieces):
-        said.append(
-            f"Outlying components of {named(judged)} were removed if their probability was low."
-        )
+    elif pieces is None and any(judged):
+        rule = "classes that were one piece in all of the fold's training cases"
+        which = rule if len(judged) > 1 else named(*judged)
+        said.append(f"In {which}, outlying components of low probability were removed.")
+    solid = {own.solid for own in folds}
     if holes:
         said.append(f"Holes in {named(holes)} were filled.")
-    elif holes is None and model.solid:
-        said.append(
-            f"Holes in {named(model.solid)} were filled unless the network was sure of them."
-        )
+    elif holes is None and any(solid):
+        rule = "classes that had no cavity in the fold's training cases"
+        which = rule if len(solid) > 1 else named(*solid)
+        said.append(f"In {which}, holes were filled unless the network was sure of them.")
     return said or ["There was no post-processing."]
 
 
