@@ -14,7 +14,7 @@ from segnet.text import join_some
 
 _MILD, _STRONG = 17.5, 280  # Patches drawn from each case, at a strength of 0 and of 1.
 _WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
-_FEW_CASES, _MORE_DEGREES = (4, 16), 20
+_FEW_CASES, _MORE_DEGREES = (6, 32), 35
 _DELICATE = 1.5  # Voxels across the finest parts of a class, whichever way they are crossed.
 _WIDEST_GAIN = 2.0  # Set by the sarcoma.
 
@@ -47,7 +47,7 @@ def augmentation(
     deviations = 2 + 4 / data.cases**0.5  # Few cases seldom hold the extremes.
     varied = min(float(np.exp(deviations * data.size_spread)), _WIDEST_SCALING)
     # A handful of cases cannot show how anatomy lies and how large it gets.
-    unseen = strength * float(np.interp(np.log(data.cases), np.log(_FEW_CASES), [1, 0]))
+    unseen = min(2 * strength, 1) * float(np.interp(np.log(data.cases), np.log(_FEW_CASES), [1, 0]))
     angle = round(grown(10, 25) + unseen * _MORE_DEGREES, 2)
     factor = round(max(grown(1.15, 1.3) + unseen * (_WIDEST_SCALING - 1.3), varied), 2)
     gain, why = grown(1.05, 1.2), "the scans' values have a meaning"
@@ -94,6 +94,7 @@ def augmentation(
             "augmentation.intensity_shift", given.intensity_shift, (-shift, shift), why
         ),
         strength=strength,
+        distortion=0 if is_delicate else round(unseen, 1),
         degrades=not is_delicate,
         fine_axes=_named(fine),
         uneven_channels=tuple(n for n, kind in enumerate(kinds) if kind in ("mr", "colour")),

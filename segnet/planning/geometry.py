@@ -32,6 +32,7 @@ _WORTH = 1.2  # Less coarsening is not worth the blur of resampling.
 _BLIND_COARSENING = 2  # The most, where strokes do not tell how thick a class is.
 _SMALLEST_SIDE = 4  # Of the deepest feature map.
 _FEWEST_SLICES = 4  # Across which a network can learn anything.
+_APART, _FEW_SLICES = 4, 16  # Pixels from slice to slice, and slices that the structures span.
 _BATCH, _FLAT_BATCH = 2, 8
 _ANY_UNET = 32  # The largest product of planned strides.
 
@@ -52,6 +53,14 @@ def flat_axes(data: Fingerprint) -> Flags:
     slices = np.rint(data.extent_mm / own)
     flat: Flags = (slices <= 1) | ((slices < _FEWEST_SLICES) & (own > VERY_THICK * own.min()))
     return flat
+
+
+def thick_axes(data: Fingerprint, spacing: Floats) -> Flags:
+    """The axis, if any, whose slices are so far apart that one tells little of the next."""
+    finest, middle, _ = np.sort(spacing)
+    slices = np.divide(data.foreground_mm, spacing)
+    thick: Flags = (spacing > _APART * middle) & (slices <= _FEW_SLICES)
+    return thick & (middle <= THICK * finest)
 
 
 def fine_axes(spacing: Floats, flat: Flags) -> Flags:
@@ -89,9 +98,10 @@ def spacing_for(data: Fingerprint, window_voxels: int, flat: Flags) -> Floats:
     return spacing
 
 
-def patch_for(data: Fingerprint, spacing: Floats, capacity: Capacity, multiple: int) -> Triple:
+def patch_for(
+    data: Fingerprint, spacing: Floats, capacity: Capacity, flat: Flags, multiple: int
+) -> Triple:
     """The patch within the capacity that shows most of the wanted field, then of the scan."""
-    flat = flat_axes(data)
     voxels = capacity.voxels_in_patch(bool(flat.any()))
     scan = np.where(flat, 1, np.maximum(np.rint(data.extent_mm / spacing), 1))
     field = np.maximum(wanted_field_mm(data, flat) / spacing, 1)
@@ -142,11 +152,12 @@ def patch_for_network(
     data: Fingerprint,
     spacing: Floats,
     capacity: Capacity,
+    flat: Flags,
     network: str,
     args: Mapping[str, Any],
 ) -> Triple:
     multiple = side_multiple(network, args) or 1
-    patch = patch_for(data, spacing, capacity, multiple)
+    patch = patch_for(data, spacing, capacity, flat, multiple)
     if not (rim := output_margin(network)):
         return patch
     sides = np.array(patch) // multiple * multiple + 2 * rim

@@ -32,7 +32,8 @@ _RATES: dict[OptimizerName, float] = {"muon": 0.02, "adamw": 1e-3, "adam": 1e-3,
 _PLAIN_RATE = 0.01  # For the other optimisers.
 _GENTLE = 0.2  # Of the usual rate, for fine-tuning.
 _FIX_STATISTICS_AT = 0.6  # By then the learning rate has nearly halved.
-_SMOOTHING, _MOST_OF_A_BATCH = 1.0, 0.05  # Of a class's usual volume, as far as a batch holds it.
+_MOST_OF_A_BATCH = 0.05  # For the smoothing of one class.
+_POTTS = 25.0  # Set by the heart's scribbles.
 _RARE = 0.25  # Of the cases.
 
 
@@ -94,6 +95,7 @@ def make_plan(
         fix_statistics_at=_FIX_STATISTICS_AT if gains_by_fixing else None,
         loss=training.loss,
         smoothing=_smoothing(data, size) if LOSSES[training.loss].smoothed else (),
+        potts=_POTTS if training.softmax and not data.thickness_known else 0,
         softmax=training.softmax,
         regions=regions,
         regularisation=p.RegularisationPlan(**training.regularisation.model_dump()),
@@ -140,6 +142,8 @@ def _patches(choices: Choices, data: Fingerprint, request: Request, size: ModelS
     reason = "the largest patch that leaves enough steps and fits the memory"
     if flat_axes(data).any():
         reason += "; 2D, since the scans have too few slices"
+    elif flat:
+        reason += "; 2D, since the slices are so far apart that one tells little of the next"
     choices.choose("training.window_voxels", given.window_voxels, size.patch, reason)
     reason = "slices are small, and vary much" if flat else "more steps teach more than larger ones"
     choices.choose("training.batch_size", given.batch_size, size.batch_size, reason)
@@ -189,7 +193,7 @@ def _smoothing(data: Fingerprint, size: ModelSize) -> tuple[float, ...]:
     voxels = np.minimum(
         np.divide(volumes, np.prod(size.spacing_mm)), _MOST_OF_A_BATCH * size.cost.voxels
     )
-    return as_floats(np.maximum(np.rint(_SMOOTHING * voxels), 1))
+    return as_floats(np.maximum(np.rint(voxels), 1))
 
 
 def _averaging(choices: Choices, given: float | None, draws: float) -> float:

@@ -8,7 +8,7 @@ from segnet.planning.fingerprint import Fingerprint
 from segnet.stored.plan import Preprocessing, SelfTrainingPlan
 from segnet.volumes.geometry import as_floats
 
-_ROUNDS = (0.2, 0.4, 0.65)
+_ROUNDS = (0.2, 0.35, 0.5, 0.7)
 # While labelled cases still have much to teach, a patch is better spent on them.
 _DRAWS, _SHARES = (30, 200), (0.1, 0.5)
 _FINER = 2  # A teacher draws on a grid up to this much finer than the network's, as people do.

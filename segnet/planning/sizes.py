@@ -14,30 +14,30 @@ from segnet.planning.choices import Request
 from segnet.planning.fingerprint import Fingerprint
 from segnet.planning.geometry import (
     Capacity,
+    Flags,
     batch_for,
     flat_axes,
     levels_for,
     over_whole_scans,
     patch_for_network,
     spacing_for,
+    thick_axes,
 )
 from segnet.runtime.devices import Device
 from segnet.stored.plan import Level
 from segnet.volumes.geometry import Floats, Triple, as_floats
 
 _LEAN, _WIDE = (16, 32, 64, 128, 128), (32, 64, 128, 256, 320, 320)
-_CANDIDATES = (
-    *(Capacity(round(2 ** (half / 2)), _LEAN) for half in range(26, 37)),
-    *(Capacity(round(2 ** (half / 2)), _WIDE) for half in range(36, 43)),
+_LEAN_3D = tuple(Capacity(round(2 ** (half / 2)), _LEAN) for half in range(26, 37))
+_WIDE_3D = tuple(Capacity(round(2 ** (half / 2)), _WIDE) for half in range(36, 43))
+# In 2D, widths that doubled would make each level as costly as the first, which draws the outline.
+_LEAN_2D = tuple(Capacity(round(2 ** (half / 2)), (16, 32, 48, 64, 96)) for half in range(25, 34))
+_WIDE_2D = tuple(Capacity(round(2 ** (half / 2)), _WIDE) for half in range(32, 43))
+_RESIDUAL = (
     Capacity(2**21, _WIDE, blocks=(0, 1, 2, 2, 2, 2)),
     Capacity(2**21, _WIDE, blocks=(0, 3, 4, 6, 6, 6)),  # nnU-Net's residual encoder.
 )
-# In 2D, widths that doubled would make each level as costly as the first, which draws the outline.
-_FLAT_CANDIDATES = (
-    *(Capacity(round(2 ** (half / 2)), (24, 32, 48, 64, 96)) for half in range(25, 34)),
-    *(Capacity(round(2 ** (half / 2)), _WIDE) for half in range(32, 43)),
-    *_CANDIDATES[-2:],
-)
+_CASES_FOR_3D = 32  # With thick slices and fewer, whole volumes are too few to learn from.
 # Under a step budget no clock may have a say, so the kind of device sets the operations of a step.
 _STEP_OPERATIONS = {"cpu": 36e9, "mps": 150e9, "cuda": 3e12}
 _LONG_RUN = 50_000  # Steps, from which each may be four times as large.
@@ -80,10 +80,8 @@ def sizes_for(
     data: Fingerprint, request: Request, network: str, levels: tuple[Level, ...]
 ) -> list[ModelSize]:
     """From small to large. Each keeps to the config, and to the `levels` if there are any."""
-    given = request.training.window_voxels
-    is_flat = 1 in given if given else flat_axes(data).any()
-    ladder = _FLAT_CANDIDATES if is_flat else _CANDIDATES
-    sizes = [_size(data, request, network, levels, capacity) for capacity in ladder]
+    ladder = _ladder(data, request, network)
+    sizes = [_size(data, request, network, levels, *rung) for rung in ladder]
     # Where the patch stops growing with the scans, a far larger network would only lose steps.
     lean = sizes[0].levels[0].width
     return [
@@ -92,6 +90,22 @@ def sizes_for(
         if size.levels[0].width == lean
         or size.cost.weights <= _WEIGHTS_PER_VOXEL * size.cost.voxels
     ]
+
+
+def _ladder(data: Fingerprint, request: Request, network: str) -> list[tuple[Capacity, Flags]]:
+    """Each capacity, with the axes along which its patch is one voxel."""
+    patch, spacing = request.training.window_voxels, given_spacing(request)
+    flat = np.equal(patch, 1) if patch else flat_axes(data)
+    if flat.any():
+        return [(own, flat) for own in (*_LEAN_2D, *_WIDE_2D, *_RESIDUAL)]
+    thick = thick_axes(data, np.array(spacing if isinstance(spacing, tuple) else data.spacing_mm))
+    if patch or network != "unet" or request.training.sampling == "resize" or not thick.any():
+        return [(own, flat) for own in (*_LEAN_3D, *_WIDE_3D, *_RESIDUAL)]
+    # Slices teach far more for their cost. Only with a GPU's work do their neighbours add to it.
+    if data.cases - data.sparse < _CASES_FOR_3D:
+        return [(own, thick) for own in (*_LEAN_2D, *_WIDE_2D, *_RESIDUAL)]
+    slices = [(own, thick) for own in (*_LEAN_2D, *_WIDE_2D[:4])]
+    return slices + [(own, flat) for own in (*_WIDE_3D, *_RESIDUAL)]
 
 
 def largest_affordable(
@@ -103,18 +117,18 @@ def largest_affordable(
         most = _STEP_OPERATIONS[device.where.type] * (4 if (steps or 0) >= _LONG_RUN else 1)
         quick = [size for size in fitting if size.cost.operations <= most]
     else:
-        flat = 1 in sizes[0].patch
-        wanted = (_FLAT_STEPS if flat else _STEPS) * (
-            seconds * device.throughput / _WORK
-        ) ** _GROWTH
-        shortest = sizes[0].cost.seconds_on(device)
-        quick = [
-            size
-            for size in fitting
-            if size.cost.seconds_on(device)
-            <= max(seconds_for_steps(size.cost, device, seconds) / wanted, shortest)
-        ]
+        quick = [size for size in fitting if _leaves_enough_steps(size, sizes[0], device, seconds)]
     return (quick or sizes[:1])[-1]
+
+
+def _leaves_enough_steps(
+    size: ModelSize, smallest: ModelSize, device: Device, seconds: float
+) -> bool:
+    """Or no fewer than the smallest would, as when a card waits for the host."""
+    growth = (seconds * device.throughput / _WORK) ** _GROWTH
+    wanted = (_FLAT_STEPS if 1 in size.patch else _STEPS) * growth
+    longest = seconds_for_steps(size.cost, device, seconds) / wanted
+    return bool(size.cost.seconds_on(device) <= max(longest, smallest.cost.seconds_on(device)))
 
 
 def worth_compiling(batch_voxels: int, seconds: float | None) -> bool:
@@ -137,11 +151,15 @@ def given_spacing(request: Request) -> Spacing | None:
 
 
 def _size(
-    data: Fingerprint, request: Request, network: str, levels: tuple[Level, ...], capacity: Capacity
+    data: Fingerprint,
+    request: Request,
+    network: str,
+    levels: tuple[Level, ...],
+    capacity: Capacity,
+    flat: Flags,
 ) -> ModelSize:
     training, args = request.training, request.network.args
     patch, whole_scan = training.window_voxels, training.sampling == "resize"
-    flat = flat_axes(data) if patch is None else np.equal(patch, 1)
     voxels = int(np.prod(patch or 0)) or capacity.voxels_in_patch(bool(flat.any()))
     spacing_mm = given_spacing(request)
     spacing: Floats = (
@@ -149,7 +167,7 @@ def _size(
         if spacing_mm is None
         else np.array(data.spacing_mm if spacing_mm == "file" else spacing_mm)
     )
-    patch = patch or patch_for_network(data, spacing, capacity, network, args)
+    patch = patch or patch_for_network(data, spacing, capacity, flat, network, args)
     if 0 in patch:
         patch = over_whole_scans(patch, data, spacing_mm or spacing, network, args)
     batch_size = training.batch_size or batch_for(patch, capacity)

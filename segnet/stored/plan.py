@@ -163,6 +163,7 @@ class AugmentationPlan(Stored):
     intensity_scale: Range
     intensity_shift: Range
     strength: float = 0  # Of the changes in `transforms/intensity.py`, and of a gentle warp.
+    distortion: float = 0  # Of the lens, and of the further warps, that stand in for more cases.
     degrades: bool = True  # Whether those changes include blur, low resolution and noise.
     fine_axes: tuple[Axis, ...] = ()  # Those that blur and warp work along.
     uneven_channels: tuple[int, ...] = ()  # Those whose contrast and gain vary: MR and colour.
@@ -218,6 +219,7 @@ class Plan(Stored):
     fix_statistics_at: float | None = None  # The share of the budget; those of batch norm.
     loss: str
     smoothing: tuple[float, ...] = ()  # Of the Dice loss: voxels for each foreground class.
+    potts: float = 0  # The weight of the loss on voxels between strokes.
     softmax: bool = True
     regions: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # If the loss is over these.
     regularisation: RegularisationPlan = RegularisationPlan()

@@ -9,8 +9,9 @@ from torch.nn.modules import conv
 
 from segnet.labels.scheme import LabelScheme
 from segnet.model.losses import LossFunction, loss_function
+from segnet.model.potts import potts
 from segnet.model.wrapper import NetworkWrapper, centre_crop
-from segnet.stored.plan import Plan, RegularisationPlan
+from segnet.stored.plan import AXES, Plan, RegularisationPlan
 from segnet.transforms.loader import Batch
 
 
@@ -20,6 +21,7 @@ class Objective:
         regions = [scheme.indices_of(own) for own in plan.regions.values()]
         self._loss = loss_function(plan.loss, scheme, plan.softmax, plan.smoothing, regions)
         self._network, self._regularisation = network, plan.regularisation
+        self._potts, self._fine_axes = plan.potts, plan.augmentation.fine_axes
 
     def __call__(self, model: NetworkWrapper, batch: Batch) -> Tensor:
         """`model` holds the network, perhaps wrapped for several ranks."""
@@ -28,7 +30,17 @@ class Objective:
         loss = deeply_supervised(
             marginal, outputs, batch.target, batch.weight, model.auxiliary_falloff
         )
+        if self._potts and batch.weight is not None:
+            loss = loss + self._between_strokes(model, outputs[0], batch.image, batch.weight)
         return loss + penalty(self._network, how) if how.l1 or how.l2 else loss
+
+    def _between_strokes(
+        self, model: NetworkWrapper, logits: Tensor, image: Tensor, weight: Tensor
+    ) -> Tensor:
+        image, weight = (centre_crop(own, logits.shape[2:]) for own in (image, weight))
+        undrawn, dims = (weight == 0).float()[:, None], [~AXES.index(a) for a in self._fine_axes]
+        layers = (own.softmax(1) for own in model.scheme.encoding.split(logits))
+        return torch.stack([potts(own, image, undrawn, dims, self._potts) for own in layers]).mean()
 
 
 def deeply_supervised(

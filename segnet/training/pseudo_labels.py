@@ -42,10 +42,12 @@ def region_of(
     case: PreprocessedCase, usual: Floats, voxels: int, patch: Triple
 ) -> PreprocessedCase:
     """The scan, or a box of that many voxels round its strokes or else the `usual` place."""
-    size = np.array(case.image.geometry.size)
+    size, spacing = np.array(case.image.geometry.size), case.image.geometry.spacing_mm
     if size.prod() <= voxels:
         return case
-    boxes = np.minimum(np.rint(np.geomspace(1, size.max(), 500)[:, None] * patch), size)
+    field_mm = np.multiply(patch, spacing)
+    shape = np.where(np.equal(patch, 1), field_mm.max(), field_mm) / spacing
+    boxes = np.clip(np.rint(np.geomspace(1e-3, size.max(), 1000)[:, None] * shape), patch, size)
     box = boxes[max(np.count_nonzero(boxes.prod(axis=1) <= voxels) - 1, 0)]
     middle = (foreground_place([case]) if case.sparse else usual) * size
     start = np.clip(np.rint(middle - box / 2), 0, size - box)

@@ -1,6 +1,6 @@
 """Smooth random fields over a patch: the elastic warp's shifts, and a scanner's uneven gain.
 
-A field is drawn for the whole scan, and worked out only where the patch lies.
+A field that is drawn for the whole scan is worked out only where the patch lies.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from torch import Tensor
 from segnet.runtime.devices import Device
 from segnet.stored.plan import AXES, Axis, BiasFieldPlan, ElasticPlan
 from segnet.volumes.geometry import Floats, Geometry, Triple, apply_map
+
+_LENS_RADII = (0.08, 0.22)  # Of the patch.
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,31 @@ def draw_warp(
     shifts = np.tensordot(scan.axes * moving, along_axes, 1)
     # A B-spline stays within its coefficients.
     return _sent(shifts, bases, device, float(np.linalg.norm(shifts, axis=0).max()))
+
+
+def draw_lens(
+    centre: Floats,
+    magnification: float,
+    patch_affine: Floats,
+    patch: Triple,
+    along: Sequence[Axis],
+    random: np.random.Generator,
+    device: Device,
+) -> Field:
+    """Shifts that shrink or enlarge, up to that many times, what lies round a voxel of the patch.
+
+    So structures change in proportion to each other: a cavity closes, and its wall grows thick.
+    """
+    moving = np.isin(AXES, along)
+    radius = random.uniform(*_LENS_RADII) * np.array(patch)[moving].min()
+    gain = magnification ** random.uniform(-1, 1) - 1
+    bases, shifts = [], np.zeros((3, 2, 2, 2))
+    for axis, side in enumerate(patch):
+        offsets = (np.arange(side) - centre[axis]) * moving[axis]
+        bell = np.exp(-0.5 * (offsets / radius) ** 2)
+        bases.append(np.stack([bell, offsets * bell], axis=1))
+        shifts[:, *np.eye(3, dtype=int)[2 - axis]] = gain * patch_affine[:3, axis] * moving[axis]
+    return _sent(shifts, bases, device, radius * float(np.linalg.norm(shifts, axis=0).max()))
 
 
 def draw_bias(

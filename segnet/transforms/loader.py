@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from itertools import count
 
 import numpy as np
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from segnet.runtime.devices import Device
-from segnet.stored.plan import AXES, AugmentationPlan, ElasticPlan, PatchPlan
-from segnet.transforms.fields import Field, draw_bias, draw_warp, shares_of_patch, shares_of_scan
+from segnet.stored.plan import AugmentationPlan, PatchPlan
+from segnet.transforms.fields import Field, draw_bias, shares_of_scan
 from segnet.transforms.intensity import (
     IntensityAugmentation,
     draw_intensity,
@@ -25,10 +25,9 @@ from segnet.transforms.mixing import Box, balanced, draw_box, swap_box
 from segnet.transforms.preprocess import PreprocessedCase
 from segnet.transforms.sampling import place_patch
 from segnet.transforms.spatial import draw_affine
+from segnet.transforms.warps import draw_warps
 from segnet.volumes.resampling import Cut, cut, sample
 
-_GENTLE = ElasticPlan(cells=3, sigma_voxels=6, probability=0.3)  # Over a patch, at full strength.
-_GENTLE_SIDE = 64  # Over a smaller patch, shifts as long would tear the anatomy.
 _MOST_REPEATS = 10  # More would teach one case by heart.
 _SPARE_STEPS = 2  # Fetched ahead, beyond one for each thread.
 _VOXELS_PER_THREAD, _MOST_THREADS = 2**19, 4  # More threads on less only fight for the GIL.
@@ -49,7 +48,7 @@ class _Fetched:
     intensity: Tensor
     ignored: int | None
     weights: Cut | None
-    warp: Field | None
+    warps: Sequence[Field]
     bias: Field | None
     intensity_augmentation: IntensityAugmentation | None
     drawn: Tensor | None
@@ -139,19 +138,12 @@ class PatchLoader:
         flat = [axis for axis, side in enumerate(grid.size) if side == 1]
         where = place_patch(case, self.plan, draw_affine(how, random, flat), random)
         intensity = draw_intensity(how, channels, random)
-        warp = bias = None
-        if how.elastic and random.random() < how.elastic.probability:
-            shares = shares_of_scan(grid, where, self.plan.voxels)
-            warp = draw_warp(how.elastic, grid, case.voxel_mm, shares, random, self.device)
-        elif not how.elastic and how.strength and random.random() < _GENTLE.probability:
-            shares, reach = shares_of_patch(self.plan.voxels), case.voxel_mm * how.strength
-            shortest = min((self.plan.voxels[AXES.index(own)] for own in how.fine_axes), default=1)
-            reach *= min(shortest / _GENTLE_SIDE, 1)
-            warp = draw_warp(_GENTLE, grid, reach, shares, random, self.device, how.fine_axes)
+        warps = list(draw_warps(case, how, where, self.plan.voxels, random, self.device))
+        bias = None
         if how.bias_field:
             shares = shares_of_scan(grid, where, self.plan.voxels)
             bias = draw_bias(how.bias_field, channels, shares, random, self.device)
-        around = (where, self.plan.voxels, self.device, warp.bound if warp else 0)
+        around = (where, self.plan.voxels, self.device, sum(warp.bound for warp in warps))
         drawn = np.array([index not in case.not_drawn for index in range(len(case.points))])
         return _Fetched(
             cut(case.image, *around),
@@ -160,7 +152,7 @@ class PatchLoader:
             self.device.send(intensity),
             case.ignored,
             cut(case.weights, *around) if case.weights else None,
-            warp,
+            warps,
             bias,
             draw_intensity_augmentation(how, self.plan.voxels, random, self.device)
             if how.strength
@@ -171,7 +163,8 @@ class PatchLoader:
     def resample(self, fetched: Sequence[_Fetched]) -> Batch:
         images, targets, weights = [], [], []
         for patch in fetched:
-            where = (self.plan.voxels, patch.warp.values() if patch.warp else None)
+            shifts = [warp.values() for warp in patch.warps]
+            where = (self.plan.voxels, reduce(torch.add, shifts) if shifts else None)
             image = sample(patch.image, *where)
             if patch.bias:
                 image *= patch.bias.values().exp()

@@ -11,6 +11,7 @@ from segnet.volumes.volume import Image, LabelMap
 
 _FOREGROUND_SHARE = 2 / 3
 _SPREAD = 0.25  # Of the patch: how far from its centre the chosen foreground voxel may be.
+_NEARBY_SLICES = 2.5  # The same, across a 2D patch.
 _OVERHANG = 0.125  # Of the patch: lets structures at a scan's edge move about in it too.
 _DRAWN = 20_000  # Once for each case, since a draw from the map itself reads all of it.
 
@@ -42,7 +43,7 @@ def _centre(case: PreprocessedCase, plan: PatchPlan, random: np.random.Generator
         if case.sparse and not is_near:  # A patch from anywhere would mostly hold nothing drawn.
             drawn = [case.points[0]] if len(case.points[0]) else drawn
         if drawn and (is_near or case.sparse):
-            near: Floats = _any_point(drawn, random) + random.uniform(-_SPREAD, _SPREAD, 3) * patch
+            near: Floats = _any_point(drawn, random) + random.uniform(-1, 1, 3) * _reach(case, patch)
             return np.clip(near, middle - play, middle + play)
     elif case.centres is not None:
         # Of an even side, the later of the two middle voxels counts as the centre.
@@ -56,6 +57,11 @@ def _centre(case: PreprocessedCase, plan: PatchPlan, random: np.random.Generator
         if drawn := [points for points in fitting if len(points)]:
             return np.clip(_any_point(drawn, random), middle - play, middle + play)
     return middle + random.uniform(-play - 0.49, play + 0.49)
+
+
+def _reach(case: PreprocessedCase, patch: Floats) -> Floats:
+    """The slices at a structure's ends are the hardest, and hold few of its voxels."""
+    return np.where((patch == 1) & (not case.sparse), _NEARBY_SLICES, _SPREAD * patch)
 
 
 def _any_point(by_class: list[Floats], random: np.random.Generator) -> Floats:
