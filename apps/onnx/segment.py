@@ -303,16 +303,16 @@ def peak_logits(pieces, confidence):
     return peaks
 
 
-def far_and_unsure(pieces, confidence, sparse_labels):
+def far_and_unsure(pieces, confidence, strict):
     """The numbers of such pieces."""
     inside = pieces > 0
     sizes = np.bincount(pieces[inside])
     sums = np.bincount(pieces[inside], 1 / (1 + np.exp(-confidence[inside])))
     peaks = peak_logits(pieces, confidence)
-    sure, share = (0.999, 0.7) if sparse_labels else (0.9, 0.4)
-    kept = (peaks >= min(logit(sure), share * peaks.max())) | (sums >= 0.85 * sizes)
+    sure, share, mean = (0.999, 0.7, 0.93) if strict else (0.9, 0.4, 0.85)
+    kept = (peaks >= min(logit(sure), share * peaks.max())) | (sums >= mean * sizes)
     kept[0] = False
-    if not sparse_labels:
+    if not strict:
         kept |= sizes >= sizes[kept].max() / 2
 
     places = np.argwhere(kept[pieces])
@@ -350,7 +350,7 @@ def postprocess(indices, confidence, model):
         if name in steps["largest_component"]:
             indices[pieces > 1] = 0
         elif name in steps["unsure_pieces"]:
-            for number in far_and_unsure(pieces, confidence, steps["sparse_labels"]):
+            for number in far_and_unsure(pieces, confidence, steps["strict"]):
                 indices[pieces == number] = surrounding_class(indices, pieces == number)
     for index, name in present:
         holes = numbered_holes(indices, index)

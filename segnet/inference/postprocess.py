@@ -15,13 +15,24 @@ from segnet.stored.plan import InferencePlan, ModelPlan
 from segnet.text import plural
 
 _KEYS = ("largest_component", "fill_holes")
-# A piece stays if its surest voxel has this probability, or this share of its class's best logit.
-# Set by the held-out cases of PROMISE12, the sarcoma and the heart.
-_SURE, _SHARE = 0.9, 0.4
-# A network that learnt from scribbles has seen little background, and is surer of false pieces.
-_SURE_IF_SPARSE, _SHARE_IF_SPARSE = 0.999, 0.7
-_SURE_THROUGHOUT = 0.85  # Its mean probability.
 _NEAR = 0.25  # Of the box round the sure pieces, on each side.
+
+
+@dataclass(frozen=True)
+class _Bars:
+    """A piece that reaches any of these stays."""
+
+    peak: float  # The probability of its surest voxel.
+    share: float  # That voxel's logit, over the best of its class.
+    mean: float  # Its mean probability.
+
+    def least_logit(self, best: float) -> float:
+        """A network that has trained little is sure of nothing, so its own best counts too."""
+        return min(float(special.logit(self.peak)), self.share * best)
+
+
+# Set by the held-out cases of PROMISE12, the sarcoma and the heart.
+_USUAL, _STRICT = _Bars(0.9, 0.4, 0.85), _Bars(0.999, 0.7, 0.93)
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,8 @@ class Postprocessing:
     fill_holes: tuple[str, ...] = ()
     unsure_pieces: tuple[str, ...] = ()
     unsure_holes: tuple[str, ...] = ()
-    sparse_labels: bool = False
+    # A network is surer of false pieces if it learnt from strokes, or sees one slice at a time.
+    strict: bool = False
 
     @property
     def needs_confidence(self) -> bool:
@@ -68,7 +80,8 @@ def agreed_postprocessing(plans: Sequence[ModelPlan]) -> Postprocessing:
         "largest_component", lambda p: list(p.classes) if p.sparse_labels else p.single_pieces
     )
     filled, holes = agreed("fill_holes", lambda p: p.solid)
-    return Postprocessing(largest, filled, pieces, holes, all(p.sparse_labels for p in plans))
+    strict = all(plan.sparse_labels or plan.by_slices for plan in plans)
+    return Postprocessing(largest, filled, pieces, holes, strict)
 
 
 def postprocess(
@@ -84,10 +97,7 @@ def postprocess(
             gone, kind = np.arange(pieces.count + 1) != pieces.sizes().argmax(), "smaller piece"
             voxels = pieces.paint(indices[box], gone, 0)
         else:
-            gone, kind = (
-                _far_and_unsure(pieces, confidence[box], steps.sparse_labels),
-                "unsure piece",
-            )
+            gone, kind = _far_and_unsure(pieces, confidence[box], steps.strict), "unsure piece"
             voxels = pieces.paint(indices[box], gone, pieces.surroundings(indices[box], gone))
         del pieces  # Their numbers take 4 bytes a voxel.
         if voxels:
@@ -99,20 +109,20 @@ def postprocess(
         if name in steps.fill_holes:
             filled, kind = np.ones(holes.count + 1, bool), "hole"
         else:
-            bar = _least_logit(best_logit(confidence[box], indices[box] == index), _SURE, _SHARE)
+            bar = _USUAL.least_logit(best_logit(confidence[box], indices[box] == index))
             filled, kind = holes.peak_logits(confidence[box]) < bar, "unsure hole"
         if voxels := holes.paint(indices[box], filled, index):
             changes.append(_in_words("filled", filled, kind, name, voxels))
     return changes
 
 
-def _far_and_unsure(pieces: Pieces, confidence: Confidence, sparse_labels: bool) -> Flags:
+def _far_and_unsure(pieces: Pieces, confidence: Confidence, strict: bool) -> Flags:
     peaks, sizes, boxes = pieces.peak_logits(confidence), pieces.sizes(), pieces.boxes()
-    bars = (_SURE_IF_SPARSE, _SHARE_IF_SPARSE) if sparse_labels else (_SURE, _SHARE)
-    kept = peaks >= _least_logit(peaks.max(), *bars)
-    kept |= pieces.mean_probabilities(confidence) >= _SURE_THROUGHOUT
+    bars = _STRICT if strict else _USUAL
+    kept = peaks >= bars.least_logit(peaks.max())
+    kept |= pieces.mean_probabilities(confidence) >= bars.mean
     kept[0] = False
-    if not sparse_labels:  # With scribbles, the largest piece is often a false one.
+    if not strict:  # Otherwise the largest piece is often a false one.
         kept |= sizes >= sizes[kept].max() / 2
     # What lies among the sure pieces may be a part that broke off, as of a vessel.
     start, stop = boxes[kept, 0].min(axis=0), boxes[kept, 1].max(axis=0)
@@ -120,11 +130,6 @@ def _far_and_unsure(pieces: Pieces, confidence: Confidence, sparse_labels: bool)
     kept |= ((boxes[:, 0] >= start - margin) & (boxes[:, 1] <= stop + margin)).all(axis=1)
     kept[0] = True
     return ~kept
-
-
-def _least_logit(best: float, sure: float, share: float) -> float:
-    """A network that has trained little is sure of nothing, so its own best counts too."""
-    return min(float(special.logit(sure)), share * best)
 
 
 def _in_words(verb: str, chosen: Flags, kind: str, name: str, voxels: int) -> str:

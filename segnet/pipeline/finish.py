@@ -51,6 +51,8 @@ def finish(project: Project, setup: RunSetup) -> None:
         ModelDir(run_dir.path.parent).save_fold_count(project.fold_count)
     steps, duration = plural(counters.step, "step"), format_duration(counters.seconds)
     log.info("The model is in %s, after %s in %s", run_dir, steps, duration)
+    if counters.rounds:
+        log.info("To see some of the scans that the model labelled, run check with --report.")
     if not setup.is_finished or not run_dir.report.exists():
         summary = with_training(summary_of(setup), run_dir.metrics, counters, state.device.hardware)
         summary.save(run_dir.summary)

@@ -14,7 +14,7 @@ from segnet.pipeline.run_setup import Clock, RunSetup, set_up, training_device
 from segnet.planning.describe import plan_as_yaml
 from segnet.project import Project
 from segnet.report.page import HOLDS_PICTURES, REPORT_SHAPE, write_report
-from segnet.report.patches import patch_samples
+from segnet.report.patches import model_labelled_samples, patch_samples
 from segnet.report.run_summary import drop_hidden_slices
 from segnet.runtime import ranks
 from segnet.runtime.devices import tuned_for
@@ -74,8 +74,11 @@ def check(project: Project, report: bool | Path) -> str:
             log.info("%s holds a run at step %d, whose plan stands", project.run_dir, step)
             log.info("%s", plan_as_yaml(setup.run.plan))
         if page:
-            title = f"'{project.run_dir.path.name}', before training"
-            samples = patch_samples(setup.loader, setup.dataset.scheme)
+            when = "before training" if setup.is_new else f"at step {setup.state.counters.step:,}"
+            title, scheme = f"'{project.run_dir.path.name}', {when}", setup.dataset.scheme
+            guessed = _teacher(project, setup).pseudo_labelled()
+            samples = patch_samples(setup.loader, scheme)
+            samples += model_labelled_samples(setup.loader, guessed, scheme)
             write_report(page, title, summary_of(setup), samples)
             log.info("# The report %s %s", page, HOLDS_PICTURES)
     log.info("# No problem found. The preprocessed cases are in %s", project.cache_dir)
@@ -136,11 +139,15 @@ def run_loop(project: Project, setup: RunSetup, stop_if_asked: Callable[[], None
             if training.tensorboard and ranks.is_main():
                 watching.enter_context(curves_to_tensorboard(run_dir, counters.step))
             step = make_step(state, plan, setup.loader, budget)
-            code_dir = project.config.network.folder
-            teacher = Teacher(state, plan, setup.loader, setup.unlabelled, code_dir)
+            teacher = _teacher(project, setup)
             fit(step, teacher, budget, validation, metrics, checkpointer, stop_if_asked)
     except Exception as error:
         if is_out_of_memory(error):
             advice = advice_on_memory(plan)
             error.add_note(f"If no other program took the memory, {advice}, and add --restart.")
         raise
+
+
+def _teacher(project: Project, setup: RunSetup) -> Teacher:
+    code_dir = project.config.network.folder
+    return Teacher(setup.state, setup.run.plan, setup.loader, setup.unlabelled, code_dir)

@@ -85,6 +85,7 @@ def make_plan(
             single_pieces=data.single_pieces,
             solid=data.solid,
             sparse_labels=data.sparse == data.cases,
+            by_slices=1 in size.patch and not flat_axes(data).any(),
             training_ranges=_training_ranges(data, kinds),
         ),
         patches=patches,

@@ -11,6 +11,8 @@ from segnet.volumes.geometry import as_floats
 _ROUNDS = (0.2, 0.35, 0.5, 0.7)
 # While labelled cases still have much to teach, a patch is better spent on them.
 _DRAWS, _SHARES = (30, 200), (0.1, 0.5)
+# Voxels. Between strokes an outline is a guess, which the Potts loss must be free to move.
+_MARGIN = 2
 _FINER = 2  # A teacher draws on a grid up to this much finer than the network's, as people do.
 
 
@@ -25,5 +27,6 @@ def self_training(data: Fingerprint, how: Preprocessing, draws: float) -> SelfTr
         rounds=_ROUNDS,
         share=max(round(min(float(share), scans / (scans + data.cases)), 2), 0.01),
         scan_voxels=math.prod(how.size_voxels or np.ceil(data.extent_mm / spacing).astype(int)),
+        margin_mm=0 if data.thickness_known else _MARGIN * float(spacing.min()),
         label_spacing_mm=as_floats(labels) if how.spacing_mm and not how.size_voxels else None,
     )

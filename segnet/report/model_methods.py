@@ -146,7 +146,7 @@ def _normalisation(how: NormalisationPlan, channels: int) -> Iterator[str]:
 def _network(model: ModelPlan) -> Iterator[str]:
     network, levels = model.network, model.network.levels
     if network.name == "unet":
-        is_3d = any(level.kernel[2] > 1 for level in levels)
+        is_3d = 1 not in model.window_voxels
         blocks = sum(level.blocks for level in levels)
         yield (
             f"The network was a {3 if is_3d else 2}D U-Net of {plural(len(levels), 'level')} with "
@@ -154,7 +154,7 @@ def _network(model: ModelPlan) -> Iterator[str]:
             "additive skip connections"
             + (f"; its encoder had {plural(blocks, 'residual block')}." if blocks else ".")
         )
-        kernels = [format_shape(level.kernel[: 2 + is_3d]) for level in levels]
+        kernels = [format_shape(own.kernel if is_3d else sorted(own.kernel)[1:]) for own in levels]
         if len(set(kernels)) == 1:
             yield f"Its kernels were {kernels[0]}."
         else:

@@ -1,8 +1,9 @@
 """Slices of the training patches, as the network sees them."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,8 @@ from segnet.labels.encoding import Indices
 from segnet.labels.scheme import LabelScheme
 from segnet.report.slices import Slice, grey_levels, outlined
 from segnet.transforms.loader import PatchLoader
+from segnet.transforms.preprocess import PreprocessedCase
+from segnet.transforms.spatial import NO_AUGMENTATION
 
 _SAMPLES = 8
 
@@ -20,6 +23,7 @@ class Sample:
     pixels: tuple[int, int]
     size_mm: tuple[float, float]
     slice: Slice
+    is_model_labelled: bool = False
 
 
 def patch_samples(loader: PatchLoader, scheme: LabelScheme) -> list[Sample]:
@@ -58,6 +62,16 @@ def patch_samples(loader: PatchLoader, scheme: LabelScheme) -> list[Sample]:
                 )
             )
     return samples[:_SAMPLES]
+
+
+def model_labelled_samples(
+    loader: PatchLoader, cases: Iterable[PreprocessedCase], scheme: LabelScheme
+) -> list[Sample]:
+    """Plain patches of the first few scans that the teacher labels."""
+    if not (first := list(islice(cases, _SAMPLES))):
+        return []
+    plain = replace(loader, cases=first, augmentation=NO_AUGMENTATION)
+    return [replace(own, is_model_labelled=True) for own in patch_samples(plain, scheme)]
 
 
 def _masks(targets: Indices, scheme: LabelScheme) -> Iterator[tuple[str, int, NDArray[np.bool_]]]:

@@ -63,6 +63,8 @@ def training_of(plan: Plan | None, card: ModelCard) -> Iterator[str]:
         yield "Cases with a rare class were drawn more often."
     over = f", over the regions {in_words(plan.regions)}" if plan.regions else ""
     yield f"The loss was {_LOSSES.get(plan.loss, plan.loss)}{over}."
+    if plan.potts:
+        yield "Voxels between the strokes had a contrast-sensitive Potts loss (Tang et al., 2018)."
     if (penalty := plan.regularisation).l1 or penalty.l2:
         yield f"The weights had penalties of {penalty.l1:g} (L1) and {penalty.l2:g} (L2)."
     yield f"The optimiser was {_OPTIMIZERS[optimizer.name]}."
@@ -113,6 +115,7 @@ def augmentation_of(how: AugmentationPlan) -> Iterator[str]:
     if gains:
         said.append(f"Normalised intensities were {in_words(gains)}.")
     more = ["elastic warps"] * bool(how.fine_axes and not how.elastic)
+    more += ["local magnification"] * bool(how.distortion and not how.elastic)
     more += ["gamma changes", *["bias fields"] * (not how.bias_field)] * bool(how.uneven_channels)
     more += ["blur", "lowered resolution", "noise"] * how.degrades
     if how.strength and more:

@@ -128,6 +128,7 @@ class ModelPlan(Stored):
     single_pieces: tuple[str, ...] = ()  # The classes that were one piece in every training case.
     solid: tuple[str, ...] = ()  # Those that had no cavity in any.
     sparse_labels: bool = False  # No training case had dense labels.
+    by_slices: bool = False  # The network is 2D, and the training scans were volumes.
     # Of the training cases, the share that lacks a class. Any other class is always expected.
     absent_shares: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
     training_ranges: TrainingRanges | None = Field(
@@ -180,6 +181,7 @@ class SelfTrainingPlan(Stored):
     rounds: tuple[float, ...]  # The shares of the budget at which the EMA labels scans.
     share: float  # Of the patches: those that come from these scans.
     scan_voxels: PositiveInt  # Of a usual scan, as the network sees it.
+    margin_mm: float = 0  # So near their outlines, pseudo-labels between strokes are ignored.
     label_spacing_mm: tuple[float, ...] | None = None  # None for that of the network.
 
 

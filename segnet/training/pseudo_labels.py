@@ -8,7 +8,7 @@ import torch
 from scipy import ndimage
 
 from segnet.inference.limits import USUAL_LIMITS
-from segnet.inference.pieces import Flags, Indices, Pieces
+from segnet.inference.pieces import Confidence, Flags, Indices, Pieces, confidence_of
 from segnet.inference.search import focused
 from segnet.inference.slabs import contested_parts
 from segnet.inference.sliding_window import Member, probability_slabs
@@ -16,14 +16,16 @@ from segnet.inference.tiling import Tiling
 from segnet.inference.windows import Windows, search_voxels
 from segnet.labels.encoding import decode
 from segnet.model.wrapper import NetworkWrapper
-from segnet.stored.plan import ModelPlan
+from segnet.stored.plan import ModelPlan, SelfTrainingPlan
 from segnet.transforms.preprocess import PreprocessedCase, class_points
-from segnet.volumes.geometry import Floats, Geometry, Triple
+from segnet.volumes.geometry import Floats, Geometry, Triple, apply_map
 from segnet.volumes.resampling import cut, sample
 from segnet.volumes.volume import Image, LabelMap, cropped, drawn_part, label_type
 
 _OVERLAP = 0.25
-_RIVAL = 0.5  # A piece with this share of the largest one's voxels may as well be the true one.
+# A piece may as well be the true one with these shares of the best logit and of the most voxels.
+_RIVAL_LOGIT, _RIVAL_SIZE = 0.7, 0.5
+_MOST_MISTAKES = 500
 
 
 def foreground_place(cases: Sequence[PreprocessedCase]) -> Floats:
@@ -58,52 +60,80 @@ def pseudo_labelled(
     case: PreprocessedCase,
     teacher: NetworkWrapper,
     plan: ModelPlan,
-    spacing_mm: tuple[float, ...] | None,
+    how: SelfTrainingPlan,
 ) -> PreprocessedCase:
-    """A case like any other, with labels of that spacing. What a person drew in it stays."""
+    """A case like any other. What a person drew in it stays."""
     own, scheme = case.image.geometry, teacher.scheme
-    grid = own.at_spacing(spacing_mm) if spacing_mm else own
+    grid = own.at_spacing(how.label_spacing_mm) if how.label_spacing_mm else own
     encoding, strokes = scheme.encoding, None
     if case.sparse and case.ignored is not None:
         strokes = sample(cut(case.labels, grid.affine, grid.size, outside=case.ignored), grid.size)
-    layers = _predicted(case.image, grid, teacher, plan)
-    for layer, places in zip(encoding.layers, layers, strict=True):
+    layers, confidences = _predicted(case.image, grid, teacher, plan)
+    guessed = encoding.targets(layers) != 0
+    for layer, places, confidence in zip(encoding.layers, layers, confidences, strict=True):
         if strokes is None:
-            _remove_small_pieces(places, layer.places_of(scheme.indices_of(plan.single_pieces)))
+            single = layer.places_of(scheme.indices_of(plan.single_pieces))
+            _remove_lesser_pieces(places, confidence, single)
         else:
             drawn = encoding.places(strokes, layer).numpy()
-            _agree_with_strokes(places, drawn, layer.ignored, layer.places_of(case.not_drawn))
-    labels = drawn_part(LabelMap(encoding.targets(layers), grid))
-    points = class_points(labels, scheme, own)
-    return replace(case, labels=labels, points=points, centres=None, not_drawn=(), sparse=False)
+            not_drawn = layer.places_of(case.not_drawn)
+            _remove_untouched_pieces(places, drawn, layer.ignored, not_drawn)
+            if how.margin_mm:
+                places[_near_outlines(places, grid, how.margin_mm)] = layer.ignored
+            # A class that was not drawn may lie under a stroke of the background.
+            stays = (drawn == layer.ignored) | ((drawn == 0) & np.isin(places, not_drawn))
+            np.copyto(places, drawn, casting="unsafe", where=~stays)
+    targets = encoding.targets(layers)
+    labels = drawn_part(LabelMap(targets, grid))
+    return replace(
+        case,
+        labels=labels,
+        points=class_points(labels, scheme, own),
+        mistakes=_points_of(guessed & (targets == 0), grid, own),
+        centres=None,
+        not_drawn=(),
+        sparse=False,
+    )
+
+
+def _points_of(voxels: Flags, grid: Geometry, image: Geometry) -> Floats | None:
+    """Some of them, evenly spread, as x, y, z indices of the image."""
+    found = np.flatnonzero(voxels)
+    indices = np.unravel_index(found[:: len(found) // _MOST_MISTAKES + 1], voxels.shape)
+    points = apply_map(image.to_indices @ grid.affine, np.stack(indices[::-1], axis=1))
+    return points if len(points) else None
 
 
 @torch.no_grad()
 def _predicted(
     image: Image, grid: Geometry, teacher: NetworkWrapper, plan: ModelPlan
-) -> list[Indices]:
+) -> tuple[list[Indices], list[Confidence]]:
     """For each layer of the label scheme."""
     shape, scheme, members = plan.window_voxels[::-1], teacher.scheme, [Member(teacher)]
     whole = Tiling.of(torch.tensor(image.array), shape, teacher.output_shape(shape), _OVERLAP)
     windows = Windows(plan.window_voxels, _OVERLAP, search_voxels(plan))
     slabs = probability_slabs(focused(whole, members, windows, USUAL_LIMITS), members)
     layers = [np.zeros(grid.shape, label_type(0, len(own))) for own in scheme.by_layer]
+    confidences = [np.zeros(grid.shape, np.uint8) for _ in layers]
     for box, slab in contested_parts(slabs, image.geometry.size, grid.size, scheme):
-        for own, places in zip(scheme.encoding.by_layer(slab.nan_to_num()), layers, strict=True):
+        parts = scheme.encoding.by_layer(slab.nan_to_num())
+        for own, places, confidence in zip(parts, layers, confidences, strict=True):
             decode(own, places[box])
-    return layers
+            confidence[box] = confidence_of(own)
+    return layers, confidences
 
 
-def _remove_small_pieces(indices: Indices, single: Sequence[int]) -> None:
+def _remove_lesser_pieces(indices: Indices, confidence: Confidence, single: Sequence[int]) -> None:
     """In classes that were one piece in every labelled case."""
     for index, box in _boxes(indices):
         if index in single:
             pieces = Pieces.of_class(indices[box], index)
-            sizes = pieces.sizes()
-            pieces.paint(indices[box], sizes < _RIVAL * sizes.max(), 0)
+            peaks = pieces.peak_logits(confidence[box])
+            sizes = pieces.sizes() * (peaks >= _RIVAL_LOGIT * peaks.max())
+            pieces.paint(indices[box], sizes < _RIVAL_SIZE * sizes.max(), 0)
 
 
-def _agree_with_strokes(
+def _remove_untouched_pieces(
     indices: Indices, strokes: Indices, ignored: int, not_drawn: Sequence[int]
 ) -> None:
     """A piece that no stroke touches is false, unless the class has several that are touched.
@@ -116,9 +146,12 @@ def _agree_with_strokes(
             touched: Flags = np.zeros(pieces.count + 1, bool)
             touched[pieces.numbers[strokes[box] == index]] = True
             pieces.paint(indices[box], ~touched, ignored if touched[1:].sum() > 1 else 0)
-    # A class that was not drawn may lie under a stroke of the background.
-    stays = (strokes == ignored) | ((strokes == 0) & np.isin(indices, not_drawn))
-    np.copyto(indices, strokes, casting="unsafe", where=~stays)
+
+
+def _near_outlines(indices: Indices, grid: Geometry, margin_mm: float) -> Flags:
+    sides = [2 * round(margin_mm / mm - 0.25) + 1 for mm in grid.spacing_mm[::-1]]
+    near: Flags = ndimage.maximum_filter(indices, sides) != ndimage.minimum_filter(indices, sides)
+    return near
 
 
 def _boxes(indices: Indices) -> list[tuple[int, tuple[slice, ...]]]:

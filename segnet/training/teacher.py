@@ -5,7 +5,7 @@ Only the teacher's weights are saved. Its labels follow from them, so a resumed 
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ from segnet.training.pseudo_labels import foreground_place, pseudo_labelled, reg
 from segnet.training.state import TrainingState
 from segnet.transforms.loader import PatchLoader
 from segnet.transforms.preprocess import PreprocessedCase
+from segnet.volumes.geometry import Floats
 
 log = logging.getLogger(__name__)
 
@@ -57,20 +58,27 @@ class Teacher:
 
     def loader(self, stop_if_asked: Callable[[], None]) -> PatchLoader:
         """The labelled cases, and from the first round on those that the teacher labels now."""
-        how, rounds = self.plan.self_training, self.state.counters.rounds
-        if not how or not rounds:
-            return self.labelled
-        model = self._model()
-        model.network.eval().load_state_dict(self.state.teacher)
-        chosen, voxels = self._scans_of_round(how)
-        usual, found = foreground_place(self.labelled.cases), []
-        for case in chosen:
+        how, rounds, found = self.plan.self_training, self.state.counters.rounds, []
+        for case in self.pseudo_labelled():
             stop_if_asked()
-            part = region_of(case, usual, voxels, self.plan.patches.voxels)
-            found.append(pseudo_labelled(part, model, self.plan.model, how.label_spacing_mm))
+            found.append(case)
+        if not how or not found:
+            return self.labelled
         scans = plural(len(found), "scan")
         log.info("Round %d of %d: the model has labelled %s", rounds, len(how.rounds), scans)
         return replace(self.labelled, pseudo_labelled=found, pseudo_share=how.share)
+
+    def pseudo_labelled(self) -> Iterator[PreprocessedCase]:
+        """The scans of the latest round, if there has been one."""
+        how = self.plan.self_training
+        if not how or not self.state.counters.rounds:
+            return
+        model = self._model()
+        model.network.eval().load_state_dict(self.state.teacher)
+        chosen, voxels = self._scans_of_round(how)
+        for case in chosen:
+            part = region_of(case, self._usual_place, voxels, self.plan.patches.voxels)
+            yield pseudo_labelled(part, model, self.plan.model, how)
 
     def _scans_of_round(self, how: SelfTrainingPlan) -> tuple[list[PreprocessedCase], int]:
         """With how many voxels each may have. Each round goes on where the last left off."""
@@ -84,6 +92,10 @@ class Teacher:
         taken = np.roll(order, -(counters.rounds - 1) * count)[:count]
         chosen = [cases[index] for cases, index in (self._pool[number] for number in taken)]
         return chosen, max(int(voxels / count), patch)
+
+    @cached_property
+    def _usual_place(self) -> Floats:
+        return foreground_place(self.labelled.cases)
 
     @cached_property
     def _pool(self) -> list[tuple[Sequence[PreprocessedCase], int]]:

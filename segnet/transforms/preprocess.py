@@ -26,6 +26,7 @@ class PreprocessedCase:
     ignored: int | None = None  # The target that marks ignored voxels; one for all cases of a run.
     weights: Image | None = None  # On the grid of `image`.
     centres: Floats | None = None  # Drawn from a sampling map, as x, y, z indices of `image`.
+    mistakes: Floats | None = None  # Where a teacher's false pieces lay, likewise.
     voxel_mm: float = 1.0  # The finest spacing, before any resizing to the patch.
     not_drawn: tuple[int, ...] = ()  # Indices of the classes that may lie in its background.
     sparse: bool = False  # Most voxels are ignored, and so is all outside `labels`.

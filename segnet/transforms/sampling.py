@@ -10,6 +10,7 @@ from segnet.volumes.resampling import cut, sample
 from segnet.volumes.volume import Image, LabelMap
 
 _FOREGROUND_SHARE = 2 / 3
+_MISTAKES_SHARE = 2 / 3  # Of the other patches.
 _SPREAD = 0.25  # Of the patch: how far from its centre the chosen foreground voxel may be.
 _NEARBY_SLICES = 2.5  # The same, across a 2D patch.
 _OVERHANG = 0.125  # Of the patch: lets structures at a scan's edge move about in it too.
@@ -40,10 +41,14 @@ def _centre(case: PreprocessedCase, plan: PatchPlan, random: np.random.Generator
         play += np.floor(_OVERHANG * np.minimum(patch, size))
         drawn = [points for points in case.points[1:] if len(points)]
         is_near = bool(drawn) and random.random() < _FOREGROUND_SHARE
-        if case.sparse and not is_near:  # A patch from anywhere would mostly hold nothing drawn.
+        if not is_near and case.mistakes is not None and random.random() < _MISTAKES_SHARE:
+            drawn, is_near = [case.mistakes], True
+        elif case.sparse and not is_near:  # A patch from anywhere would mostly hold nothing drawn.
             drawn = [case.points[0]] if len(case.points[0]) else drawn
         if drawn and (is_near or case.sparse):
-            near: Floats = _any_point(drawn, random) + random.uniform(-1, 1, 3) * _reach(case, patch)
+            near: Floats = _any_point(drawn, random) + random.uniform(-1, 1, 3) * _reach(
+                case, patch
+            )
             return np.clip(near, middle - play, middle + play)
     elif case.centres is not None:
         # Of an even side, the later of the two middle voxels counts as the centre.

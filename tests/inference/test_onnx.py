@@ -184,7 +184,7 @@ def test_the_script_refuses_what_it_does_not_implement(monkeypatch):
     "steps",
     [
         Postprocessing(unsure_pieces=("1", "2"), unsure_holes=("1", "2")),
-        Postprocessing(unsure_pieces=("1", "2"), sparse_labels=True),
+        Postprocessing(unsure_pieces=("1", "2"), strict=True),
         Postprocessing(largest_component=("2",), fill_holes=("1",)),
     ],
 )

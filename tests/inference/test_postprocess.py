@@ -71,7 +71,7 @@ def test_classes_that_are_not_chosen_stay_as_they_are():
     ],
 )
 def test_by_default_only_a_far_small_unsure_piece_goes(before, sureness, after, sparse):
-    indices, said = processed(drawn(before), sureness, unsure_pieces=BOTH, sparse_labels=sparse)
+    indices, said = processed(drawn(before), sureness, unsure_pieces=BOTH, strict=sparse)
     np.testing.assert_array_equal(indices, drawn(after))
     assert bool(said) == (before != after)
 
@@ -114,7 +114,7 @@ def plan_with(*settings, **labels):
         ((), {}, Postprocessing()),
         ((), {"single_pieces": ("liver",)}, Postprocessing(unsure_pieces=("liver",))),
         ((), {"solid": BOTH}, Postprocessing(unsure_holes=BOTH)),
-        ((), {"sparse": 3}, Postprocessing(unsure_pieces=BOTH, sparse_labels=True)),
+        ((), {"sparse": 3}, Postprocessing(unsure_pieces=BOTH, strict=True)),
         (["inference.largest_component=false"], {"single_pieces": BOTH}, Postprocessing()),
         (["inference.fill_holes=['7']"], {"solid": BOTH}, Postprocessing(fill_holes=("tumour",))),
     ],

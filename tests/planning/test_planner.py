@@ -16,6 +16,7 @@ from segnet.data.dataset import check_cases
 from segnet.data.find import CaseSets
 from segnet.data.labels import ReadOptions
 from segnet.data.patterns import find_cases
+from segnet.inference.postprocess import agreed_postprocessing
 from segnet.model.networks import build_network, output_margin
 from segnet.planning.describe import plan_as_yaml
 from segnet.planning.fingerprint import fingerprint_of
@@ -259,3 +260,40 @@ def test_sides_and_pieces_are_read_from_the_labels(boxes, one_sided, whole):
     plan = plan_of(**vars(fingerprint))
     assert plan.augmentation.flip == (() if one_sided else ("y",))
     assert plan.model.single_pieces == whole
+
+
+STACK = {
+    "cases": 100,
+    "spacing_mm": (1.5, 1.5, 10),
+    "extent_mm": (350, 350, 100),
+    "foreground_mm": (100, 100, 90),
+    "thinnest_mm": (14, 14, 30),
+}
+LARGE_CARD = replace(CPU, where=torch.device("cuda"), throughput=6e13, memory_gib=80)
+
+
+@pytest.mark.parametrize(
+    ("settings", "data", "device", "flat_axis"),
+    [
+        ((), {}, CPU, 2),
+        ((), {key: own[::-1] for key, own in STACK.items() if key != "cases"}, CPU, 0),
+        ((), {"spacing_mm": (1.5, 1.5, 4)}, CPU, None),
+        ((), {"foreground_mm": (100, 100, 300), "extent_mm": (350, 350, 400)}, CPU, None),
+        (("data.spacing_mm=[2, 2, 2]",), {}, CPU, None),
+        (("network.name=vnet",), {}, CPU, None),
+        ((), {}, LARGE_CARD, None),
+        ((), {"cases": 6}, LARGE_CARD, 2),
+    ],
+)
+def test_a_few_thick_slices_are_learnt_one_by_one(settings, data, device, flat_axis):
+    plan = plan_of("training.time=10m", *settings, device=device, **STACK | data)
+    flat = [axis for axis, side in enumerate(plan.patches.voxels) if side == 1]
+    assert flat == ([] if flat_axis is None else [flat_axis])
+    assert plan.model.by_slices == agreed_postprocessing([plan.model]).strict == bool(flat)
+
+
+def test_the_fewer_the_cases_the_more_they_are_turned_and_distorted():
+    few, some, many = (plan_of("training.steps=9999", cases=n).augmentation for n in (3, 14, 40))
+    assert few.distortion == 1 > some.distortion > many.distortion == 0
+    assert few.rotation["z"] == (-60, 60) and many.rotation["z"] == (-25, 25)
+    assert not plan_of("training.steps=9999", finest_mm=1).augmentation.distortion

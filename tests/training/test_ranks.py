@@ -56,6 +56,17 @@ def test_a_signal_to_one_rank_stops_all_and_the_run_resumes_exactly(words, ranks
     assert weights() == weights("unbroken")
 
 
+def test_ranks_share_a_teacher_and_resume_its_round_exactly(words):
+    for number in (3, 4):
+        Path(f"scans/Case0{number}_segmentation.mhd").unlink()
+    words = (*words, "--set=data.validation=[Case00]", "--set=data.unlabelled=use")
+    stopped = run(*words, ranks=2, FAULT=f"{signal.SIGUSR1}:5:5", FAULT_RANK="1")
+    assert stopped.stdout.count("Round 2 of 4") == 1
+    assert "Resuming from step 5" in run(*words, ranks=2).stdout
+    assert run(*words, "--set", "model_dir=unbroken", ranks=2).returncode == 0
+    assert weights() == weights("unbroken")
+
+
 @pytest.mark.parametrize(
     ("fault", "rank", "step", "message"),
     [

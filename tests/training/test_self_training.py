@@ -1,23 +1,27 @@
 """The model labels unlabelled and scribbled scans for itself, and learns from them."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from numpy.random import default_rng as rng
 from torch import nn
 
 import segnet
 from segnet.model.wrapper import NetworkWrapper
+from segnet.stored.plan import PatchPlan, SelfTrainingPlan
 from segnet.training.preflight.shapes import META
 from segnet.training.pseudo_labels import pseudo_labelled, region_of
 from segnet.transforms.mixing import balanced
 from segnet.transforms.preprocess import PreprocessedCase
+from segnet.transforms.sampling import place_patch
 from segnet.volumes.volume import Image, LabelMap
 from tests.plans import CPU, patches_of, plan_of, step_of
 from tests.runs import FAULTY, assert_resumes_exactly, newest, weights
-from tests.scans import GRID, voxels
+from tests.scans import GRID, SPACING, voxels
 
 LARGE, SMALL, OTHER = np.s_[2:8, 2:8, 2:8], np.s_[2:4, 12:14, 16:18], np.s_[5:9, 11:16, 13:20]
 IGNORED = 2
@@ -35,19 +39,43 @@ def mask_of(*boxes, value=1, elsewhere=0):
     return array
 
 
-def labelled_by_teacher(bright, strokes=None, **data):
+def by_teacher(brightness, strokes=None, margin_mm=0, **data):
     plan = plan_of("inference.overlap=0.5", **data).model
     labels = LabelMap(mask_of() if strokes is None else strokes, GRID)
-    image = Image(mask_of(*bright)[None].astype("f4"), GRID)
+    image = Image(brightness[None].astype("f4"), GRID)
     case = PreprocessedCase("new", image, labels, [], IGNORED, sparse=strokes is not None)
-    found = pseudo_labelled(case, NetworkWrapper(Bright(), plan, CPU), plan, None)
-    assert not found.sparse and len(found.points[1])
-    return np.bincount(found.labels.array.ravel(), minlength=3)[1:].tolist()
+    how = SelfTrainingPlan(rounds=(0.5,), share=0.5, scan_voxels=1, margin_mm=margin_mm)
+    return pseudo_labelled(case, NetworkWrapper(Bright(), plan, CPU), plan, how)
+
+
+def counts(case):
+    assert not case.sparse and len(case.points[1])
+    return np.bincount(case.labels.array.ravel(), minlength=3)[1:].tolist()
+
+
+def labelled_by_teacher(bright, strokes=None, **data):
+    return counts(by_teacher(mask_of(*bright), strokes, **data))
 
 
 def test_a_small_piece_is_dropped_only_from_a_class_that_was_always_one_piece():
     assert labelled_by_teacher([LARGE, SMALL, OTHER]) == [216 + 140, 0]
     assert labelled_by_teacher([LARGE, SMALL], single_pieces=()) == [216 + 8, 0]
+
+
+def test_a_large_but_unsure_piece_is_dropped_and_its_place_is_trained_on():
+    case = by_teacher(0.6 * mask_of(LARGE) + mask_of(OTHER))
+    assert counts(case) == [140, 0]
+    assert mask_of(LARGE)[*np.rint(case.mistakes).astype(int).T[::-1]].all()
+    patches, random = PatchPlan(voxels=(4, 4, 4), batch_size=1, sampling="foreground"), rng(0)
+    places = [place_patch(case, patches, np.eye(3), random) for _ in range(300)]
+    centres = np.array([(GRID.to_indices @ own @ [1.5, 1.5, 1.5, 1])[:3] for own in places])
+    assert 0.15 < (centres < 8.6).all(axis=1).mean() < 0.35
+
+
+def test_between_strokes_the_teachers_outline_is_not_taught():
+    strokes = mask_of(np.s_[2, 2, 2], elsewhere=IGNORED)
+    drawn, ignored = counts(by_teacher(mask_of(LARGE), strokes, margin_mm=max(SPACING[:2])))
+    assert (drawn, ignored) == (6 * 4 * 4 + 1, 6 * (8 * 8 - 4 * 4) - 1)
 
 
 def test_strokes_win_and_tell_which_pieces_are_true():
@@ -121,11 +149,16 @@ def test_unlabelled_scans_change_the_model_and_a_stopped_run_resumes_exactly(
     with monkeypatch.context() as patched:
         patched.setenv("FAULT", "raise:6:6")
         stopped = cli(*words, use, "--set=training.averaging=0.5")
-    assert "Round 2 of 3: the model has labelled" in stopped.stdout
-    assert newest().counters.rounds == 2
+    assert "Round 3 of 4: the model has labelled" in stopped.stdout
+    assert newest().counters.rounds == 3
     assert_resumes_exactly(lambda *more: cli(*words, use, "--set=training.averaging=0.5", *more), 5)
     assert cli(*words, "--set=data.unlabelled=skip", "--set=model_dir=skip").exit_code == 0
     assert weights() != weights("skip")
+    assert cli("check", *words[1:], use, "--set=training.averaging=0.5", "--report").exit_code == 0
+    captions = re.findall(
+        "<figcaption>(Case..), model-labelled", next(Path("run").glob("check*.html")).read_text()
+    )
+    assert captions and set(captions) <= {"Case02", "Case03", "Case04"}
     assert b"teacher" not in weights()
     model = segnet.Model.load("run", ["network.name=tests.networks.Faulty"])
     assert voxels(model.predict("scans/Case03.mhd")).shape == GRID.shape

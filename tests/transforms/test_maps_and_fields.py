@@ -8,7 +8,7 @@ import torch
 from scipy.interpolate import BSpline
 
 from segnet.stored.plan import BiasFieldPlan, ElasticPlan, NormalisationPlan, PaddingPlan, PatchPlan
-from segnet.transforms.fields import draw_bias, draw_warp, shares_of_scan
+from segnet.transforms.fields import draw_bias, draw_lens, draw_warp, shares_of_scan
 from segnet.transforms.normalise import normalised
 from segnet.transforms.padding import padded
 from segnet.transforms.sampling import sampled_centres
@@ -147,3 +147,17 @@ def test_separate_foregrounds_treat_each_channel_as_if_alone():
     how = NormalisationPlan(foreground="otsu_plus", combine_foregrounds="separate")
     alone = normalised(Image(array[1:], GRID), NormalisationPlan(foreground="otsu_plus"))
     np.testing.assert_array_equal(normalised(Image(array, GRID), how).array[1], alone.array[0])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_lens_magnifies_round_its_centre_and_leaves_the_rest_and_the_slices_in_place(seed):
+    centre, random = np.array([20, 12, 1]), np.random.default_rng(seed)
+    lens = draw_lens(centre, 2, GRID.affine, (48, 40, 3), ("x", "y"), random, CPU)
+    shifts_mm = lens.values().numpy()
+    along_x, along_y, along_z = np.tensordot(GRID.to_indices[:3, :3], shifts_mm, 1)
+    assert np.linalg.norm(shifts_mm, axis=0).max() <= lens.bound
+    assert np.abs(along_z).max() < 1e-4 and np.abs(along_x[:, :, -1]).max() < 0.2
+    assert along_x[1, 12, 20] == along_y[1, 12, 20] == 0
+    assert along_x[1, 12, 21] == pytest.approx(along_y[1, 13, 20], abs=1e-5)
+    assert 0.5 <= 1 + along_x[1, 12, 21] <= 2 and along_x[1, 12, 21] != 0
+    assert (np.diff(along_x, axis=2) > -1).all()  # Nothing folds over.
