@@ -24,9 +24,7 @@ def potts(
         usual = _squared_steps(image, dim, 1).mean((1, 2, 3), keepdim=True)
         spread = 2 * _ALIKE**2 * usual + 1e-6
         for distance in (own for own in _DISTANCES if own < image.shape[dim]):
-            alike = torch.exp(
-                -_squared_steps(image, dim, distance) / (2 * _ALIKE**2 * usual + 1e-6)
-            )
+            alike = torch.exp(-_squared_steps(image, dim, distance) / spread)
             here, there = _pairs(probabilities, dim, distance)
             counts = torch.maximum(*_pairs(undrawn, dim, distance))[:, 0]
             terms.append((alike * counts * (1 - (here * there).sum(1))).mean())

@@ -32,7 +32,7 @@ _WORTH = 1.2  # Less coarsening is not worth the blur of resampling.
 _BLIND_COARSENING = 2  # The most, where strokes do not tell how thick a class is.
 _SMALLEST_SIDE = 4  # Of the deepest feature map.
 _FEWEST_SLICES = 4  # Across which a network can learn anything.
-_APART, _FEW_SLICES = 4, 16  # Pixels from slice to slice, and slices that the structures span.
+_APART, _FEW_SLICES = 4, 12  # Pixels from slice to slice, and slices that the structures span.
 _BATCH, _FLAT_BATCH = 2, 8
 _ANY_UNET = 32  # The largest product of planned strides.
 
@@ -59,8 +59,9 @@ def thick_axes(data: Fingerprint, spacing: Floats) -> Flags:
     """The axis, if any, whose slices are so far apart that one tells little of the next."""
     finest, middle, _ = np.sort(spacing)
     slices = np.divide(data.foreground_mm, spacing)
-    thick: Flags = (spacing > _APART * middle) & (slices <= _FEW_SLICES)
-    return thick & (middle <= THICK * finest)
+    has_plane = middle <= THICK * finest
+    thick: Flags = has_plane & (spacing > _APART * middle) & (slices <= _FEW_SLICES)
+    return thick
 
 
 def fine_axes(spacing: Floats, flat: Flags) -> Flags:

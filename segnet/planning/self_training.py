@@ -20,7 +20,7 @@ def self_training(data: Fingerprint, how: Preprocessing, draws: float) -> SelfTr
     """`draws` is how often each labelled case would be seen."""
     if not (scans := data.unlabelled + data.sparse):
         return None
-    share = _SHARES[1] if data.sparse else np.interp(np.log(draws), np.log(_DRAWS), _SHARES)
+    share = np.interp(np.log(draws), np.log(_DRAWS), _SHARES)
     spacing = np.array(how.spacing_mm or data.spacing_mm)
     labels = np.clip(data.spacing_mm, spacing / _FINER, spacing)
     return SelfTrainingPlan(

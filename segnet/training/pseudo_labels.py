@@ -50,7 +50,7 @@ def region_of(
     field_mm = np.multiply(patch, spacing)
     shape = np.where(np.equal(patch, 1), field_mm.max(), field_mm) / spacing
     boxes = np.clip(np.rint(np.geomspace(1e-3, size.max(), 1000)[:, None] * shape), patch, size)
-    box = boxes[max(np.count_nonzero(boxes.prod(axis=1) <= voxels) - 1, 0)]
+    box = boxes[max(int(np.sum(boxes.prod(axis=1) <= voxels)) - 1, 0)]
     middle = (foreground_place([case]) if case.sparse else usual) * size
     start = np.clip(np.rint(middle - box / 2), 0, size - box)
     return replace(case, image=cropped(case.image, start, start + box))

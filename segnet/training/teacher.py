@@ -26,8 +26,8 @@ from segnet.volumes.geometry import Floats
 
 log = logging.getLogger(__name__)
 
-# Of the voxels in all patches of a run. Labelling so many takes about a twentieth of its time.
-_LABELLED_IN_A_ROUND = 0.07
+# Of the voxels in all pseudo-labelled patches of a run. That takes up to a twentieth of its time.
+_LABELLED_IN_A_ROUND = 0.14
 _MOST_VOXELS = 2**28  # The labels stay in memory.
 _FEWEST_SCANS = 16  # Parts of many scans teach more than a few whole ones.
 
@@ -84,7 +84,7 @@ class Teacher:
         """With how many voxels each may have. Each round goes on where the last left off."""
         counters, patch = self.state.counters, math.prod(self.plan.patches.voxels)
         steps = counters.round_step / how.rounds[counters.rounds - 1]
-        voxels = _LABELLED_IN_A_ROUND * steps * self.plan.patches.batch_size * patch
+        voxels = _LABELLED_IN_A_ROUND * how.share * steps * self.plan.patches.batch_size * patch
         voxels = min(voxels, _MOST_VOXELS)
         count = min(max(voxels // how.scan_voxels, _FEWEST_SCANS), voxels // patch, len(self._pool))
         count = max(int(count), 1)

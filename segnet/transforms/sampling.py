@@ -46,9 +46,8 @@ def _centre(case: PreprocessedCase, plan: PatchPlan, random: np.random.Generator
         elif case.sparse and not is_near:  # A patch from anywhere would mostly hold nothing drawn.
             drawn = [case.points[0]] if len(case.points[0]) else drawn
         if drawn and (is_near or case.sparse):
-            near: Floats = _any_point(drawn, random) + random.uniform(-1, 1, 3) * _reach(
-                case, patch
-            )
+            reach = _reach(case, patch)
+            near: Floats = _any_point(drawn, random) + random.uniform(-reach, reach)
             return np.clip(near, middle - play, middle + play)
     elif case.centres is not None:
         # Of an even side, the later of the two middle voxels counts as the centre.

@@ -269,7 +269,6 @@ STACK = {
     "foreground_mm": (100, 100, 90),
     "thinnest_mm": (14, 14, 30),
 }
-LARGE_CARD = replace(CPU, where=torch.device("cuda"), throughput=6e13, memory_gib=80)
 
 
 @pytest.mark.parametrize(
@@ -280,9 +279,9 @@ LARGE_CARD = replace(CPU, where=torch.device("cuda"), throughput=6e13, memory_gi
         ((), {"spacing_mm": (1.5, 1.5, 4)}, CPU, None),
         ((), {"foreground_mm": (100, 100, 300), "extent_mm": (350, 350, 400)}, CPU, None),
         (("data.spacing_mm=[2, 2, 2]",), {}, CPU, None),
-        (("network.name=vnet",), {}, CPU, None),
-        ((), {}, LARGE_CARD, None),
-        ((), {"cases": 6}, LARGE_CARD, 2),
+        (("network.name=monai_unet",), {}, CPU, None),
+        ((), {}, CARD, None),
+        ((), {"cases": 6}, CARD, 2),
     ],
 )
 def test_a_few_thick_slices_are_learnt_one_by_one(settings, data, device, flat_axis):

@@ -135,7 +135,7 @@ def test_the_share_follows_the_need_and_the_number_of_scans():
         return plan_of(f"training.steps={steps}", **data).self_training.share
 
     assert plan_of().self_training is None
-    assert share(3000, unlabelled=100) == share(30, sparse=3) == 0.5
+    assert share(3000, unlabelled=100) == share(3000, sparse=3) == 0.5
     assert share(3000, cases=200, unlabelled=500) == share(3000, cases=9, unlabelled=1) == 0.1
 
 
