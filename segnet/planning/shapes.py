@@ -155,7 +155,7 @@ def _log_length(one: _Drawn) -> float:
 
 
 def _mean_run(one: ClassStats) -> Floats:
-    run: Floats = one.voxels / np.array(one.runs)
+    run: Floats = (one.voxels - one.hollow) / np.array(one.runs)
     return run
 
 

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from segnet import UserError
+from segnet.data.class_stats import class_stats
 from segnet.evaluation.metrics import dice_by_class
 from segnet.labels.layering import overlaps_in, with_layers
 from segnet.labels.merge import NamedMask, merge_masks
@@ -19,7 +20,7 @@ from segnet.training.preflight.shapes import META
 from segnet.transforms.loader import Batch
 from segnet.volumes.orientation import oriented
 from segnet.volumes.resampling import cut, sample
-from segnet.volumes.volume import content_checksum, drawn_part
+from segnet.volumes.volume import Image, content_checksum, drawn_part
 from tests.plans import plan_of, state_of
 from tests.scans import GRID
 
@@ -88,6 +89,13 @@ def test_a_sliver_trains_as_the_smaller_and_is_scored_as_both():
     np.testing.assert_array_equal(targets.array == 1, filled(LIVER))
     dice = dice_by_class(PLAIN.to_values(targets), labels, PLAIN)
     assert dice == {"liver": 1, "kidney": pytest.approx(2 * 11 / (11 + 12))}
+
+
+def test_a_structure_is_as_thin_as_its_wall_round_another_unless_that_fills_it():
+    scan = Image(np.zeros((1, *GRID.shape), np.float32), GRID)
+    for inner, path in ((np.s_[1:9, 2:16, 3:9], 2), (np.s_[1:9, 2:16, 1:10], 10), (TARGET, 10)):
+        liver = next(class_stats(scan, merged(liver=LIVER, target=inner), PLAIN))
+        assert (liver.voxels, (liver.voxels - liver.hollow) / liver.runs[0]) == (1120, path)
 
 
 def test_too_many_layers_are_refused():
