@@ -15,6 +15,7 @@ from segnet.inference.predictor import Ensemble
 from segnet.labels.merge import NamedMask, merge_masks
 from segnet.labels.scheme import LabelScheme
 from segnet.model.wrapper import NetworkWrapper
+from segnet.stored.plan import SelfTrainingPlan
 from segnet.training.pseudo_labels import pseudo_labelled
 from segnet.transforms.preprocess import PreprocessedCase
 from segnet.volumes.volume import Image, LabelMap
@@ -115,9 +116,10 @@ def test_a_teacher_labels_each_layer_and_keeps_to_the_strokes_in_each():
     masks = {"a": stroke & (bits == 1), "b": stroke & (bits == 2), "ignore": np.ones_like(stroke)}
     strokes = merge_masks((NamedMask(n, None, own, GRID) for n, own in masks.items()), scheme)
     teacher, image = NetworkWrapper(Bits(), plan.model, CPU), Image(bits[None].astype("f4"), GRID)
+    how = SelfTrainingPlan(rounds=(0.5,), share=0.5, scan_voxels=1)
     for labels, sizes in ((LabelMap(0 * bits, GRID), [700, 120]), (strokes, [700, 4])):
         targets, sparse = scheme.to_targets(labels), labels is strokes
         case = PreprocessedCase("new", image, targets, [], scheme.ignored_target, sparse=sparse)
-        found = pseudo_labelled(case, teacher, plan.model, None)
+        found = pseudo_labelled(case, teacher, plan.model, how)
         assert [scheme.encoding.holds(found.labels.array, n).sum() for n in (1, 2)] == sizes
         assert [len(points) for points in found.points[1:]] == [*sizes, 0]
