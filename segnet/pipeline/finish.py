@@ -18,6 +18,8 @@ from segnet.runtime.own_files import own_or_free
 from segnet.stored.card import About
 from segnet.stored.run import ModelCard
 from segnet.text import format_duration, plural
+from segnet.training.calibration import calibrate
+from segnet.training.ema import FEWEST_STEPS
 from segnet.training.validation import check_logits
 
 log = logging.getLogger(__name__)
@@ -27,6 +29,8 @@ def finish(project: Project, setup: RunSetup) -> None:
     """Stage 8: the EMA's weights become the model, and the report is written."""
     state, run, run_dir, counters = setup.state, setup.run, project.run_dir, setup.state.counters
     state.ema.copy_to(state.model, setup.loader, counters)
+    if run.plan.smoothing and run.plan.softmax and counters.step >= FEWEST_STEPS:
+        calibrate(state.model, setup.loader, counters.step)
     check_logits(state.model, setup.loader)
     if counters.skipped:
         log.warning("%s skipped, as not finite.", plural(counters.skipped, "step"))

@@ -13,6 +13,8 @@ from segnet.stored.plan import AXES, AugmentationPlan, Axis, Modality
 from segnet.text import join_some
 
 _MILD, _STRONG = 17.5, 280  # Patches drawn from each case, at a strength of 0 and of 1.
+# Patches in a run. With fewer, a network cannot learn that much variety, however few the cases.
+_FOR_STRENGTH, _LEAST_STRENGTH, _FOR_UNSEEN = (1000, 8000), 0.3, (2000, 16000)
 _WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
 _FEW_CASES, _MORE_DEGREES = (6, 32), 35
 _DELICATE = 1.5  # Voxels across the finest parts of a class, whichever way they are crossed.
@@ -24,15 +26,18 @@ def augmentation(
     data: Fingerprint,
     given: Augmentation,
     size: ModelSize,
+    steps: int,
     draws: float,
     kinds: Sequence[Modality],
 ) -> AugmentationPlan:
     """`draws` is how often each case's structures will be seen."""
+    patches = steps * size.batch_size
+    learnable = _LEAST_STRENGTH + (1 - _LEAST_STRENGTH) * _between(patches, *_FOR_STRENGTH)
     strength = choices.choose(
         "augmentation.strength",
         given.strength,
-        round(float(np.interp(np.log(draws), np.log([_MILD, _STRONG]), [0, 1])), 1),
-        f"each case will be seen about {draws:,.0f} times",
+        round(min(_between(draws, _MILD, _STRONG), learnable), 1),
+        f"each case will be seen about {draws:,.0f} times, in {patches:,} patches in all",
     )
 
     def grown(mild: float, strong: float) -> float:
@@ -47,8 +52,10 @@ def augmentation(
     deviations = 2 + 4 / data.cases**0.5  # Few cases seldom hold the extremes.
     varied = min(float(np.exp(deviations * data.size_spread)), _WIDEST_SCALING)
     # A handful of cases cannot show how anatomy lies and how large it gets.
-    unseen = min(2 * strength, 1) * float(np.interp(np.log(data.cases), np.log(_FEW_CASES), [1, 0]))
-    angle = round(grown(10, 25) + unseen * _MORE_DEGREES, 2)
+    unseen = (1 - _between(data.cases, *_FEW_CASES)) * _between(patches, *_FOR_UNSEEN)
+    unseen *= min(2 * strength, 1)
+    # Wide turns about all three axes would give far more poses than a run can learn.
+    angle = round(grown(10, 25) + unseen * _MORE_DEGREES * (len(turned) == 1), 2)
     factor = round(max(grown(1.15, 1.3) + unseen * (_WIDEST_SCALING - 1.3), varied), 2)
     gain, why = grown(1.05, 1.2), "the scans' values have a meaning"
     if "mr" in kinds:
@@ -100,6 +107,11 @@ def augmentation(
         uneven_channels=tuple(n for n, kind in enumerate(kinds) if kind in ("mr", "colour")),
         **given.model_dump(include={"elastic", "bias_field"}),
     )
+
+
+def _between(value: float, low: float, high: float) -> float:
+    """From 0 to 1, by the logarithm."""
+    return float(np.interp(np.log(value), np.log([low, high]), [0, 1]))
 
 
 def _uptake_gain(data: Fingerprint, kinds: Sequence[Modality]) -> tuple[float, str]:

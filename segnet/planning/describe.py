@@ -32,8 +32,8 @@ def plan_as_yaml(plan: Plan) -> str:
         lines.append("# Some class is in few cases, so these are drawn more often.")
     if how := plan.self_training:
         lines.append(
-            f"# The model labels the unlabelled or sparse scans {len(how.rounds)} times, and from "
-            f"the first time on they give {how.share:.0%} of the patches."
+            f"# The model labels the unlabelled or sparse scans {plural(len(how.rounds), 'time')}, "
+            f"and from the first time on they give {how.share:.0%} of the patches."
         )
     lines += [f"# {line}" for line in _postprocessing(plan.model)]
     if plan.model.network.name == "unet":

@@ -67,7 +67,7 @@ def make_plan(
     preprocessing = _preprocessing(choices, data, request, size, name, kinds)
     patches = _patches(choices, data, request, size)
     draws = _draws(data, size, steps)
-    varied = augmentation(choices, data, request.augmentation, size, draws, kinds)
+    varied = augmentation(choices, data, request.augmentation, size, steps, draws, kinds)
     is_plain_unet = name == "unet" and not any(level.blocks for level in size.levels)
     # In MR, a batch's own statistics even out what differs between scanners.
     gains_by_fixing = is_plain_unet and training.schedule == "trapezoid" and "mr" not in kinds
@@ -90,7 +90,7 @@ def make_plan(
         ),
         patches=patches,
         augmentation=varied,
-        self_training=self_training(data, preprocessing, draws),
+        self_training=self_training(data, preprocessing, steps, draws),
         optimizer=_optimizer(choices, request),
         averaging=_averaging(choices, training.averaging, draws),
         fix_statistics_at=_FIX_STATISTICS_AT if gains_by_fixing else None,

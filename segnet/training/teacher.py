@@ -7,7 +7,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +16,14 @@ from segnet.model.networks import build_network
 from segnet.model.wrapper import NetworkWrapper
 from segnet.stored.plan import Plan, SelfTrainingPlan
 from segnet.text import plural
+from segnet.training.anatomy import Anatomy, region_of
 from segnet.training.batch_norm import measure_statistics
+from segnet.training.calibration import background_odds
 from segnet.training.finetune import freeze
-from segnet.training.pseudo_labels import foreground_place, pseudo_labelled, region_of
+from segnet.training.pseudo_labels import pseudo_labelled
 from segnet.training.state import TrainingState
 from segnet.transforms.loader import PatchLoader
 from segnet.transforms.preprocess import PreprocessedCase
-from segnet.volumes.geometry import Floats
 
 log = logging.getLogger(__name__)
 
@@ -62,11 +63,11 @@ class Teacher:
         for case in self.pseudo_labelled():
             stop_if_asked()
             found.append(case)
-        if not how or not found:
+        if not how or not rounds:
             return self.labelled
         scans = plural(len(found), "scan")
         log.info("Round %d of %d: the model has labelled %s", rounds, len(how.rounds), scans)
-        return replace(self.labelled, pseudo_labelled=found, pseudo_share=how.share)
+        return replace(self.labelled, pseudo_labelled=found, pseudo_share=how.share * bool(found))
 
     def pseudo_labelled(self) -> Iterator[PreprocessedCase]:
         """The scans of the latest round, if there has been one."""
@@ -76,9 +77,14 @@ class Teacher:
         model = self._model()
         model.network.eval().load_state_dict(self.state.teacher)
         chosen, voxels = self._scans_of_round(how)
+        odds = background_odds(model, self.labelled, self.state.counters.round_step)
+        anatomy = Anatomy.of(self.labelled.cases)
         for case in chosen:
-            part = region_of(case, self._usual_place, voxels, self.plan.patches.voxels)
-            yield pseudo_labelled(part, model, self.plan.model, how)
+            part = region_of(case, anatomy.place, voxels, self.plan.patches.voxels)
+            is_usual_place = partial(anatomy.is_usual_place, case.image.geometry)
+            found = pseudo_labelled(part, model, self.plan.model, how, odds, is_usual_place)
+            if case.sparse or not anatomy.lacks_a_class(found):  # Or the miss would be taught.
+                yield found
 
     def _scans_of_round(self, how: SelfTrainingPlan) -> tuple[list[PreprocessedCase], int]:
         """With how many voxels each may have. Each round goes on where the last left off."""
@@ -92,10 +98,6 @@ class Teacher:
         taken = np.roll(order, -(counters.rounds - 1) * count)[:count]
         chosen = [cases[index] for cases, index in (self._pool[number] for number in taken)]
         return chosen, max(int(voxels / count), patch)
-
-    @cached_property
-    def _usual_place(self) -> Floats:
-        return foreground_place(self.labelled.cases)
 
     @cached_property
     def _pool(self) -> list[tuple[Sequence[PreprocessedCase], int]]:

@@ -60,9 +60,9 @@ def test_ranks_share_a_teacher_and_resume_its_round_exactly(words):
     for number in (3, 4):
         Path(f"scans/Case0{number}_segmentation.mhd").unlink()
     words = (*words, "--set=data.validation=[Case00]", "--set=data.unlabelled=use")
-    stopped = run(*words, ranks=2, FAULT=f"{signal.SIGUSR1}:5:5", FAULT_RANK="1")
-    assert stopped.stdout.count("Round 2 of 4") == 1
-    assert "Resuming from step 5" in run(*words, ranks=2).stdout
+    stopped = run(*words, ranks=2, FAULT=f"{signal.SIGUSR1}:7:7", FAULT_RANK="1")
+    assert stopped.stdout.count("Round 1 of 1: the model has labelled 1 scan") == 1
+    assert "Resuming from step 7" in run(*words, ranks=2).stdout
     assert run(*words, "--set", "model_dir=unbroken", ranks=2).returncode == 0
     assert weights() == weights("unbroken")
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,15 @@ from torch import nn
 import segnet
 from segnet.model.wrapper import NetworkWrapper
 from segnet.stored.plan import PatchPlan, SelfTrainingPlan
+from segnet.training.anatomy import Anatomy, region_of
+from segnet.training.calibration import background_odds, calibrate
 from segnet.training.preflight.shapes import META
-from segnet.training.pseudo_labels import pseudo_labelled, region_of
+from segnet.training.pseudo_labels import pseudo_labelled
 from segnet.transforms.mixing import balanced
 from segnet.transforms.preprocess import PreprocessedCase
 from segnet.transforms.sampling import place_patch
 from segnet.volumes.volume import Image, LabelMap
-from tests.plans import CPU, patches_of, plan_of, step_of
+from tests.plans import CPU, patches_of, plan_of, state_of, step_of
 from tests.runs import FAULTY, assert_resumes_exactly, newest, weights
 from tests.scans import GRID, SPACING, voxels
 
@@ -39,13 +42,14 @@ def mask_of(*boxes, value=1, elsewhere=0):
     return array
 
 
-def by_teacher(brightness, strokes=None, margin_mm=0, **data):
+def by_teacher(brightness, strokes=None, margin_mm=0, odds=1, centres=(), **data):
     plan = plan_of("inference.overlap=0.5", **data).model
     labels = LabelMap(mask_of() if strokes is None else strokes, GRID)
     image = Image(brightness[None].astype("f4"), GRID)
     case = PreprocessedCase("new", image, labels, [], IGNORED, sparse=strokes is not None)
     how = SelfTrainingPlan(rounds=(0.5,), share=0.5, scan_voxels=1, margin_mm=margin_mm)
-    return pseudo_labelled(case, NetworkWrapper(Bright(), plan, CPU), plan, how)
+    is_usual = partial(Anatomy({1: np.array(centres)}, 2).is_usual_place, GRID)
+    return pseudo_labelled(case, NetworkWrapper(Bright(), plan, CPU), plan, how, [odds], is_usual)
 
 
 def counts(case):
@@ -70,6 +74,46 @@ def test_a_large_but_unsure_piece_is_dropped_and_its_place_is_trained_on():
     places = [place_patch(case, patches, np.eye(3), random) for _ in range(300)]
     centres = np.array([(GRID.to_indices @ own @ [1.5, 1.5, 1.5, 1])[:3] for own in places])
     assert 0.15 < (centres < 8.6).all(axis=1).mean() < 0.35
+
+
+def test_of_two_sure_pieces_that_in_the_usual_place_is_kept():
+    both = mask_of(LARGE, OTHER)
+    assert counts(by_teacher(both, centres=[[0.7, 0.75, 0.7], [0.72, 0.75, 0.7]])) == [140, 0]
+    assert counts(by_teacher(both, centres=[[0.7, 0.75, 0.7], [0.4, 0.4, 0.4]])) == [216 + 140, 0]
+    assert counts(by_teacher(both, centres=[[0.9, 0.1, 0.1]] * 2)) == [216 + 140, 0]
+
+
+def test_a_teacher_that_draws_too_large_is_held_to_the_drawn_volume():
+    plan = plan_of()
+    loader, model = patches_of(plan), NetworkWrapper(Bright(), plan.model, CPU)
+    inner = np.s_[3:7, 3:7, 3:7]
+
+    def odds(brightness):
+        image, labels = Image(brightness[None].astype("f4"), GRID), LabelMap(mask_of(inner), GRID)
+        cases = [replace(loader.cases[0], image=image, labels=labels)]
+        return background_odds(model, replace(loader, cases=cases), 0)
+
+    with_rim = np.maximum(0.6 * mask_of(LARGE), mask_of(inner))
+    assert odds(mask_of(inner)) == [1] and odds(with_rim) == pytest.approx([np.exp(2)], rel=0.05)
+    assert counts(by_teacher(with_rim)) == [216, 0]
+    assert counts(by_teacher(with_rim, odds=np.exp(2.1))) == [64, 0]
+
+
+def test_calibration_brings_the_default_networks_masks_to_the_drawn_volume():
+    plan = plan_of()
+    loader, model = patches_of(plan), state_of(plan).model
+    nn.init.zeros_(model.network.head.bias)[1].data += 2
+    model.network.eval()
+    assert background_odds(model, loader, 0)[0] > 2
+    calibrate(model, loader, 0)
+    assert background_odds(model, loader, 0, 1.05) == pytest.approx([1], abs=0.01)
+
+
+def test_a_scan_in_which_the_teacher_misses_a_usual_class_is_known():
+    cases = patches_of(plan_of()).cases
+    missed = replace(cases[0], points=[cases[0].points[0], []])
+    assert Anatomy.of(cases).lacks_a_class(missed) and not Anatomy.of(cases).lacks_a_class(cases[1])
+    assert not Anatomy.of([*cases, missed]).lacks_a_class(missed)
 
 
 def test_between_strokes_the_teachers_outline_is_not_taught():
@@ -135,6 +179,11 @@ def test_the_share_follows_the_need_and_the_number_of_scans():
         return plan_of(f"training.steps={steps}", **data).self_training.share
 
     assert plan_of().self_training is None
+    assert share(500, unlabelled=100) == 0.1
+    rounds = (
+        plan_of(f"training.steps={n}", unlabelled=9).self_training.rounds for n in (1500, 9999)
+    )
+    assert list(rounds) == [(0.5, 0.7), (0.2, 0.35, 0.5, 0.7)]
     assert share(3000, unlabelled=100) == share(3000, sparse=3) == 0.5
     assert share(3000, cases=200, unlabelled=500) == share(3000, cases=9, unlabelled=1) == 0.1
 
@@ -146,10 +195,11 @@ def test_unlabelled_scans_change_the_model_and_a_stopped_run_resumes_exactly(
         Path(f"scans/Case0{number}_segmentation.mhd").unlink()
     words = ("train", "-c", project, *FAULTY, "--set=data.validation=[Case00]")
     use = "--set=data.unlabelled=use"
+    monkeypatch.setattr("segnet.planning.self_training.FIRST_STEP", 0)
     with monkeypatch.context() as patched:
         patched.setenv("FAULT", "raise:6:6")
         stopped = cli(*words, use, "--set=training.averaging=0.5")
-    assert "Round 3 of 4: the model has labelled" in stopped.stdout
+    assert "Round 3 of 4: the model has labelled 1 scan" in stopped.stdout
     assert newest().counters.rounds == 3
     assert_resumes_exactly(lambda *more: cli(*words, use, "--set=training.averaging=0.5", *more), 5)
     assert cli(*words, "--set=data.unlabelled=skip", "--set=model_dir=skip").exit_code == 0
