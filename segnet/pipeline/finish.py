@@ -29,7 +29,7 @@ def finish(project: Project, setup: RunSetup) -> None:
     """Stage 8: the EMA's weights become the model, and the report is written."""
     state, run, run_dir, counters = setup.state, setup.run, project.run_dir, setup.state.counters
     state.ema.copy_to(state.model, setup.loader, counters)
-    if run.plan.smoothing and run.plan.softmax and counters.step >= FEWEST_STEPS:
+    if run.plan.calibrates and counters.step >= FEWEST_STEPS:
         calibrate(state.model, setup.loader, counters.step)
     check_logits(state.model, setup.loader)
     if counters.skipped:

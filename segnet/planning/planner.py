@@ -96,6 +96,7 @@ def make_plan(
         fix_statistics_at=_FIX_STATISTICS_AT if gains_by_fixing else None,
         loss=training.loss,
         smoothing=_smoothing(data, size) if LOSSES[training.loss].smoothed else (),
+        calibrates=name == "unet" and training.softmax and not data.sparse,
         potts=_POTTS if training.softmax and not data.thickness_known else 0,
         softmax=training.softmax,
         regions=regions,

@@ -85,6 +85,8 @@ def training_of(plan: Plan | None, card: ModelCard) -> Iterator[str]:
         )
     if plan.fix_statistics_at:
         yield f"Batch statistics were fixed after {plan.fix_statistics_at:.0%} of the run."
+    if plan.calibrates and card.steps >= FEWEST_STEPS:
+        yield "If masks of training patches were over 5% too large, the last bias was lowered."
     final = "those of the last step"
     if plan.averaging and card.steps >= FEWEST_STEPS:
         final = f"an exponential moving average, with a horizon of {plan.averaging:.0%} of the run"

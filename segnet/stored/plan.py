@@ -221,6 +221,7 @@ class Plan(Stored):
     fix_statistics_at: float | None = None  # The share of the budget; those of batch norm.
     loss: str
     smoothing: tuple[float, ...] = ()  # Of the Dice loss: voxels for each foreground class.
+    calibrates: bool = False  # The finished network is held to the drawn volume.
     potts: float = 0  # The weight of the loss on voxels between strokes.
     softmax: bool = True
     regions: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # If the loss is over these.
