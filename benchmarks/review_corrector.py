@@ -32,6 +32,7 @@ from segnet.pipeline.runs import train
 from segnet.review import edits
 from segnet.review.open_case import OpenCase
 from segnet.review.session import Session, open_session
+from segnet.review.training_settings import from_last_model
 
 SMOKE = {"task": "promise12", "after": [1], "set": ["training.steps=4"]}
 _ONE_THREAD = ("device=cpu", "threads=1")
@@ -43,12 +44,12 @@ Labels = NDArray[np.integer[Any]]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_cases(parser, ("heart", "promise12", "hippocampus", "neck"))
-    parser.add_argument("--time", default="110s", help="CPU time of each training")
+    parser.add_argument("--time", default="150s", help="CPU time of each training")
     parser.add_argument(
         "--after",
         type=int,
         nargs="+",
-        default=[1, 3, 5, 7, 9],
+        default=[1, 4, 9],
         metavar="N",
         help="train when so many patients are accepted",
     )
@@ -134,7 +135,7 @@ def _train(config: Path, overrides: Sequence[str], options: argparse.Namespace) 
     model = segnet.load_config(config).model_dir
     settings = [f"training.time={options.time}", *overrides]
     if ModelDir(model).is_finished and not options.afresh:
-        settings.append(f"training.init_from={model}")
+        settings += from_last_model(segnet.load_config(config, overrides), model)
     loaded = segnet.load_config(config, settings)
     return train(loaded, restart=True, started=time.process_time(), clock=time.process_time)
 

@@ -20,6 +20,7 @@ from segnet.volumes.geometry import Triple
 _Section = TypeVar("_Section", bound=Section)
 _SAME = "as in the first model"
 _FAR = 2  # Spacings that differ by this factor show a network different things.
+_FINER = 1.3  # By this much, an outline gains more than the change of scale costs.
 _TOO_SHORT = 1.5  # A side that the new scans need so much longer cuts off their structures.
 
 
@@ -52,6 +53,12 @@ def inherited(
             f"the first model works at {format_shape(old.spacing_mm)} mm, and this run at "
             f"{format_shape(new.spacing_mm)} mm, so less of what it has learnt will carry over."
         )
+    elif (
+        old.spacing_mm
+        and new.spacing_mm
+        and max(np.divide(old.spacing_mm, new.spacing_mm)) > _FINER
+    ):
+        spacing, reasons["spacing_mm"] = new.spacing_mm, "these labels need finer voxels"
     # A fixed range is made for its classes, and any normalisation for its kind of channels.
     ranges = (old.normalisation.fixed or {}).keys()
     suits = pretrained.channels == fresh.channels and not (

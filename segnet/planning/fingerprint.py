@@ -57,6 +57,7 @@ class Fingerprint:
     mirrored: tuple[tuple[str, str], ...] = ()  # Classes that are each other's mirror images.
     rarest_share: float = 1.0  # Of the cases: those that hold the rarest class.
     size_spread: float = 0.0  # The deviation of a typical class's log length, among the cases.
+    usual_foreground_mm: tuple[float, ...] = ()  # That box in the median case.
     largest_mm: tuple[float, ...] = ()  # The longest extent along each axis.
     largest_voxels: tuple[float, ...] = ()
     ranges: TrainingRanges | None = None
@@ -87,7 +88,8 @@ def fingerprint_of(dataset: Dataset, training: Sequence[str]) -> Fingerprint:
         extent_mm=_median([grid.extent_mm for grid in grids]),
         largest_mm=as_floats(np.max([grid.extent_mm for grid in grids], axis=0)),
         largest_voxels=as_floats(np.max([grid.size for grid in grids], axis=0)),
-        foreground_mm=shapes.foreground_mm,
+        foreground_mm=shapes.foreground_mm(90),
+        usual_foreground_mm=shapes.foreground_mm(50),
         thinnest_mm=shapes.thinnest_mm,
         finest_mm=shapes.finest_mm,
         thickest_mm=shapes.thickest_mm,

@@ -58,7 +58,7 @@ def flat_axes(data: Fingerprint) -> Flags:
 def thick_axes(data: Fingerprint, spacing: Floats) -> Flags:
     """The axis, if any, whose slices are so far apart that one tells little of the next."""
     finest, middle, _ = np.sort(spacing)
-    slices = np.divide(data.foreground_mm, spacing)
+    slices = np.divide(data.usual_foreground_mm or data.foreground_mm, spacing)
     has_plane = middle <= THICK * finest
     thick: Flags = has_plane & (spacing > _APART * middle) & (slices <= _FEW_SLICES)
     return thick

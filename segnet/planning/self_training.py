@@ -23,13 +23,15 @@ def self_training(
     """`draws` is how often each labelled case would be seen."""
     if not (scans := data.unlabelled + data.sparse):
         return None
-    share = np.interp(np.log(draws), np.log(_DRAWS), _SHARES)
-    share = share if _ROUNDS[-1] * steps >= FIRST_STEP else _SHARES[0]
+    share = float(np.interp(np.log(draws), np.log(_DRAWS), _SHARES))
+    rounds = tuple(own for own in _ROUNDS if own * steps >= FIRST_STEP)
+    if not rounds:
+        rounds, share = _ROUNDS[-1:], _SHARES[0]
     spacing = np.array(how.spacing_mm or data.spacing_mm)
     labels = np.clip(data.spacing_mm, spacing / _FINER, spacing)
     return SelfTrainingPlan(
-        rounds=tuple(own for own in _ROUNDS if own * steps >= FIRST_STEP) or _ROUNDS[-1:],
-        share=max(round(min(float(share), scans / (scans + data.cases)), 2), 0.01),
+        rounds=rounds,
+        share=max(round(min(share, scans / (scans + data.cases)), 2), 0.01),
         scan_voxels=math.prod(how.size_voxels or np.ceil(data.extent_mm / spacing).astype(int)),
         margin_mm=0 if data.thickness_known else _MARGIN * float(spacing.min()),
         label_spacing_mm=as_floats(labels) if how.spacing_mm and not how.size_voxels else None,

@@ -41,8 +41,7 @@ class Shapes:
         }
         self._groups = [_most_telling(group) for group in self._by_name.values() if group]
 
-    @property
-    def foreground_mm(self) -> tuple[float, ...]:
+    def foreground_mm(self, percentile: float) -> tuple[float, ...]:
         cases = [(case, own) for case, own in self._cases if own]
         usual, boxes = self._usual_box_mm(), []
         for case, own in [one for one in cases if not one[0].is_sparse] or cases:
@@ -50,7 +49,7 @@ class Shapes:
             lacks_some = case.not_drawn or (not case.is_sparse and self._has_sparse_class)
             box = np.maximum(box, usual) if lacks_some else box
             boxes.append(_whole_box_mm(box, case) if case.is_sparse else box)
-        return as_floats(np.percentile(boxes, 90, axis=0))
+        return as_floats(np.percentile(boxes, percentile, axis=0))
 
     @property
     def thinnest_mm(self) -> tuple[float, ...]:

@@ -27,7 +27,7 @@ from segnet.review.predictions import Predictions
 from segnet.review.saved_mask import SavedMask
 from segnet.review.shelf import Shelf
 from segnet.review.training import Trainer
-from segnet.review.training_settings import training_settings
+from segnet.review.training_settings import from_last_model, training_settings
 from segnet.runtime.files import digest, locked, make_folder
 from segnet.stored.reviewed import DEFAULT_NAME, ReviewedFolder, ReviewRecord
 from segnet.stored.run import ModelCard
@@ -144,7 +144,7 @@ class Session:
         if problems := self.shelf.problems:
             raise UserError(f"the masks of {join_some(problems)} cannot be written")
         if self._cards and not afresh:
-            settings.append(f"training.init_from={self._run_dir}")
+            settings += from_last_model(self.config, self._run_dir.path)
         masks = [mask for own in reviewed_masks(self.folder.path).values() for mask in own]
         self.trainer.start(seconds, self.folder, masks, settings, self._trained)
         self.predictions.hold_back(self.trainer.is_running)

@@ -1,6 +1,7 @@
 """What the page's training needs beyond the config, and when it cannot start."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from segnet.config.schema import Config
 from segnet.config.values import Folds
@@ -8,6 +9,8 @@ from segnet.data.case import TEST_PREFIX, Case
 from segnet.errors import UserError
 from segnet.model.model_dir import FOLDS_FILE
 from segnet.stored.reviewed import ReviewRecord
+
+_RATE = 0.015  # Three quarters of a new run's.
 
 
 def training_settings(
@@ -29,6 +32,13 @@ def training_settings(
     if "validation" in data.model_fields_set or any(case.subset == "validation" for case in pool):
         return settings
     return [*settings, "data.validation=0"]  # A case that was just corrected is meant to teach.
+
+
+def from_last_model(config: Config, model: Path) -> list[str]:
+    """Each round brings new labels to learn, for which fine-tuning's low rate is too slow."""
+    is_planned = not (config.training.optimizer.name or config.training.optimizer.learning_rate)
+    rate = [f"training.optimizer.learning_rate={_RATE}"] if is_planned else []
+    return [f"training.init_from={model}", *rate]
 
 
 def _check_enough_is_drawn(records: list[ReviewRecord]) -> None:

@@ -278,6 +278,7 @@ STACK = {
         ((), {key: own[::-1] for key, own in STACK.items() if key != "cases"}, CPU, 0),
         ((), {"spacing_mm": (1.5, 1.5, 4)}, CPU, None),
         ((), {"foreground_mm": (100, 100, 300), "extent_mm": (350, 350, 400)}, CPU, None),
+        ((), {"foreground_mm": (99, 99, 160), "usual_foreground_mm": (90, 90, 90)}, CPU, 2),
         (("data.spacing_mm=[2, 2, 2]",), {}, CPU, None),
         (("network.name=monai_unet",), {}, CPU, None),
         ((), {}, CARD, None),
