@@ -99,10 +99,6 @@ def structure_names(cases: Sequence[Case]) -> StructureNames:
     )
 
 
-def named_masks(case: Case, scan: Geometry | None, reading: ReadOptions) -> Iterator[NamedMask]:
-    return _segments(case, case.label, scan, reading) if case.label else _masks(case, scan, reading)
-
-
 def _as_values(names: Sequence[str]) -> dict[str, int] | None:
     """What is not drawn may stand beside classes that are called after their values."""
     return as_values(name for name in names if name != IGNORE)

@@ -1,16 +1,11 @@
-"""The classes and their priority, where labels are structures with names."""
+"""The classes, where labels are structures with names."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import permutations
 
-import numpy as np
-from numpy.typing import NDArray
-
-from segnet.config.schema import Data
 from segnet.data.case import Case
-from segnet.data.labels import ReadOptions, named_masks, structure_names
+from segnet.data.labels import structure_names
 from segnet.discovery.layout import Setting
 from segnet.errors import UserError
 from segnet.io.reading import holds_contours, read_segment_styles
@@ -19,8 +14,6 @@ from segnet.text import did_you_mean, join_some, plural
 
 log = logging.getLogger(__name__)
 
-_NESTED = 0.8  # Of the smaller structure.
-_MOST_READ = 300  # Label files, in the search for structures that overlap.
 # The kinds of structure that are no anatomy: the body's outline, devices, and aids to planning.
 _AIDS = (
     "EXTERNAL",
@@ -59,16 +52,7 @@ def structure_settings(
     if any(case.label and holds_contours(case.label) for case in cases):
         return _of_contours(cases, spelt, chosen)
     classes = {name: value for value, name in enumerate(chosen, start=1)} or dict(values)
-    settings = {"classes": Setting(classes, _NAMES)}
-    if priority := _priority_of_nested(cases, chosen or names):
-        advice = "Each lies inside a later one, and wins. Delete this line to keep each whole."
-        settings["priority"] = Setting(priority, advice)
-        log.info(
-            "Structures lie inside one another: %s. The config's data.priority makes one label "
-            "map of them; delete that line to learn and score each whole.",
-            join_some(priority),
-        )
-    return settings
+    return {"classes": Setting(classes, _NAMES)}
 
 
 def _of_contours(
@@ -114,33 +98,3 @@ def _aids(cases: Sequence[Case]) -> Iterator[str]:
             yield from (name for name, style in styles if style.rt_type in _AIDS)
         except UserError:  # `check` lists it, with all else that is damaged.
             continue
-
-
-def _drawn(case: Case, names: Sequence[str]) -> dict[str, NDArray[np.intp]]:
-    """The voxels of these structures. Empty if the case cannot be read, which `check` will say."""
-    spelt = {name_key(name): name for name in names}
-    try:
-        classes: dict[str, tuple[int, ...]] = {
-            name: (value,) for value, name in enumerate(names, start=1)
-        }
-        return {
-            spelt[name_key(mask.name)]: np.flatnonzero(mask.inside)
-            for mask in named_masks(case, None, ReadOptions.of(Data(classes=classes)))
-            if name_key(mask.name) in spelt and mask.inside.any()
-        }
-    except UserError:
-        return {}
-
-
-def _priority_of_nested(cases: Sequence[Case], names: Sequence[str]) -> list[str]:
-    """Nested structures fit into one label map. Empty if none nest, or two do so both ways."""
-    inside: set[tuple[str, str]] = set()
-    for case in cases[: max(_MOST_READ // len(names), 1)] if len(names) > 1 else ():
-        for (one, own), (other, others) in permutations(_drawn(case, names).items(), 2):
-            smaller = len(own) < len(others) and others[0] <= own[len(own) // 2] <= others[-1]
-            if smaller and np.isin(own, others, assume_unique=True).mean() >= _NESTED:
-                inside.add((one, other))
-    if any(pair[::-1] in inside for pair in inside):
-        return []
-    depth = Counter(inner for inner, _ in inside)
-    return sorted({name for pair in inside for name in pair}, key=lambda n: (-depth[n], n))

@@ -197,7 +197,7 @@ def test_a_file_for_each_structure_with_one_inside_another(started):
             save(on_grid(array), DATA / f"p{number}/segmentations/{name}.nii.gz")
     _, data, _ = started()
     assert data.classes == {"left kidney": (1,), "liver": (2,), "tumour": (3,)}
-    assert data.priority == ("tumour", "liver")
+    assert not data.priority  # It would cut the tumour out of the liver that is scored against.
 
 
 def test_slicer_scenes_whose_files_have_names_of_their_own(started):
