@@ -33,7 +33,7 @@ from segnet.pipeline.compare import (
     with_masks,
 )
 from segnet.pipeline.held_out import record_evaluated
-from segnet.pipeline.infer import infer_project
+from segnet.pipeline.infer import infer_missing
 from segnet.pipeline.models import model_or_checkpoint
 from segnet.pipeline.results import Context, result_files, write_results
 from segnet.project import Project
@@ -79,7 +79,7 @@ def evaluate_project(
     names = request.names(project.run_dir.path)
     if masks.missing:
         _checked(scope, names, request)  # A mistake shows before the long wait.
-        made = infer_project(project, masks.subset, only=masks.missing)
+        made = infer_missing(project, masks.subset, masks.missing)
         cases = [
             project.own_mask(
                 replace(case.source, problem=None), made[case.name], masks.reading.scheme

@@ -47,10 +47,29 @@ def infer_project(
     folder: Path | None = None,
     suffix: str | None = None,
     overwrite: bool = False,
-    only: Collection[str] | None = None,
     keep_going: bool = False,
 ) -> Masks:
-    """The cases of a config, or `only` those that `evaluate` lacks. Returns the masks by case."""
+    """The cases of a config. Returns the masks by case."""
+    outcome, store = _segment_project(project, subset, folder, suffix, overwrite)  # Stages 1 to 7.
+    return summarise(outcome, store, keep_going)  # 8
+
+
+@stage("segmenting", run_started=True)
+def infer_missing(project: Project, subset: str, names: Collection[str]) -> dict[str, Path]:
+    """Those that `evaluate` lacks. A file for each class goes by its pattern, as it is read."""
+    outcome, store = _segment_project(project, subset, only=names)
+    summarise(outcome, store)
+    return {job.name: job.mask for job, _ in outcome.done}
+
+
+def _segment_project(
+    project: Project,
+    subset: str | None,
+    folder: Path | None = None,
+    suffix: str | None = None,
+    overwrite: bool = False,
+    only: Collection[str] | None = None,
+) -> tuple[Outcome, PredictionStore]:
     # 1. Open the models.
     project.check_trained()
     predictors = [(run.run_dir, [open_predictor(run.run_dir, run.config)]) for run in project.runs]
@@ -82,7 +101,7 @@ def infer_project(
             project.record_inference(folder, outcome.masks)
         if folder.is_relative_to(project.run_dir.path):
             drop_hidden_slices(project.run_dir)
-    return summarise(outcome, store, keep_going)  # 8
+    return outcome, store
 
 
 @stage("segmenting", run_started=True)

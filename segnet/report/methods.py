@@ -65,6 +65,11 @@ def _cases(study: Study) -> Iterator[str]:
     yield f"The classes were {classes}." if len(scheme) > 2 else f"The class was {classes}."
     if regions:
         yield f"Unions of them were scored too: {in_words(regions)}."
+    if scheme.priority:
+        yield (
+            "Where structures overlapped, the shared voxels went to "
+            f"{', or else to '.join(scheme.priority)}, and the others were scored without them."
+        )
     for column in study.by:
         parts = []
         for subgroup in (own for own in study.subgroups if own.column == column):

@@ -107,7 +107,9 @@ def test_each_structure_is_learnt_written_and_scored_whole(whole, expected, capl
     assert dice == dice_of(expected, case_of(0)[1]) and min(dice.values()) > 0.8
     assert f"Dice {dice['gland']:.3f} (gland)" in caplog.text
     assert rows("scores/cases.csv")[0]["set"] == "held_out"
+    shutil.rmtree(folder)  # `evaluate` segments what is missing.
     segnet.evaluate(config, compare=segnet.export("copy/run", "same.zip"), output="both")
+    assert rows("both/cases.csv") == rows("scores/cases.csv")
     assert len(list(Path("both").glob("compared/*/p0/*.mha"))) == 3
 
 
@@ -167,6 +169,9 @@ def test_any_tools_overlapping_masks_are_scored():
         save(on_grid(own), Path(f"flat/a_{name}.nrrd"))
     for place in ("seg", "apart", "flat/{case}_{class}.*"):
         assert scores(predictions=place, labels="l") == dice_of(found, drawn)
+    assert "shared voxels" not in Path("scores/methods.md").read_text()
+    scores(predictions="apart", labels="l", overrides=["data.priority=[core 1/2]"])
+    assert "the shared voxels went to core 1/2," in Path("scores/methods.md").read_text()
     Path("apart/a/gland.nii.gz").rename("apart/a/glands.nii.gz")
     with pytest.raises(UserError, match="has no 'gland', but 'glands'"):
         scores(predictions="apart", labels="l")
