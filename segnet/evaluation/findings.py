@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from segnet.evaluation.pairs import Subset
 from segnet.evaluation.scoring import Results, Row
 from segnet.evaluation.statistics import LEAST_PATIENTS, ClassSummary, Spread
 from segnet.evaluation.study import Study
@@ -189,17 +190,24 @@ def _on_subgroups(study: Study) -> Iterator[str]:
                 f"the column {column} is empty in {plural(len(blank), 'case')}, which make a "
                 f"subgroup of their own: {join_some(blank)}"
             )
-    # A subgroup may have enough patients, but too few with some class.
-    fewest: dict[Subgroup, int] = {}
-    for entry in study.of(study.leading, study.results.name):
+    if small := too_small(study, study.leading):
+        yield f"{small}. Their means stand alone; for an interval, join them into larger ones"
+
+
+def too_small(study: Study, subset: Subset) -> str:
+    """Names the subgroups that have no interval. Empty if all have one."""
+    patients: dict[Subgroup, dict[str, int]] = defaultdict(dict)
+    for entry in study.of(subset, study.results.name):
         if entry.subgroup and (dice := entry.summary.metrics.get("dice")):
-            fewest[entry.subgroup] = min(dice.patients, fewest.get(entry.subgroup, dice.patients))
-    if small := {subgroup: count for subgroup, count in fewest.items() if count < LEAST_PATIENTS}:
-        named = (f"{subgroup} ({plural(count, 'patient')})" for subgroup, count in small.items())
-        yield (
-            f"these subgroups are too small for an interval, which needs {LEAST_PATIENTS} "
-            f"patients: {join_some(named, 20)}. To get one, join them into larger ones"
-        )
+            patients[entry.subgroup][entry.summary.name] = dice.patients
+    named = []
+    for subgroup, by_class in patients.items():
+        if (most := max(by_class.values())) < LEAST_PATIENTS:
+            named.append(f"{subgroup} ({plural(most, 'patient')})")
+        elif rare := [name for name, count in by_class.items() if count < LEAST_PATIENTS]:
+            named.append(f"{subgroup} (only for {join_some(rare)})")
+    start = f"these subgroups are too small for an interval, which needs {LEAST_PATIENTS} patients"
+    return f"{start}: {join_some(named, 20)}" if named else ""
 
 
 def _outliers(summary: ClassSummary, rows: Sequence[Row]) -> Iterator[str]:

@@ -34,10 +34,11 @@ def main_metrics(study: Study) -> list[str]:
 
 
 def subgroup_name(subgroup: Subgroup | None, study: Study) -> str:
-    """Its column is left out where there is only one."""
+    """Its column is left out where there is only one, unless it would then read as all cases."""
     if subgroup is None:
         return "All"
-    return subgroup.value if len(study.by) == 1 else str(subgroup)
+    is_clear = len(study.by) == 1 and subgroup.value.casefold() != "all"
+    return subgroup.value if is_clear else str(subgroup)
 
 
 def subgroups_heading(study: Study) -> str:

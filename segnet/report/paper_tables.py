@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from segnet.evaluation.agreement import LIMIT_DEVIATIONS, Agreement
-from segnet.evaluation.findings import cases_of, estimate, p_value, with_interval
+from segnet.evaluation.findings import cases_of, estimate, p_value, too_small, with_interval
 from segnet.evaluation.pairs import Subset
 from segnet.evaluation.statistics import LEAST_PATIENTS, Spread
 from segnet.evaluation.study import Entry, Study
@@ -64,7 +64,7 @@ def _scores(study: Study, subset: Subset) -> Table:
             rows.append([*place, _count(spreads), *cells])
     head = [*_place_head(study), "n", *(COLUMNS[metric][0] for metric in metrics)]
     caption = f"Mean scores of {study.results.name} on {_cases(study, subset)}."
-    return Table("scores", caption, head, rows, len(_place_head(study)), _note(study))
+    return Table("scores", caption, head, rows, len(_place_head(study)), _note(study, subset))
 
 
 def _side_by_side(study: Study, subset: Subset) -> Table:
@@ -81,7 +81,7 @@ def _side_by_side(study: Study, subset: Subset) -> Table:
                 rows.append([COLUMNS[metric][0], *place, _count(spreads), *cells])
     place = ["Metric", *_place_head(study)]
     caption = f"Mean scores on {_cases(study, subset)}."
-    return Table("scores", caption, [*place, "n", *names], rows, len(place), _note(study))
+    return Table("scores", caption, [*place, "n", *names], rows, len(place), _note(study, subset))
 
 
 def _differences(study: Study, subset: Subset) -> Table:
@@ -101,8 +101,8 @@ def _differences(study: Study, subset: Subset) -> Table:
     head = [*place, "n", *(heading for name in names for heading in (f"vs {name}", "P"))]
     caption = f"Paired differences on {_cases(study, subset)}: {first} minus the named masks."
     note = (
-        f"{_INTERVALS} P: two-sided Wilcoxon signed-rank test on the patients' mean differences, "
-        "Holm-adjusted within each metric"
+        f"{_intervals(study, subset)} P: two-sided Wilcoxon signed-rank test on the patients' mean "
+        "differences, Holm-adjusted within each metric"
         + (", and for subgroups apart from the rows for all cases." if study.by else ".")
         + " The intervals are not adjusted."
     )
@@ -130,9 +130,9 @@ def _agreement(study: Study, subset: Subset) -> Table:
     head = [*place, "n", f"Bias, {unit}", f"Limits of agreement, {unit}", "ICC"]
     caption = f"Agreement of the volumes with the reference's, on {_cases(study, subset)}."
     note = (
-        f"{_INTERVALS} Bias: the mean of prediction minus reference. Limits: the bias plus and "
-        f"minus {LIMIT_DEVIATIONS} standard deviations. ICC: intraclass correlation for absolute "
-        "agreement, ICC(2,1)."
+        f"{_intervals(study, subset)} Bias: the mean of prediction minus reference. Limits: the "
+        f"bias plus and minus {LIMIT_DEVIATIONS} standard deviations. ICC: intraclass correlation "
+        "for absolute agreement, ICC(2,1)."
     )
     return Table("agreement", caption, head, rows, len(place), note)
 
@@ -165,9 +165,14 @@ def _cases(study: Study, subset: Subset) -> str:
     return cases_of(max((e.summary for e in study.of(subset)), key=lambda s: s.statuses.total()))
 
 
-def _note(study: Study) -> str:
+def _intervals(study: Study, subset: Subset) -> str:
+    small = too_small(study, subset)
+    return f"{_INTERVALS} {small[0].upper()}{small[1:]}." if small else _INTERVALS
+
+
+def _note(study: Study, subset: Subset) -> str:
     statuses = {status for entry in study.entries for status in entry.summary.statuses}
-    notes = [_INTERVALS, *[_SHORT_FORMS] * (len(main_metrics(study)) > 1)]
+    notes = [_intervals(study, subset), *[_SHORT_FORMS] * (len(main_metrics(study)) > 1)]
     if statuses & {"missed", "false_alarm"}:
         notes.append(
             "A class that is missed or falsely found has Dice 0, and the image's diagonal as its "

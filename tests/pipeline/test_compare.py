@@ -58,7 +58,12 @@ def test_several_sets_are_compared_by_patient_and_by_subgroup(cli):
     compare = ("--compare", "U-Net=theirs", "--compare", "lr=0.1", "--name", "New")
     result = cli(*CALL, LISTED, *compare, "--by", "phase", "--by", "centre")
     assert result.exit_code == 0, result.output
-    assert "too small for an interval, which needs 10 patients: centre B (2 " in result.stderr
+    small = "too small for an interval, which needs 10 patients: centre B (2 patients)."
+    assert small in result.stderr and small in Path("out/report.html").read_text()
+    assert [Path("out", own).read_text().count(small) for own in ("table.md", "table.tex")] == [
+        3,
+        3,
+    ]
     row = table("out/cases.csv")[3]
     assert [row[c] for c in ("patient", "fold", "Phase", "list_Dice")] == ["p1", "", "ED", "x"]
     ours, *others = (dice_of(folder, 24) for folder in ("ours", "theirs", "lr=0.1"))
@@ -87,10 +92,11 @@ def test_several_sets_are_compared_by_patient_and_by_subgroup(cli):
 
 def test_columns_come_from_names_and_blank_cells_make_a_subgroup(cli):
     write_masks(4)
-    rules = "--set=evaluation.columns={site: {Oslo: '0[01]$', Bonn: '[12]$'}}"
+    rules = "--set=evaluation.columns={site: {Oslo: '0[01]$', All: '[12]$'}}"
     assert "site is empty in 1 case" in cli(*CALL, rules, "--by", "site").stderr
-    assert [row["site"] for row in table("out/cases.csv")] == ["Oslo", "Oslo", "Bonn", ""]
-    assert {row["subgroup"] for row in table("out/subgroups.csv")} == {"Oslo", "Bonn", "(blank)"}
+    assert [row["site"] for row in table("out/cases.csv")] == ["Oslo", "Oslo", "All", ""]
+    assert {row["subgroup"] for row in table("out/subgroups.csv")} == {"Oslo", "All", "(blank)"}
+    assert "| site All | 1 (1) |" in Path("out/table.md").read_text()
 
 
 @pytest.mark.parametrize(
