@@ -46,7 +46,9 @@ class Classes:
     def __init__(
         self, data: Data, folder: ReviewedFolder, labelled: Sequence[Case], model: ModelPlan | None
     ) -> None:
-        self._data, self._folder, self._lock = data, folder, threading.Lock()
+        # A priority acts when `train` reads a mask. Here it would erase what lies under a class.
+        self._data = data.model_copy(update={"priority": ()})
+        self._folder, self._lock = folder, threading.Lock()
         self._styles = dict(model.styles) if model else {}
         self._named = folder.classes()
         self.can_change = data.classes is None and bool(self._named or not labelled)

@@ -103,7 +103,7 @@ def test_classes_that_overlap_are_saved_and_learnt_whole():
             client.paint(CASE, index, (2, 12), (2, 12))
             client.paint(CASE, index, (6, 14), (6, 14), value=5, mode="add")
         client.paint(CASE, 2, (6, 7), (6, 8), value=1, mode="remove")
-    with served() as client:
+    with served("config.yaml", "data.priority=[tumour]") as client:  # It must erase no stroke.
         assert client.accept(CASE)["has_overlaps"]
     dataset, cases = trained_on()
     assert (cases[CASE].stats.counts[1], cases[CASE].stats.counts[5]) == (298, 192)

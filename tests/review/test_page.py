@@ -216,6 +216,20 @@ def test_a_picture_has_one_plane_and_its_strokes_train(reviewing):
     assert "plan" in segnet.check("config.yaml")
 
 
+def test_accepting_asks_before_a_class_that_is_not_drawn_becomes_absent(reviewing):
+    with served(write_unlabelled(1)) as client:
+        client.post("add-class", name="liver")
+        client.paint("Case00", 2, (3, 6), (4, 9))
+        client.accept("Case00")
+        client.post("add-class", name="<b>vein")
+    with reviewing() as page:
+        expect(page.locator(".large .picture")).to_have_attribute("aria-busy", "false")
+        press(page, "Enter")
+        expect(page.locator("#confirm")).to_be_visible()
+        expect(page.locator("#confirm")).to_contain_text("Not drawn in this case: <b>vein.")
+        expect(page.locator("#confirm-background")).to_be_hidden()
+
+
 def test_the_tools_draw_what_they_show(reviewing):
     write_unlabelled(1, LIVER)
     with reviewing() as page:

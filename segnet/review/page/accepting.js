@@ -1,11 +1,11 @@
 /** Accepting what the large plane shows, or the whole case. */
 
 /** @import {Axis} from "./types.js" */
-import { byId } from "./dom.js";
+import { byId, setText } from "./dom.js";
 import { openCase } from "./opening.js";
 import { nextToReview } from "./order.js";
 import { send } from "./outbox.js";
-import { say, state } from "./state.js";
+import { classes, say, state } from "./state.js";
 import { planes, scroll } from "./viewer.js";
 
 /**
@@ -42,11 +42,19 @@ export async function acceptCase() {
   await openCase(next);
 }
 
-/** With no prediction, all that is not drawn becomes background, which is easily overlooked. */
+/**
+ * Two things are easily overlooked: with no prediction, all that is not drawn becomes background;
+ * and a class that is not drawn becomes absent, since labels hide its prediction.
+ */
 async function isMeant() {
   if (!state.open) return false;
-  const { prediction, is_complete } = state.open.status;
-  if (prediction || is_complete) return true;
+  const { prediction, is_complete, not_drawn } = state.open.status;
+  const lacking = classes().flatMap((own) => (not_drawn.includes(own.value) ? [own.name] : []));
+  const isAllShown = Boolean(prediction) || is_complete;
+  if (isAllShown && !lacking.length) return true;
+  byId("confirm-background").hidden = isAllShown;
+  const absent = `Not drawn in this case: ${lacking.join(", ")}. Accepting makes that absent wherever the case has labels.`;
+  setText(byId("confirm-absent"), lacking.length ? absent : "");
   const dialog = byId("confirm", HTMLDialogElement);
   dialog.returnValue = "";
   dialog.showModal();
