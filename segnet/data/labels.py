@@ -172,6 +172,12 @@ def _wanted(
     scheme: LabelScheme,
 ) -> Iterator[NamedMask]:
     left_out, drawn = [name for name in names if is_left_out(name, scheme)], set()
+    if IGNORE in left_out:  # As in a review's masks. Left out, it would count as background.
+        raise UserError(
+            f"has a structure '{IGNORE}', and there is no data.ignore_label  {path}",
+            remedy="if it marks what is not drawn, set that key to a value that no class has; if "
+            "not, list it in data.aliases under background.",
+        )
     for mask in _segments(case, path, scan, reading, lambda name: name not in left_out):
         if left_out and mask.inside.any():
             drawn.add(scheme.value_of_structure(mask.name))

@@ -75,10 +75,20 @@ def _with_mask(case: Case, files: Sequence[Path]) -> Case:
             f"has several masks in data.reviewed: {join_some(files)}", remedy="keep one."
         )
         return replace(case, problem=case.problem or several)
-    case = replace(case, label=files[0], structures={})
-    if files[0].name.endswith(SUFFIX):  # It has a segment for each class that it tells of.
+    return as_reviewed(replace(case, label=files[0], structures={}))
+
+
+def as_reviewed(case: Case) -> Case:
+    """A mask that the page saved has a segment for each class that it tells of."""
+    if case.label and case.label.name.endswith(SUFFIX):
         return replace(case, not_drawn=(), missing_structures="not_drawn")
     return case
+
+
+def reviewed_folder_of(case: Case) -> Path | None:
+    """The review's folder that holds its label map, if one does."""
+    places = case.label.parents[:2] if case.label and is_scan(case.label) else ()
+    return next((place for place in places if ReviewedFolder(place).is_marked), None)
 
 
 def log_reviewed(folder: Path, cases: Sequence[Case], known: Sequence[str]) -> None:
@@ -99,10 +109,7 @@ def log_reviewed(folder: Path, cases: Sequence[Case], known: Sequence[str]) -> N
 
 def began_as_prediction(case: Case) -> bool:
     """Whether its labels are a reviewed mask into which a model's prediction was accepted."""
-    if case.label is None or not is_scan(case.label):
-        return False
-    places = (case.label.parent, case.label.parent.parent)
-    if not any(ReviewedFolder(place).is_marked for place in places):
+    if case.label is None or not reviewed_folder_of(case):
         return False
     record = ReviewedFolder(case.label.parent).record(mask_stem(case.label))
     return bool(record and record.from_prediction)

@@ -13,6 +13,7 @@ from segnet.data.case import Case
 from segnet.data.find import with_patients_and_series
 from segnet.data.labels import ReadOptions
 from segnet.data.not_drawn import with_not_drawn
+from segnet.data.reviewed import as_reviewed, reviewed_folder_of, with_reviewed_settings
 from segnet.data.table import read_cases
 from segnet.errors import UserError, stage
 from segnet.evaluation.cases import cases_of_patterns, cases_with_masks, with_patients
@@ -129,12 +130,16 @@ def evaluate_patterns(
 ) -> Evaluated:
     """Any tool's masks, against any label maps."""
     data, found = settings.data, cases_of_patterns(predictions, labels, images)
+    if reviewed := next(filter(None, (reviewed_folder_of(one.source) for one in found)), None):
+        data = with_reviewed_settings(data.model_copy(update={"reviewed": reviewed}))
+        settings = settings.model_copy(update={"data": data})
     if excluded := [one.name for one in found if one.name in data.exclude]:
         log.warning("data.exclude leaves out %s", join_some(excluded))
     kept = [one for one in found if one.name not in data.exclude]
     described = _as_listed([one.source for one in kept], data, needed=bool(request.by))
     described = with_patients_and_series(described, data, patient_needed=False)
     described = with_not_drawn(described, data)
+    described = [as_reviewed(case) if reviewed_folder_of(case) else case for case in described]
     if others := sorted(data.not_drawn.keys() - {one.name for one in found}):
         log.warning("data.not_drawn names cases that are not among these: %s", join_some(others))
     cases = [replace(one, source=case) for one, case in zip(kept, described, strict=True)]

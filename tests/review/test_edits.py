@@ -1,5 +1,6 @@
 """What each edit leaves in `data.reviewed`, and what `train` makes of that."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -213,3 +214,24 @@ def test_init_takes_no_reviewed_mask_for_a_scan(client):
     client.paint(CASE, 2, (3, 6), (4, 9))
     data = segnet.load_config(segnet.init(".", "again.yaml")).data
     assert data.labels is None and data.reviewed.name == "again-reviewed"
+
+
+def test_what_is_not_drawn_is_not_scored_however_the_masks_are_named(client):
+    client.paint("Case01", 5, (8, 10), (9, 12))
+    client.accept("Case01")
+    client.post("add-class", name="vein")
+    client.paint(CASE, 5, (8, 10), (9, 12))
+    client.paint(CASE, 5, (8, 10), (12, 15), value=None)
+    array = np.ones_like(saved(CASE), np.uint8)
+    array[0] = 3
+    for name in (CASE, "Case01"):
+        save(on_grid(array), Path(f"p/{name}.mha"))
+    call = {"predictions": "p", "output": "out"}
+    for labels in ({"config": "config.yaml"}, {"labels": "reviewed"}):
+        found = segnet.evaluate(**call, **labels)["sets"]["unknown"]["classes"]
+        assert list(found) == ["liver", "tumour", "vein"]
+        assert found["liver"]["dice"]["max"] == pytest.approx(2 * 6 / (6 + 12))
+        assert "not_drawn" in Path("out/cases.csv").read_text().splitlines()[-1]
+    shutil.copytree("reviewed", "copy", ignore=shutil.ignore_patterns(".*"))
+    with pytest.raises(segnet.UserError, match=r"'ignore', and there is no data\.ignore_label"):
+        segnet.evaluate(**call, labels="copy", overrides=["data.classes={liver: 1, vein: 3}"])
