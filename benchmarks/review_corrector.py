@@ -34,7 +34,7 @@ from segnet.review.open_case import OpenCase
 from segnet.review.session import Session, open_session
 from segnet.review.training_settings import from_last_model
 
-SMOKE = {"task": "promise12", "after": [1], "set": ["training.steps=4"]}
+SMOKE = {"task": "promise12", "after": [1, 2], "set": ["training.steps=4"]}
 _ONE_THREAD = ("device=cpu", "threads=1")
 _TOLERANCES_MM = (2.0, 0.0)
 _IDS = map(str, itertools.count())
@@ -44,12 +44,12 @@ Labels = NDArray[np.integer[Any]]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_cases(parser, ("heart", "promise12", "hippocampus", "neck"))
-    parser.add_argument("--time", default="150s", help="CPU time of each training")
+    parser.add_argument("--time", default="3m", help="CPU time of each training")
     parser.add_argument(
         "--after",
         type=int,
         nargs="+",
-        default=[1, 4, 9],
+        default=[3, 9],
         metavar="N",
         help="train when so many patients are accepted",
     )

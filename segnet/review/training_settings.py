@@ -10,7 +10,7 @@ from segnet.errors import UserError
 from segnet.model.model_dir import FOLDS_FILE
 from segnet.stored.reviewed import ReviewRecord
 
-_RATE = 0.015  # Three quarters of a new run's.
+_OPTIMIZER = "{name: muon, learning_rate: 0.015}"  # Three quarters of a new run's rate.
 
 
 def training_settings(
@@ -36,8 +36,7 @@ def training_settings(
 
 def from_last_model(config: Config, model: Path) -> list[str]:
     """Each round brings new labels to learn, for which fine-tuning's low rate is too slow."""
-    is_planned = not (config.training.optimizer.name or config.training.optimizer.learning_rate)
-    rate = [f"training.optimizer.learning_rate={_RATE}"] if is_planned else []
+    rate = [] if config.training.optimizer.name else [f"training.optimizer={_OPTIMIZER}"]
     return [f"training.init_from={model}", *rate]
 
 
