@@ -14,9 +14,10 @@ from segnet.text import join_some
 
 _MILD, _STRONG = 17.5, 280  # Patches drawn from each case, at a strength of 0 and of 1.
 # Patches in a run. With fewer, a network cannot learn that much variety, however few the cases.
-_FOR_STRENGTH, _LEAST_STRENGTH, _FOR_UNSEEN = (1000, 8000), 0.3, (2000, 16000)
+_FOR_STRENGTH, _LEAST_STRENGTH = (1000, 8000), 0.3
 _WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
 _FEW_CASES, _MORE_DEGREES = (6, 32), 35
+_ROOM_FOR_MORE = (0.6, 1)  # The strengths at which what few cases need begins, and is whole.
 _DELICATE = 1.5  # Voxels across the finest parts of a class, whichever way they are crossed.
 _WIDEST_GAIN = 2.0  # Set by the sarcoma.
 
@@ -52,8 +53,8 @@ def augmentation(
     deviations = 2 + 4 / data.cases**0.5  # Few cases seldom hold the extremes.
     varied = min(float(np.exp(deviations * data.size_spread)), _WIDEST_SCALING)
     # A handful of cases cannot show how anatomy lies and how large it gets.
-    unseen = (1 - _between(data.cases, *_FEW_CASES)) * _between(patches, *_FOR_UNSEEN)
-    unseen *= min(2 * strength, 1)
+    room = float(np.interp(strength, _ROOM_FOR_MORE, [0, 1]))
+    unseen = room * (1 - _between(data.cases, *_FEW_CASES))
     # Wide turns about all three axes would give far more poses than a run can learn.
     angle = round(grown(10, 25) + unseen * _MORE_DEGREES * (len(turned) == 1), 2)
     factor = round(max(grown(1.15, 1.3) + unseen * (_WIDEST_SCALING - 1.3), varied), 2)

@@ -53,11 +53,7 @@ def inherited(
             f"the first model works at {format_shape(old.spacing_mm)} mm, and this run at "
             f"{format_shape(new.spacing_mm)} mm, so less of what it has learnt will carry over."
         )
-    elif (
-        old.spacing_mm
-        and new.spacing_mm
-        and max(np.divide(old.spacing_mm, new.spacing_mm)) > _FINER
-    ):
+    elif old.spacing_mm and new.spacing_mm and min(old.spacing_mm) > _FINER * min(new.spacing_mm):
         spacing, reasons["spacing_mm"] = new.spacing_mm, "these labels need finer voxels"
     # A fixed range is made for its classes, and any normalisation for its kind of channels.
     ranges = (old.normalisation.fixed or {}).keys()

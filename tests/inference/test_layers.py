@@ -2,6 +2,7 @@
 
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from segnet.labels.merge import NamedMask, merge_masks
 from segnet.labels.scheme import LabelScheme
 from segnet.model.wrapper import NetworkWrapper
 from segnet.stored.plan import SelfTrainingPlan
+from segnet.training.anatomy import Anatomy
 from segnet.training.pseudo_labels import pseudo_labelled
 from segnet.transforms.preprocess import PreprocessedCase
 from segnet.volumes.volume import Image, LabelMap
@@ -117,9 +119,10 @@ def test_a_teacher_labels_each_layer_and_keeps_to_the_strokes_in_each():
     strokes = merge_masks((NamedMask(n, None, own, GRID) for n, own in masks.items()), scheme)
     teacher, image = NetworkWrapper(Bits(), plan.model, CPU), Image(bits[None].astype("f4"), GRID)
     how = SelfTrainingPlan(rounds=(0.5,), share=0.5, scan_voxels=1)
+    anywhere = partial(Anatomy({}, 0).is_usual_place, GRID)
     for labels, sizes in ((LabelMap(0 * bits, GRID), [700, 120]), (strokes, [700, 4])):
         targets, sparse = scheme.to_targets(labels), labels is strokes
         case = PreprocessedCase("new", image, targets, [], scheme.ignored_target, sparse=sparse)
-        found = pseudo_labelled(case, teacher, plan.model, how)
+        found = pseudo_labelled(case, teacher, plan.model, how, [1, 1], anywhere)
         assert [scheme.encoding.holds(found.labels.array, n).sum() for n in (1, 2)] == sizes
         assert [len(points) for points in found.points[1:]] == [*sizes, 0]

@@ -256,5 +256,5 @@ def test_what_post_processing_changed_is_said_also_of_a_kept_mask(infer):
 
 
 def test_a_model_refuses_probabilities_since_it_cannot_give_them():
-    with pytest.raises(segnet.UserError, match=r"segnet\.infer writes"):
+    with pytest.raises(segnet.UserError, match=r"model\.segment\(image, probabilities=True"):
         segnet.Model.load(write_model("m"), [HOOKED, "inference.probabilities=true"])

@@ -126,6 +126,8 @@ def test_a_spacing_that_does_not_suit_the_new_scans_is_not_taken_over():
         plan_of(first=first, spacing_mm=(mm, mm, mm), thinnest_mm=(1, 1, 1)) for mm in (2, 9)
     )
     assert (near.model.preprocessing.spacing_mm, near.warnings) == ((1.5, 1.5, 3), ())
+    finer = plan_of(first=first, spacing_mm=(1, 1, 3), thinnest_mm=(1, 1, 1))
+    assert (finer.model.preprocessing.spacing_mm, finer.warnings) == ((1, 1, 3), ())
     assert far.model.preprocessing.spacing_mm == (9, 9, 9)
     assert "less of what it has learnt" in far.warnings[0]
     assert far.model.network == first.network
@@ -134,7 +136,7 @@ def test_a_spacing_that_does_not_suit_the_new_scans_is_not_taken_over():
 THICK = {
     "spacing_mm": (1, 1, 5),
     "extent_mm": (200, 200, 120),
-    "foreground_mm": (50, 50, 60),
+    "foreground_mm": (50, 50, 65),
     "thinnest_mm": (9, 9, 9),
 }
 
