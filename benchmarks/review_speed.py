@@ -8,6 +8,7 @@ It holds on a busy machine too.
 """
 
 import argparse
+import os
 import re
 import shutil
 import subprocess
@@ -126,13 +127,17 @@ def _review(config: Path, overrides: list[str]) -> Iterator[Review]:
         raise UserError("Chromium is not installed", remedy="install it.")
     command = [sys.executable, "-m", "segnet", "review", "-c", str(config), "--no-browser"]
     command += ["--port=0", *(f"--set={own}" for own in overrides)]
+    # Or Chromium would leave files in the user's home.
+    folders = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), str(config.parent))
     with (
         subprocess.Popen(command, cwd=runs.CHECKOUT, stdout=subprocess.PIPE, text=True) as server,
         sync_playwright() as playwright,
     ):
         try:
             found = (re.search(r"http://\S+", line) for line in server.stdout or ())
-            browser = playwright.chromium.launch(executable_path=program)
+            browser = playwright.chromium.launch(
+                executable_path=program, env={**os.environ, **folders}
+            )
             page = browser.new_page(viewport={"width": 1440, "height": 900})
             page.set_default_timeout(_WAIT_MS)
             page.goto(next(filter(None, found))[0])

@@ -17,6 +17,7 @@ _MILD, _STRONG = 17.5, 280  # Patches drawn from each case, at a strength of 0 a
 _FOR_STRENGTH, _LEAST_STRENGTH = (1000, 8000), 0.3
 _WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
 _FEW_CASES, _MORE_DEGREES = (6, 32), 35
+_FEW_FOR_POSES = (20, 80)  # Ten patients can all lie one way, where a quarter lie another.
 _ROOM_FOR_MORE = (0.6, 1)  # The strengths at which what few cases need begins, and is whole.
 _DELICATE = 1.5  # Voxels across the finest parts of a class, whichever way they are crossed.
 _WIDEST_GAIN = 2.0  # Set by the sarcoma.
@@ -56,7 +57,10 @@ def augmentation(
     room = float(np.interp(strength, _ROOM_FOR_MORE, [0, 1]))
     unseen = room * (1 - _between(data.cases, *_FEW_CASES))
     # Wide turns about all three axes would give far more poses than a run can learn.
-    angle = round(grown(10, 25) + unseen * _MORE_DEGREES * (len(turned) == 1), 2)
+    wider = unseen * (len(turned) == 1)
+    if flat.any() and not is_delicate:  # Slices learn them cheaply, so the doubt can last longer.
+        wider = min(2 * strength, 1) * (1 - _between(data.cases, *_FEW_FOR_POSES))
+    angle = round(grown(10, 25) + wider * _MORE_DEGREES, 2)
     factor = round(max(grown(1.15, 1.3) + unseen * (_WIDEST_SCALING - 1.3), varied), 2)
     gain, why = grown(1.05, 1.2), "the scans' values have a meaning"
     if "mr" in kinds:

@@ -49,15 +49,13 @@ def background_odds(
         target = centre_crop(batch.target, logits.shape[2:])
         counts = torch.ones_like(target) if batch.weight is None else batch.weight
         counts = centre_crop(counts, logits.shape[2:]) > 0
-        for number, own in enumerate(encoding.split(logits)):
+        for number, layer in enumerate(encoding.layers):
+            own = logits[:, list(layer.indices)]
             lead = (own[:, 1:].amax(1) - own[:, 0])[counts]
             leads[number].append(lead[lead > 0].cpu())
-            drawn[number] += int(
-                encoding.places(target, encoding.layers[number])[counts].bool().sum()
-            )
-    return [
-        _odds(torch.cat(own), round(allowance * n)) for own, n in zip(leads, drawn, strict=True)
-    ]
+            drawn[number] += int(encoding.places(target, layer)[counts].count_nonzero())
+    allowed = (round(allowance * voxels) for voxels in drawn)
+    return list(map(_odds, map(torch.cat, leads), allowed))
 
 
 def _odds(leads: Tensor, drawn: int) -> float:

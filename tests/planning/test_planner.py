@@ -296,4 +296,7 @@ def test_the_fewer_the_cases_the_more_they_are_turned_and_distorted():
     few, some, many = (plan_of("training.steps=9999", cases=n).augmentation for n in (3, 14, 40))
     assert few.distortion == 1 > some.distortion > many.distortion == 0
     assert few.rotation["z"] == (-60, 60) and many.rotation["z"] == (-25, 25)
+    assert (
+        plan_of("training.steps=9999", **STACK | {"cases": 18}).augmentation.rotation["z"][1] == 60
+    )
     assert not plan_of("training.steps=9999", finest_mm=1).augmentation.distortion
