@@ -77,6 +77,7 @@ def loss_function(
     spec = LOSSES[name]
     function, as_logs = pkgutil.resolve_name(spec.path), spec.takes != "probabilities"
     activate = torch.log_softmax if as_logs else torch.softmax
+    encoding = scheme.encoding  # Now, since torch.compile breaks off at a cached property.
 
     def smoothed(groups: Sequence[Sequence[int]]) -> LossFunction:
         added = [sum(smoothing[index - 1] for index in own) for own in groups] if smoothing else ()
@@ -102,7 +103,7 @@ def loss_function(
     def of_logits(
         logits: Tensor, target: Tensor, weight: Tensor | None = None, drawn: Tensor | None = None
     ) -> Tensor:
-        parts = layer_batches(scheme.encoding, logits.float(), target, weight, drawn)
+        parts = layer_batches(encoding, logits.float(), target, weight, drawn)
         if len(parts) == 1:
             return of_layer(parts[0])
         losses = [of_layer(part) * (len(part.layer.indices) - 1) for part in parts]

@@ -22,6 +22,7 @@ class Objective:
         self._loss = loss_function(plan.loss, scheme, plan.softmax, plan.smoothing, regions)
         self._network, self._regularisation = network, plan.regularisation
         self._potts, self._fine_axes = plan.potts, plan.augmentation.fine_axes
+        self._encoding = scheme.encoding
 
     def __call__(self, model: NetworkWrapper, batch: Batch) -> Tensor:
         """`model` holds the network, perhaps wrapped for several ranks."""
@@ -31,15 +32,13 @@ class Objective:
             marginal, outputs, batch.target, batch.weight, model.auxiliary_falloff
         )
         if self._potts and batch.weight is not None:
-            loss = loss + self._between_strokes(model, outputs[0], batch.image, batch.weight)
+            loss = loss + self._between_strokes(outputs[0], batch.image, batch.weight)
         return loss + penalty(self._network, how) if how.l1 or how.l2 else loss
 
-    def _between_strokes(
-        self, model: NetworkWrapper, logits: Tensor, image: Tensor, weight: Tensor
-    ) -> Tensor:
+    def _between_strokes(self, logits: Tensor, image: Tensor, weight: Tensor) -> Tensor:
         image, weight = (centre_crop(own, logits.shape[2:]) for own in (image, weight))
         undrawn, dims = (weight == 0).float()[:, None], [~AXES.index(a) for a in self._fine_axes]
-        layers = (own.softmax(1) for own in model.scheme.encoding.split(logits))
+        layers = (own.softmax(1) for own in self._encoding.split(logits))
         return torch.stack([potts(own, image, undrawn, dims, self._potts) for own in layers]).mean()
 
 

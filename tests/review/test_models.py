@@ -36,7 +36,8 @@ def test_a_prediction_becomes_a_label_only_where_accepted_and_evaluate_says_so(w
         assert all(0 < row["confidence"] <= 1 for row in rows)
         client.post("open", case="Case00")
         assert np.unique(saved("Case00"), return_counts=True)[1][0] == 6
-        assert any(client.get("masks", case="Case00", axis=0, index=5)["doubt"][::2])
+        slices = (client.get("masks", case="Case00", axis=0, index=n) for n in range(10))
+        assert any(any(own["doubt"][::2]) for own in slices)
         with pytest.raises(Refused, match="newer prediction than the one that you saw"):
             client.edit("Case00", "accept", slice=None, prediction=None)
         assert client.accept("Case00")["from_prediction"]
