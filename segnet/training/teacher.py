@@ -78,7 +78,7 @@ class Teacher:
         model.network.eval().load_state_dict(self.state.teacher)
         chosen, voxels = self._scans_of_round(how)
         odds = background_odds(model, self.labelled, self.state.counters.round_step)
-        anatomy = Anatomy.of(self.labelled.cases)
+        anatomy = self._anatomy
         for case in chosen:
             part = region_of(case, anatomy.place, voxels, self.plan.patches.voxels)
             is_usual_place = partial(anatomy.is_usual_place, case.image.geometry)
@@ -98,6 +98,10 @@ class Teacher:
         taken = np.roll(order, -(counters.rounds - 1) * count)[:count]
         chosen = [cases[index] for cases, index in (self._pool[number] for number in taken)]
         return chosen, max(int(voxels / count), patch)
+
+    @cached_property
+    def _anatomy(self) -> Anatomy:
+        return Anatomy.of(self.labelled.cases)
 
     @cached_property
     def _pool(self) -> list[tuple[Sequence[PreprocessedCase], int]]:
