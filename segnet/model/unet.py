@@ -33,7 +33,7 @@ class LeanUNet(nn.Module):
             )
             self.up.append(nn.ConvTranspose3d(level.width, above.width, stride, stride, bias=False))
             self.decode.append(_block(above.width, above.width, above.kernel))
-        self.head = nn.Conv3d(levels[0].width, out_channels, 1)
+        self.head = _Head(levels[0].width, out_channels, 1)
 
     def expect_background(self) -> None:
         """Most voxels are background. Starting there spares the steps that would learn it."""
@@ -51,6 +51,21 @@ class LeanUNet(nn.Module):
             features = decode(features + skip)
         logits: Tensor = self.head(features)
         return logits
+
+
+class _Head(nn.Conv3d):
+    """On a CPU, a product that leaves each class's logits together, as a softmax wants them.
+
+    With one thread, torch's own convolution would also turn the gradients from channels-last.
+    """
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not features.is_cpu:
+            return super().forward(features)
+        by_voxel = features.movedim(1, -1)
+        bias = cast(Tensor, self.bias)[:, None]
+        logits = torch.addmm(bias, self.weight.flatten(1), by_voxel.flatten(0, -2).T)
+        return logits.unflatten(1, by_voxel.shape[:-1]).transpose(0, 1)
 
 
 class _Residual(nn.Module):
