@@ -32,6 +32,17 @@ def test_blur_keeps_to_the_fine_axes_and_shifts_nothing():
     assert min(own.of(image.clone()).max() for own in blurring) < 0.7
 
 
+def test_no_weight_of_a_blur_is_denormal():
+    draws = (
+        draw_intensity_augmentation(STRONG, (64, 64, 1), np.random.default_rng(n), CPU)
+        for n in range(20)
+    )
+    weights = torch.cat(
+        [m.flatten() for own in draws for each in own.smoothing.values() for m in each]
+    )
+    assert weights[weights > 0].min() > 1e-20
+
+
 def test_gain_and_gamma_leave_ct_alone_and_keep_the_order_of_values():
     image = torch.randn(2, *PATCH[::-1], generator=torch.Generator().manual_seed(0))
     for own in drawn(STRONG.model_copy(update={"uneven_channels": (1,)})):
