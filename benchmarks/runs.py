@@ -20,6 +20,7 @@ from benchmarks.tasks import FOLDS, Cases
 from segnet.model.model_dir import CARD_FILE, ModelDir
 from segnet.pipeline.loading import open_project
 from segnet.pipeline.run_setup import RunSetup, set_up, training_device
+from segnet.pipeline.runs import train
 from segnet.runtime.devices import keep_freed_memory, tuned_for
 from segnet.text import format_shape
 from segnet.training.objective import Objective
@@ -63,6 +64,14 @@ def train_by_command(config: Path, overrides: Sequence[str]) -> Trained:
     seconds = seconds_of(lambda: run_command(command))
     (card,) = config.parent.glob(f"model/**/{CARD_FILE}")
     return Trained(ModelDir(card.parent).card().steps, seconds)
+
+
+def train_in_cpu_time(config: Path, overrides: Sequence[str]) -> Trained:
+    """In this process. The budget pays for neither starting nor preprocessing."""
+    segnet.check(config, overrides=overrides)
+    settings, began = segnet.load_config(config, overrides), time.process_time()
+    model = train(settings, False, began, time.process_time)
+    return Trained(ModelDir(model).card().steps, time.process_time() - began)
 
 
 def run_command(command: Sequence[str | Path]) -> None:

@@ -23,6 +23,7 @@ class Task:
     labels: str
     values: tuple[int, ...]  # Of the classes, without the background.
     patient: str | None = None  # As data.patient, where a patient has several cases.
+    copies: tuple[str, ...] = ()  # Patients who are one, under several names.
 
 
 TASKS = {
@@ -31,7 +32,13 @@ TASKS = {
         "Hippocampus", 5, "imagesTr/{case}.nii.gz", "labelsTr/{case}.nii.gz", (1, 2)
     ),
     "heart": Task(
-        "Heart", 10, "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3), "^(.+)_frame"
+        "Heart",
+        10,
+        "images/{case}.nii.gz",
+        "labels/{case}.nii.gz",
+        (1, 2, 3),
+        "^(.+)_frame",
+        ("patient074", "patient076"),
     ),
     "neck": Task("Neck", 10, "images/{case}.nii.gz", "labels/{case}.nii.gz", (1, 2, 3)),
     "retina": Task(
@@ -82,9 +89,11 @@ class Cases:
         return self.folder / self.task.labels.format(case=name)
 
     def held_out(self, fold: int) -> list[str]:
-        """By nnU-Net's rule, over patients."""
+        """By nnU-Net's rule, over patients. One with a copy in another fold is never held out."""
         patients = {name: self.patient(name) for name in self.names}
-        chosen = fold_of(set(patients.values()), FOLDS, fold)
+        chosen = set(fold_of(set(patients.values()), FOLDS, fold))
+        if not chosen.issuperset(self.task.copies):
+            chosen -= set(self.task.copies)
         return [name for name in self.names if patients[name] in chosen]
 
     def dice(self, name: str, mask: Path | sitk.Image) -> dict[int, float]:
@@ -114,13 +123,7 @@ def counts(
     """Of each value that either holds, on the label map's grid, with none of segnet's code."""
     if not isinstance(mask, sitk.Image):
         mask = sitk.ReadImage(mask)
-    if isinstance(labels, sitk.Image):
-        label_map = labels
-    elif labels.suffix == ".gif":  # ITK cannot read it. It lies where the mask does.
-        label_map = sitk.GetImageFromArray(iio.imread(labels, index=0, mode="L"))
-        label_map.CopyInformation(mask)
-    else:
-        label_map = sitk.ReadImage(labels)
+    label_map = labels if isinstance(labels, sitk.Image) else read_labels(labels, mask)
     # A scan and its label map may store their axes in different orders.
     mask = sitk.Resample(mask, label_map, sitk.Transform(), sitk.sitkNearestNeighbor)
     predicted, reference = sitk.GetArrayFromImage(mask), sitk.GetArrayFromImage(label_map)
@@ -130,3 +133,12 @@ def counts(
         if one.any() or other.any():
             found[value] = Counts(int(one.sum()), int(other.sum()), int((one & other).sum()))
     return found
+
+
+def read_labels(file: Path, scan: sitk.Image) -> sitk.Image:
+    if file.suffix != ".gif":
+        return sitk.ReadImage(file)
+    # ITK cannot read a GIF. It lies where its scan does.
+    label_map = sitk.GetImageFromArray(iio.imread(file, index=0, mode="L"))
+    label_map.CopyInformation(scan)
+    return label_map

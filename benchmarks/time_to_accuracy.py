@@ -15,25 +15,26 @@ import argparse
 import json
 import sys
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import segnet
 from benchmarks import arguments, runs
 from benchmarks.peers import results
-from benchmarks.peers.job import Job
+from benchmarks.peers.launch import Peer
 from benchmarks.tasks import FOLDS, Cases
 from segnet.config.values import parse_duration
 from segnet.errors import UserError
 from segnet.runtime.devices import usable_threads
-from segnet.runtime.files import digest
 from segnet.text import format_duration
 
 SMOKE = {"times": [1]}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_cases(parser, ["promise12", "hippocampus"])  # Those with a recipe for MONAI.
+    arguments.add_cases(
+        parser, ["promise12", "hippocampus"]
+    )  # Those that nnU-Net reads as they are.
     add, systems = parser.add_argument, list(results.SYSTEMS)
     add("--fold", type=int, choices=range(FOLDS), default=0)
     add("--systems", nargs="*", choices=systems, default=systems, help="with none, only plot")
@@ -94,7 +95,8 @@ class _Comparison:
         if system == "segnet":
             trained = self._run_segnet(seconds, held_out, masks)
         else:
-            trained = self._run_peer(system, seconds, held_out, masks)
+            peer = Peer(system, self.pythons[system], self.setting.threads, self.work)
+            trained = peer.run(self.setting.task, self.cases, held_out, seconds, masks)
         others = [name for name in self.cases.names if name not in held_out]
         summary = segnet.evaluate(
             predictions=masks,
@@ -114,24 +116,3 @@ class _Comparison:
         trained = runs.train_by_command(config, overrides)
         segnet.infer(config, output=masks, overrides=overrides)
         return trained
-
-    def _run_peer(self, peer: str, seconds: int, held_out: list[str], masks: Path) -> runs.Trained:
-        cases, task = self.cases, self.setting.task
-        files = {name: [str(cases.scan(name)), str(cases.labels(name))] for name in cases.names}
-        job = Job(
-            task=task,
-            classes=len(cases.task.values),
-            cases=files,
-            held_out=held_out,
-            seconds=seconds,
-            threads=self.setting.threads,
-            masks=str(masks),
-            preprocessed=str(self.work / f"preprocessed-{task}-{digest(files)[:8]}"),
-        )
-        masks.mkdir()
-        order, answer = masks.with_name("job.json"), masks.with_name("trained.json")
-        order.write_text(json.dumps(asdict(job)))
-        runs.run_command(
-            [self.pythons[peer], "-m", f"benchmarks.peers.train_{peer}", order, answer]
-        )
-        return runs.Trained(*json.loads(answer.read_text()))

@@ -1,6 +1,6 @@
 """What the peers share: their orders, their clock, and the CPU's fastest way to run a network.
 
-nnU-Net's environment has no segnet, so neither this file nor a peer's run imports it.
+nnU-Net's environment has no segnet, so this file does not import it.
 """
 
 import json
@@ -12,17 +12,19 @@ from pathlib import Path
 
 import torch
 
-BATCH_SIZE = 2
+BATCH_SIZE = 2  # In 3D.
 
 
 @dataclass(frozen=True)
 class Job:
     task: str
-    classes: int  # Without the background. Their values count from 1.
+    values: list[int]  # Of the classes, without the background.
     cases: dict[str, list[str]]  # The scan and the label map.
     held_out: list[str]
     seconds: float
     threads: int
+    cpu_time: bool  # Whether the seconds are the process's own, or the clock's.
+    seed: int
     masks: str  # A folder, for CASE.nii.gz.
     preprocessed: str  # A folder that all runs on these cases share.
 
@@ -35,22 +37,24 @@ def start() -> Job:
     job = Job(**json.loads(Path(sys.argv[1]).read_text()))
     torch.set_flush_denormal(True)
     torch.set_num_threads(job.threads)
-    torch.manual_seed(0)
+    torch.manual_seed(job.seed)
     return job
 
 
 def train_by_the_clock(job: Job, step: Callable[[float], object]) -> None:
     """`step` is told the share of the budget that is spent. Steps and seconds go to the caller."""
-    began, steps, spent = time.monotonic(), 0, 0.0
+    clock = time.process_time if job.cpu_time else time.monotonic
+    began, steps, spent = clock(), 0, 0.0
     while spent < job.seconds:
         step(spent / job.seconds)
-        steps, spent = steps + 1, time.monotonic() - began
+        steps, spent = steps + 1, clock() - began
     Path(sys.argv[2]).write_text(json.dumps([steps, spent]))
 
 
-def speed_up(network: torch.nn.Module) -> None:
+def speed_up(network: torch.nn.Module, dimensions: int = 3) -> None:
     """Channels-last, and bfloat16 where the CPU has it. Logits stay float32, for the loss."""
-    layout, plain = torch.channels_last_3d, network.forward
+    layout = torch.channels_last_3d if dimensions == 3 else torch.channels_last
+    plain = network.forward
     abilities = torch.cpu.get_capabilities()
     halved = bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 

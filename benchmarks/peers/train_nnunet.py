@@ -43,7 +43,7 @@ def preprocess(job: Job) -> None:
     for name, (scan, labels) in job.cases.items():
         sitk.WriteImage(sitk.ReadImage(scan), raw / f"imagesTr/{name}_0000.nii.gz")
         sitk.WriteImage(sitk.ReadImage(labels, sitk.sitkUInt8), raw / f"labelsTr/{name}.nii.gz")
-    classes = {"background": 0} | {str(value): value for value in range(1, job.classes + 1)}
+    classes = {"background": 0} | {str(value): value for value in job.values}
     about = {"channel_names": {"0": "MRI"}, "labels": classes, "file_ending": ".nii.gz"}
     (raw / "dataset.json").write_text(json.dumps(about | {"numTraining": len(job.cases)}))
     planning.extract_fingerprint_dataset(1, num_processes=job.threads, verbose=False)
