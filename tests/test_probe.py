@@ -13,24 +13,27 @@ from segnet.runtime import probe
 from tests.plans import CPU, config_of
 
 
-def test_the_throughput_is_the_operations_that_torch_counts_over_their_time():
+def test_the_throughput_is_most_of_the_operations_that_torch_counts_over_their_time():
     ticks, device = count(), replace(CPU, threads=1)
     with FlopCounterMode(display=False) as counter:
         found = probe.measured_throughput(device, clock=lambda: 0.02 * next(ticks))
     seconds = 0.02 * next(ticks) / 2  # Each pass reads the clock twice.
-    assert found == pytest.approx(counter.get_total_flops() / seconds, rel=0.12)
+    assert found == pytest.approx(0.85 * counter.get_total_flops() / seconds, rel=0.12)
 
 
 def test_the_speed_of_the_moment_changes_the_expected_steps_and_not_the_plan(
     project, monkeypatch, caplog
 ):
     plans = set()
-    for speed in (1e10, 1e11):
+    for speed in (1e9, 1e10, 1e15):
         monkeypatch.setattr(probe, "measured_throughput", lambda device, speed=speed: speed)
         with caplog.at_level(logging.INFO, "segnet"):
             plans.add(segnet.check(project, overrides=["training={steps: null, time: 1m}"]))
-    slow, fast = (int(n.replace(",", "")) for n in re.findall(r"Expect about (\S+)", caplog.text))
+    slow, fast, fastest = (
+        int(n.replace(",", "")) for n in re.findall(r"Expect about (\S+)", caplog.text)
+    )
     assert len(plans) == 1 and fast == pytest.approx(10 * slow, rel=0.1)
+    assert fastest < 15_000  # Cutting two patches takes its time on any CPU.
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""The runs of other tools that `time-to-accuracy` starts, and its results."""
+"""The runs of other tools that `recipes` and `time-to-accuracy` start, and the latter's results."""

@@ -33,6 +33,15 @@ def best_logit(confidence: Confidence, inside: Flags) -> float:
     return float(confidence.max(where=inside, initial=0)) / _STEPS_PER_LOGIT
 
 
+def class_boxes(indices: Indices) -> list[tuple[int, tuple[slice, ...]]]:
+    """Of each class that occurs, with a rim of one voxel, which shows what surrounds it."""
+    return [
+        (index, tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box))
+        for index, box in enumerate(ndimage.find_objects(indices), start=1)
+        if box
+    ]
+
+
 @dataclass(frozen=True)
 class Pieces:
     """Arrays with one entry a piece are indexed by its number, and entry 0 means nothing."""

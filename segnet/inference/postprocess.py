@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import special
 
-from segnet.inference.pieces import Confidence, Flags, Indices, Pieces, best_logit
+from segnet.inference.pieces import Confidence, Flags, Indices, Pieces, best_logit, class_boxes
 from segnet.labels.scheme import LabelScheme
 from segnet.stored.plan import InferencePlan, ModelPlan
 from segnet.text import plural
@@ -140,8 +140,6 @@ def _in_words(verb: str, chosen: Flags, kind: str, name: str, voxels: int) -> st
 def _boxes(
     indices: Indices, scheme: LabelScheme, names: Sequence[str]
 ) -> Iterator[tuple[str, int, tuple[slice, ...]]]:
-    """With a rim of one voxel, which shows what surrounds the class."""
-    boxes = ndimage.find_objects(indices) if names else []
-    for index, (name, box) in enumerate(zip(scheme.foreground_names, boxes, strict=False), start=1):
-        if box is not None and name in names:
-            yield name, index, tuple(slice(max(s.start - 1, 0), s.stop + 1) for s in box)
+    for index, box in class_boxes(indices) if names else ():
+        if (name := scheme.foreground_names[index - 1]) in names:
+            yield name, index, box

@@ -65,7 +65,7 @@ class _Head(nn.Conv3d):
         by_voxel = features.movedim(1, -1)
         bias = cast(Tensor, self.bias)[:, None]
         logits = torch.addmm(bias, self.weight.flatten(1), by_voxel.flatten(0, -2).T)
-        return logits.unflatten(1, by_voxel.shape[:-1]).transpose(0, 1)
+        return logits.view(-1, *by_voxel.shape[:-1]).transpose(0, 1)
 
 
 class _Residual(nn.Module):

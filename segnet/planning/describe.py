@@ -1,6 +1,7 @@
 """A plan in words: its config keys as YAML that can be pasted, and the rest as comments."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from segnet.config.values import as_yaml
 from segnet.planning.schedule import expected_steps
@@ -8,6 +9,8 @@ from segnet.planning.sizes import cost_of
 from segnet.runtime.devices import Device
 from segnet.stored.plan import ModelPlan, Plan
 from segnet.text import format_shape, join_some, plural
+
+_CUTTING_SECONDS = 0.002  # For each patch, in Python, so more threads do not shorten it.
 
 
 def plan_as_yaml(plan: Plan) -> str:
@@ -53,6 +56,9 @@ def describe_pace(plan: Plan, timed: Device, steps: int | None, seconds: float) 
     model, patches = plan.model, plan.patches
     channels, classes = sum(model.channels.values()), len(model.classes)
     cost = cost_of(model.network.levels, patches.voxels, patches.batch_size, channels, classes)
+    if timed.where.type == "cpu":
+        cutting = patches.batch_size * _CUTTING_SECONDS * timed.throughput
+        cost = replace(cost, operations=cost.operations + cutting)
     expected = plural(expected_steps(cost, timed, steps, seconds), "step")
     if model.network.name == "unet":
         return f"# Expect about {expected}."

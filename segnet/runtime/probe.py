@@ -20,7 +20,7 @@ _OLDER_MULTIPROCESSOR, _APPLE_GPU = 1e11, 1e12
 _WIDTH, _REPEATS = 32, 6
 _SHAPES = {"cpu": (8, 32, 32), "cuda": (64, 64, 64)}
 # What whole steps sustain of the best pass. In bfloat16, all but the convolutions weighs more.
-_SUSTAINED_IN_BFLOAT16 = 0.7
+_SUSTAINED = {torch.float32: 0.85, torch.bfloat16: 0.7}
 _ROUNDING = 1.25
 
 
@@ -65,8 +65,8 @@ def measured_throughput(device: Device, clock: Callable[[], float] = time.perf_c
             result[0, 0, 0, 0, 0].item()  # Waits for the device.
             seconds.append(clock() - began)
     best = 6 * 27 * _WIDTH * features.numel() / min(seconds)
-    if device.where.type == "cpu" and device.precision == torch.bfloat16:
-        best *= _SUSTAINED_IN_BFLOAT16
+    if device.where.type == "cpu":
+        best *= _SUSTAINED[device.precision]
     return device.throughput * _ROUNDING ** round(math.log(best / device.throughput, _ROUNDING))
 
 

@@ -9,7 +9,7 @@ import torch
 from scipy import ndimage
 
 from segnet.inference.limits import USUAL_LIMITS
-from segnet.inference.pieces import Confidence, Flags, Indices, Pieces, confidence_of
+from segnet.inference.pieces import Confidence, Flags, Indices, Pieces, class_boxes, confidence_of
 from segnet.inference.search import focused
 from segnet.inference.slabs import contested_parts
 from segnet.inference.sliding_window import Member, probability_slabs
@@ -58,14 +58,8 @@ def pseudo_labelled(
             checks = {place: partial(is_usual_place, layer.indices[place]) for place in single}
             _remove_lesser_pieces(places, confidence, grid, checks)
         else:
-            drawn = encoding.places(strokes, layer).numpy()
-            not_drawn = layer.places_of(case.not_drawn)
-            _remove_untouched_pieces(places, drawn, layer.ignored, not_drawn)
-            if how.margin_mm:
-                places[_near_outlines(places, grid, how.margin_mm)] = layer.ignored
-            # A class that was not drawn may lie under a stroke of the background.
-            stays = (drawn == layer.ignored) | ((drawn == 0) & np.isin(places, not_drawn))
-            np.copyto(places, drawn, casting="unsafe", where=~stays)
+            drawn, not_drawn = encoding.places(strokes, layer), layer.places_of(case.not_drawn)
+            _follow_strokes(places, drawn.numpy(), layer.ignored, not_drawn, grid, how.margin_mm)
     targets = encoding.targets(layers)
     labels = drawn_part(LabelMap(targets, grid))
     return replace(
@@ -123,7 +117,7 @@ def _remove_lesser_pieces(
     checks: Mapping[int, Callable[[Floats], Flags]],
 ) -> None:
     """In classes that were one piece in every labelled case, which have `checks` of their place."""
-    for index, box in _boxes(indices):
+    for index, box in class_boxes(indices):
         if index in checks:
             pieces = Pieces.of_class(indices[box], index)
             middles = pieces.boxes().mean(axis=1) - 0.5 + [side.start for side in box]
@@ -133,6 +127,22 @@ def _remove_lesser_pieces(
             pieces.paint(indices[box], sizes < _RIVAL_SIZE * sizes.max(), 0)
 
 
+def _follow_strokes(
+    indices: Indices,
+    strokes: Indices,
+    ignored: int,
+    not_drawn: Sequence[int],
+    grid: Geometry,
+    margin_mm: float,
+) -> None:
+    _remove_untouched_pieces(indices, strokes, ignored, not_drawn)
+    if margin_mm:
+        indices[_near_outlines(indices, grid, margin_mm)] = ignored
+    # A class that was not drawn may lie under a stroke of the background.
+    stays = (strokes == ignored) | ((strokes == 0) & np.isin(indices, not_drawn))
+    np.copyto(indices, strokes, casting="unsafe", where=~stays)
+
+
 def _remove_untouched_pieces(
     indices: Indices, strokes: Indices, ignored: int, not_drawn: Sequence[int]
 ) -> None:
@@ -140,7 +150,7 @@ def _remove_untouched_pieces(
 
     Then it may be one more, such as a lesion that was passed over, and is taught neither way.
     """
-    for index, box in _boxes(indices):
+    for index, box in class_boxes(indices):
         if index not in not_drawn:
             pieces = Pieces.of_class(indices[box], index)
             touched: Flags = np.zeros(pieces.count + 1, bool)
@@ -152,7 +162,3 @@ def _near_outlines(indices: Indices, grid: Geometry, margin_mm: float) -> Flags:
     sides = [2 * round(margin_mm / mm - 0.25) + 1 for mm in grid.spacing_mm[::-1]]
     near: Flags = ndimage.maximum_filter(indices, sides) != ndimage.minimum_filter(indices, sides)
     return near
-
-
-def _boxes(indices: Indices) -> list[tuple[int, tuple[slice, ...]]]:
-    return [(index, box) for index, box in enumerate(ndimage.find_objects(indices), 1) if box]

@@ -87,6 +87,19 @@ def test_a_peer_is_scored_on_the_held_out_case_and_runs_once(benchmark, scans):
     assert float(row["dice"]) == pytest.approx(dice_of(mask), abs=1e-4)
 
 
+@pytest.mark.slow
+def test_recipes_set_monai_beside_segnet_by_the_clock(benchmark, tmp_path):
+    write_cases(tmp_path / "data/promise12")
+    call = ("recipes", "data", "--tasks=promise12", "--folds=0", "--seeds=0", "--share=0.002")
+    call += ("--clock", "--keep=kept", "--results=results.jsonl")
+    benchmark(*call, "--name=segnet")
+    printed = benchmark(*call, "--name=monai", "--monai")
+    labels = f"data/promise12/{HELD_OUT}_segmentation.mhd"
+    masks = (*Path("kept").glob("segnet*/**/validation/*.mhd"), *Path("kept").glob("*/masks/*"))
+    ours, theirs = (dice(mask, labels) for mask in masks)
+    assert f"| {theirs:.4f} | {theirs - ours:+.4f} |" in printed
+
+
 def test_only_the_latest_results_of_the_same_setting_stand_side_by_side(benchmark, scans):
     Path("results.csv").write_text(
         "task,cases,fold,threads,system,budget_s,spent_s,steps,dice\n"

@@ -37,6 +37,13 @@ def test_both_frames_of_a_heart_are_held_out_together():
     assert cases.held_out(1) == ["patient4_frame01", "patient4_frame12"]  # As the seed shuffles.
 
 
+def test_a_patient_whose_copy_trains_is_not_held_out():
+    names = [f"patient{number:03}_frame01" for number in range(71, 81)]
+    cases = Cases.find(TASKS["heart"], touch_cases(TASKS["heart"], names))
+    held_out = {name for fold in range(FOLDS) for name in cases.held_out(fold)}
+    assert set(names) - held_out == {"patient074_frame01", "patient076_frame01"}
+
+
 def test_dice_pairs_voxels_by_place_and_leaves_out_absent_classes():
     labels, mask = np.zeros((2, 2, 3, 4), np.uint8)
     labels[0, 0, :3], mask[0, 0, :1], mask[1, 2, 3] = 1, 1, 2
