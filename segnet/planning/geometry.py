@@ -75,7 +75,9 @@ def wanted_field_mm(data: Fingerprint, flat: Flags) -> Floats:
     Across thick slices it is only their own length: context pays less there. What is thin and
     spreads far, as vessels or scattered lesions do, is told by its near surroundings.
     """
-    own, drawn = np.array(data.spacing_mm), np.array(data.foreground_mm)
+    # Most slices cut the structures where they are smaller than their box.
+    usual = data.usual_foreground_mm if flat.any() else ()
+    own, drawn = np.array(data.spacing_mm), np.array(usual or data.foreground_mm)
     fine = fine_axes(own, flat)
     typical = drawn[fine].prod() ** (1 / max(fine.sum(), 1))
     roomy = np.minimum(drawn + fine * _CONTEXT * typical, _NEAR * data.thickest_mm)

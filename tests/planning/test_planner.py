@@ -292,6 +292,15 @@ def test_a_few_thick_slices_are_learnt_one_by_one(settings, data, device, flat_a
     assert plan.model.by_slices == agreed_postprocessing([plan.model]).strict == bool(flat)
 
 
+def test_one_large_case_does_not_coarsen_slices():
+    usual = STACK | {"usual_foreground_mm": STACK["foreground_mm"]}
+    plans = (
+        plan_of("training.time=10m", **usual | {"foreground_mm": (side, side, 90)})
+        for side in (100, 180)
+    )
+    assert len({plan.model.preprocessing.spacing_mm for plan in plans}) == 1
+
+
 def test_the_fewer_the_cases_the_more_they_are_turned_and_distorted():
     few, some, many = (plan_of("training.steps=9999", cases=n).augmentation for n in (3, 14, 40))
     assert few.distortion == 1 > some.distortion > many.distortion == 0
