@@ -33,7 +33,7 @@ _PLAIN_RATE = 0.01  # For the other optimisers.
 _GENTLE = 0.2  # Of the usual rate, for fine-tuning.
 _FIX_STATISTICS_AT = 0.6  # By then the learning rate has nearly halved.
 _MOST_OF_A_BATCH = 0.05  # For the smoothing of one class.
-_POTTS = 25.0  # Set by the heart's scribbles.
+_POTTS = 4.0  # Set by the heart's scribbles.
 _RARE = 0.25  # Of the cases.
 
 

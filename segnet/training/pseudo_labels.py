@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy import ndimage
 
 from segnet.inference.limits import USUAL_LIMITS
 from segnet.inference.pieces import Confidence, Flags, Indices, Pieces, class_boxes, confidence_of
@@ -18,6 +17,7 @@ from segnet.inference.windows import Windows, search_voxels
 from segnet.labels.encoding import decode
 from segnet.model.wrapper import NetworkWrapper
 from segnet.stored.plan import ModelPlan, SelfTrainingPlan
+from segnet.training.strokes import follow_strokes
 from segnet.transforms.preprocess import PreprocessedCase, class_points
 from segnet.volumes.geometry import Floats, Geometry, Triple, apply_map, as_triple
 from segnet.volumes.resampling import cut, sample
@@ -59,7 +59,7 @@ def pseudo_labelled(
             _remove_lesser_pieces(places, confidence, grid, checks)
         else:
             drawn, not_drawn = encoding.places(strokes, layer), layer.places_of(case.not_drawn)
-            _follow_strokes(places, drawn.numpy(), layer.ignored, not_drawn, grid, how.margin_mm)
+            follow_strokes(places, drawn.numpy(), layer.ignored, not_drawn, grid, how.margin_mm)
     targets = encoding.targets(layers)
     labels = drawn_part(LabelMap(targets, grid))
     return replace(
@@ -125,40 +125,3 @@ def _remove_lesser_pieces(
             peaks = pieces.peak_logits(confidence[box]) * (near if near[1:].any() else 1)
             sizes = pieces.sizes() * (peaks >= _RIVAL_LOGIT * peaks.max())
             pieces.paint(indices[box], sizes < _RIVAL_SIZE * sizes.max(), 0)
-
-
-def _follow_strokes(
-    indices: Indices,
-    strokes: Indices,
-    ignored: int,
-    not_drawn: Sequence[int],
-    grid: Geometry,
-    margin_mm: float,
-) -> None:
-    _remove_untouched_pieces(indices, strokes, ignored, not_drawn)
-    if margin_mm:
-        indices[_near_outlines(indices, grid, margin_mm)] = ignored
-    # A class that was not drawn may lie under a stroke of the background.
-    stays = (strokes == ignored) | ((strokes == 0) & np.isin(indices, not_drawn))
-    np.copyto(indices, strokes, casting="unsafe", where=~stays)
-
-
-def _remove_untouched_pieces(
-    indices: Indices, strokes: Indices, ignored: int, not_drawn: Sequence[int]
-) -> None:
-    """A piece that no stroke touches is false, unless the class has several that are touched.
-
-    Then it may be one more, such as a lesion that was passed over, and is taught neither way.
-    """
-    for index, box in class_boxes(indices):
-        if index not in not_drawn:
-            pieces = Pieces.of_class(indices[box], index)
-            touched: Flags = np.zeros(pieces.count + 1, bool)
-            touched[pieces.numbers[strokes[box] == index]] = True
-            pieces.paint(indices[box], ~touched, ignored if touched[1:].sum() > 1 else 0)
-
-
-def _near_outlines(indices: Indices, grid: Geometry, margin_mm: float) -> Flags:
-    sides = [2 * round(margin_mm / mm - 0.25) + 1 for mm in grid.spacing_mm[::-1]]
-    near: Flags = ndimage.maximum_filter(indices, sides) != ndimage.minimum_filter(indices, sides)
-    return near

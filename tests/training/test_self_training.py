@@ -130,6 +130,28 @@ def test_strokes_win_and_tell_which_pieces_are_true():
     assert labelled_by_teacher([LARGE, SMALL, OTHER], strokes) == [7 + 140, 216]
 
 
+def slices_kept(marked, drawn_on, brush=np.s_[3:7, 4], around=np.s_[1:9, 12]):
+    strokes = mask_of(elsewhere=IGNORED)
+    strokes[drawn_on, *around], strokes[marked, *brush] = 0, 1
+    labels = by_teacher(mask_of(LARGE), strokes).labels
+    return int((labels.array == 1).any(axis=(1, 2)).sum())
+
+
+def test_a_class_ends_where_its_strokes_do_if_it_is_marked_on_every_slice_before():
+    flat = {"brush": np.s_[3:7, 3:7], "around": np.s_[1:9, 10:14]}
+    assert slices_kept([2, 4, 6], [2, 4, 6, 7], **flat) == 5
+    assert slices_kept([2, 4, 6], [2, 4, 6], **flat) == 6
+    assert slices_kept([2, 4], [2, 4, 7], **flat) == 6
+    assert slices_kept([2, 4, 6], [2, 3, 4, 6, 7], **flat) == 6
+
+
+@pytest.mark.parametrize(
+    "shape", [{}, {"brush": np.s_[3:7, 3:7], "around": np.s_[1:9, 10:18]}], ids=["upright", "ball"]
+)
+def test_strokes_that_run_through_slices_do_not_end_a_class(shape):
+    assert slices_kept([3, 4, 5], range(1, 9), **shape) == 6
+
+
 def test_a_scan_that_is_too_large_is_labelled_where_the_classes_usually_lie():
     case = PreprocessedCase("new", Image(mask_of(OTHER)[None].astype("f4"), GRID), None, [])
     part = region_of(case, np.array([0.75, 0.75, 0.7]), 600, (4, 4, 2)).image.array
