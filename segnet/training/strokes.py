@@ -39,7 +39,7 @@ def _remove_beyond_the_ends(indices: Indices, strokes: Indices, ignored: int) ->
         return
     across = int(np.argmax(faces))
     indices, strokes = np.moveaxis(indices, across, 0), np.moveaxis(strokes, across, 0)
-    amounts = (strokes != ignored).sum(axis=(1, 2))
+    amounts = np.moveaxis(is_drawn, across, 0).sum(axis=(1, 2))
     drawn_on = amounts >= _DRAWN_ON * amounts.max()
     for index, _ in class_boxes(indices):
         marked = (strokes == index).any(axis=(1, 2))

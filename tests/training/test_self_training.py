@@ -145,6 +145,12 @@ def test_a_class_ends_where_its_strokes_do_if_it_is_marked_on_every_slice_before
     assert slices_kept([2, 4, 6], [2, 3, 4, 6, 7], **flat) == 6
 
 
+def test_a_stray_mark_on_the_next_slice_does_not_end_a_class():
+    strokes = mask_of(elsewhere=IGNORED)
+    strokes[2:7:2, 3:7, 3:7], strokes[2:7:2, 1:9, 10:14], strokes[7, 1, 12] = 1, 0, 0
+    assert labelled_by_teacher([LARGE], strokes) == [216, 0]
+
+
 @pytest.mark.parametrize(
     "shape", [{}, {"brush": np.s_[3:7, 3:7], "around": np.s_[1:9, 10:18]}], ids=["upright", "ball"]
 )
