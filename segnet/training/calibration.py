@@ -16,7 +16,8 @@ from segnet.transforms.loader import PatchLoader
 from segnet.transforms.spatial import NO_AUGMENTATION
 
 _BATCHES = 16
-_ALLOWANCE = 1.05  # In new scans, a network finds less than in those that it knows.
+# In new scans a network finds less than in those that it knows, and a teacher would pass that on.
+_ALLOWANCE = 1.05
 _MOST_LOGITS = 4.0  # A network that is further off has learnt nothing yet.
 
 
@@ -26,17 +27,15 @@ def calibrate(model: NetworkWrapper, loader: PatchLoader, step: int) -> None:
     bias = model.network.head.bias if isinstance(model.network, LeanUNet) else None
     if bias is not None and bias.requires_grad:
         model.network.eval()
-        found = background_odds(model, loader, step, _ALLOWANCE)
+        found = background_odds(model, loader, step)
         for layer, odds in zip(model.scheme.encoding.layers, found, strict=True):
             bias[list(layer.indices[1:])] -= math.log(odds)
 
 
 @torch.no_grad()
-def background_odds(
-    model: NetworkWrapper, loader: PatchLoader, step: int, allowance: float = 1
-) -> list[float]:
+def background_odds(model: NetworkWrapper, loader: PatchLoader, step: int) -> list[float]:
     """For each layer of classes: the factor on the background's probability, at least 1, at which
-    `allowance` times as many voxels are predicted as drawn, in plain patches from that step on.
+    hardly more voxels are predicted than drawn, in plain patches from that step on.
     """
     encoding, plain = model.scheme.encoding, replace(loader, augmentation=NO_AUGMENTATION)
     # Strokes, and structures that were not drawn, do not tell how much there is to find.
@@ -54,7 +53,7 @@ def background_odds(
             lead = (own[:, 1:].amax(1) - own[:, 0])[counts]
             leads[number].append(lead[lead > 0].cpu())
             drawn[number] += int(encoding.places(target, layer)[counts].count_nonzero())
-    allowed = (round(allowance * voxels) for voxels in drawn)
+    allowed = (round(_ALLOWANCE * voxels) for voxels in drawn)
     return list(map(_odds, map(torch.cat, leads), allowed))
 
 

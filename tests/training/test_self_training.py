@@ -95,6 +95,9 @@ def test_a_teacher_that_draws_too_large_is_held_to_the_drawn_volume():
 
     with_rim = np.maximum(0.6 * mask_of(LARGE), mask_of(inner))
     assert odds(mask_of(inner)) == [1] and odds(with_rim) == pytest.approx([np.exp(2)], rel=0.05)
+    slightly_larger = mask_of(inner).astype(float)
+    slightly_larger[2, 4, 4:6] = 0.6
+    assert odds(slightly_larger) == [1]
     assert counts(by_teacher(with_rim)) == [216, 0]
     assert counts(by_teacher(with_rim, odds=np.exp(2.1))) == [64, 0]
 
@@ -106,7 +109,7 @@ def test_calibration_brings_the_default_networks_masks_to_the_drawn_volume():
     model.network.eval()
     assert background_odds(model, loader, 0)[0] > 2
     calibrate(model, loader, 0)
-    assert background_odds(model, loader, 0, 1.05) == pytest.approx([1], abs=0.01)
+    assert background_odds(model, loader, 0) == pytest.approx([1], abs=0.01)
 
 
 def test_a_scan_in_which_the_teacher_misses_a_usual_class_is_known():
