@@ -27,6 +27,7 @@ from segnet.volumes.volume import LabelMap
 from tests.scans import GRID, SPACING, make_case, voxels
 
 CPU = Device(torch.device("cpu"), threads=2, throughput=1.2e11)
+META = replace(CPU, where=torch.device("meta"))
 TINY = Fingerprint(
     channels={"image": 1},
     classes={"background": (0,), "1": (1,)},

@@ -17,6 +17,7 @@ _MILD, _STRONG = 17.5, 280  # Patches drawn from each case, at a strength of 0 a
 _FOR_STRENGTH, _LEAST_STRENGTH = (1000, 8000), 0.3
 _WIDEST_SCALING, _FREE_SCALING = 1.5, 1.25  # Beyond the second, free axes would distort shapes.
 _FEW_CASES, _MORE_DEGREES = (6, 32), 35
+_FEW_FOR_SYNTHESIS = (2, 6)  # With more cases, made-up ones only take time from the real ones.
 _FEW_FOR_POSES = (20, 80)  # Ten patients can all lie one way, where a quarter lie another.
 _ROOM_FOR_MORE = (0.6, 1)  # The strengths at which what few cases need begins, and is whole.
 _DELICATE = 1.5  # Voxels across the finest parts of a class, whichever way they are crossed.
@@ -67,6 +68,9 @@ def augmentation(
         gain, why = grown(1.15, 1.7), "MR has no fixed scale"
     shift = round(gain - 1, 2)
     gain, why_gain = max((gain, why), _uptake_gain(data, kinds), key=lambda own: own[0])
+    # Strokes give no shape to work with, and mirror images are told apart by their surroundings.
+    made_up = flat.any() and not (is_delicate or data.sparse or data.mirrored)
+    synthesis = made_up * room * (1 - _between(data.cases, *_FEW_FOR_SYNTHESIS))
     together = given.scaling is None and factor > _FREE_SCALING
     return AugmentationPlan(
         rotation=choices.choose(
@@ -107,6 +111,7 @@ def augmentation(
         ),
         strength=strength,
         distortion=0 if is_delicate else round(unseen, 1),
+        synthesis=round(synthesis, 1),
         degrades=not is_delicate,
         fine_axes=_named(fine),
         uneven_channels=tuple(n for n, kind in enumerate(kinds) if kind in ("mr", "colour")),

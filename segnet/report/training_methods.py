@@ -118,6 +118,9 @@ def augmentation_of(how: AugmentationPlan) -> Iterator[str]:
         said.append(f"Normalised intensities were {in_words(gains)}.")
     more = ["elastic warps"] * bool(how.fine_axes and not how.elastic)
     more += ["local magnification"] * bool(how.distortion and not how.elastic)
+    if how.synthesis:
+        more += ["thickened or thinned structures", "the background of another patch"]
+        more += ["random convolutions"] * bool(how.uneven_channels)
     more += ["gamma changes", *["bias fields"] * (not how.bias_field)] * bool(how.uneven_channels)
     more += ["blur", "lowered resolution", "noise"] * how.degrades
     if how.strength and more:

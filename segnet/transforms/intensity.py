@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from segnet.runtime.devices import Device
 from segnet.stored.plan import AXES, AugmentationPlan, BiasFieldPlan
+from segnet.transforms.blur import Blur, gaussian_blur
 from segnet.transforms.fields import Field, draw_bias, shares_of_patch
 from segnet.volumes.geometry import Triple
 
@@ -19,7 +19,6 @@ _GAMMA, _LOG_GAMMA = 0.5, 0.4
 _BLURRED, _SIGMA_VOXELS = 0.2, 1.0
 _COARSE, _COARSEST = 0.2, 2.0
 _NOISY, _DEVIATION = 0.2, 0.2
-_NEGLIGIBLE = 1e-8  # Far smaller weights are denormal, which slows a CPU.
 _NOISE_VALUES = 65521  # They repeat over a larger patch. A prime, so that no rows line up.
 
 
@@ -28,7 +27,7 @@ class IntensityAugmentation:
     channels: Sequence[int]  # Those that `gain` and `gamma` change.
     gain: Field | None
     gamma: float | None
-    smoothing: dict[int, Sequence[Tensor]]  # The matrices that act in turn along a dimension.
+    blur: Blur
     noise: Tensor | None
 
     def of(self, image: Tensor) -> Tensor:
@@ -43,10 +42,7 @@ class IntensityAugmentation:
                 bent = signal**self.gamma
                 signal = bent * (signal.mean() / bent.mean().clamp(min=1e-6))
             image[channel] = signal + darkest
-        for dimension, matrices in self.smoothing.items():
-            # Not in NumPy, whose threads would spin on while the network needs the cores.
-            matrix = torch.linalg.multi_dot(matrices)
-            image = (image.movedim(dimension, -1) @ matrix).movedim(-1, dimension)
+        image = self.blur.of(image)
         if self.noise is not None:
             repeats = -(-image.numel() // len(self.noise))
             image = image + self.noise.repeat(repeats)[: image.numel()].view(image.shape)
@@ -69,27 +65,14 @@ def draw_intensity_augmentation(
         sigma, coarser = drawn(_BLURRED, 0.3, _SIGMA_VOXELS), drawn(_COARSE, 0, _COARSEST - 1)
         deviation = drawn(_NOISY, 0, _DEVIATION)
     axes = [AXES.index(axis) for axis in how.fine_axes] if sigma or coarser else []
-    smoothing = {-1 - axis: _smoothing(patch[axis], sigma, 1 + coarser) for axis in axes}
     noise = deviation * random.standard_normal(_NOISE_VALUES, np.float32) if deviation else None
     return IntensityAugmentation(
         channels,
         gain,
         float(np.exp(log_gamma)) if log_gamma else None,
-        {dimension: list(map(device.send, own)) for dimension, own in smoothing.items()},
+        gaussian_blur(patch, axes, sigma, device, 1 + coarser),
         None if noise is None else device.send(noise),
     )
-
-
-def _smoothing(side: int, sigma: float, coarser: float) -> list[NDArray[np.float32]]:
-    """A Gaussian blur, then a way through voxels that are `coarser` times as long and back."""
-    places = np.arange(side)
-    blur = np.exp(-0.5 * ((places[:, None] - places) / max(sigma, 1e-3)) ** 2)
-    blur[blur < _NEGLIGIBLE] = 0
-    samples = np.linspace(0, side - 1, max(round(side / coarser), 2))
-    step = max(samples[1], 1)
-    tents = np.maximum(1 - np.abs(samples[:, None] - places) / step, 0)
-    weights = (own / own.sum(axis=1, keepdims=True) for own in (blur, tents, tents.T))
-    return [own.T.astype(np.float32) for own in weights]
 
 
 def draw_intensity(

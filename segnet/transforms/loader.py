@@ -25,7 +25,16 @@ from segnet.transforms.mixing import Box, balanced, draw_box, swap_box
 from segnet.transforms.preprocess import PreprocessedCase
 from segnet.transforms.sampling import place_patch
 from segnet.transforms.spatial import draw_affine
+from segnet.transforms.synthesis import (
+    Swelling,
+    Texture,
+    Transplant,
+    draw_swelling,
+    draw_texture,
+    draw_transplant,
+)
 from segnet.transforms.warps import draw_warps
+from segnet.volumes.geometry import Triple
 from segnet.volumes.resampling import Cut, cut, sample
 
 _MOST_REPEATS = 10  # More would teach one case by heart.
@@ -52,6 +61,9 @@ class _Fetched:
     bias: Field | None
     intensity_augmentation: IntensityAugmentation | None
     drawn: Tensor | None
+    swelling: Swelling | None
+    texture: Texture | None
+    transplant: Transplant | None = None  # Into the background of the patch before.
     is_pseudo: bool = False
     swapped: Box | None = None  # It changes places with that of the patch before.
 
@@ -125,11 +137,17 @@ class PatchLoader:
             except Exception as error:
                 error.add_note(f"This happened while loading a patch of {case.name}.")
                 raise
+            # What is not drawn is told for a whole patch, so such patches cannot mix.
+            mixes, how, voxels = (
+                bool(fetched) and self._all_drawn,
+                self.augmentation,
+                self.plan.voxels,
+            )
             if case in self.pseudo_labelled:
-                # What is not drawn is told for a whole patch, so such patches cannot mix.
-                mixes = bool(fetched) and self._all_drawn
-                box = draw_box(self.plan.voxels, self.augmentation, random) if mixes else None
+                box = draw_box(voxels, how, random) if mixes else None
                 patch = replace(patch, is_pseudo=True, swapped=box)
+            elif mixes:
+                patch = replace(patch, transplant=draw_transplant(how, voxels, random, self.device))
             fetched.append(patch)
         return fetched
 
@@ -143,7 +161,9 @@ class PatchLoader:
         if how.bias_field:
             shares = shares_of_scan(grid, where, self.plan.voxels)
             bias = draw_bias(how.bias_field, channels, shares, random, self.device)
-        around = (where, self.plan.voxels, self.device, sum(warp.bound for warp in warps))
+        swelling = draw_swelling(how, case, where, self.plan.voxels, random, self.device)
+        bound = sum(warp.bound for warp in (*warps, swelling) if warp)
+        around = (where, self.plan.voxels, self.device, bound)
         drawn = np.array([index not in case.not_drawn for index in range(len(case.points))])
         return _Fetched(
             cut(case.image, *around),
@@ -158,20 +178,24 @@ class PatchLoader:
             if how.strength
             else None,
             None if self._all_drawn else self.device.send(drawn),
+            swelling,
+            draw_texture(how, random, self.device),
         )
 
     def resample(self, fetched: Sequence[_Fetched]) -> Batch:
-        images, targets, weights = [], [], []
+        images: list[Tensor] = []
+        targets: list[Tensor] = []
+        weights = []
         for patch in fetched:
-            shifts = [warp.values() for warp in patch.warps]
-            where = (self.plan.voxels, reduce(torch.add, shifts) if shifts else None)
-            image = sample(patch.image, *where)
-            if patch.bias:
-                image *= patch.bias.values().exp()
-            if patch.intensity_augmentation:
-                image = patch.intensity_augmentation.of(image)
-            images.append(image * patch.intensity[0] + patch.intensity[1])
-            targets.append(sample(patch.labels, *where))
+            where = (self.plan.voxels, _shifts(patch, self.plan.voxels))
+            image, target = (
+                _intensities(patch, sample(patch.image, *where)),
+                sample(patch.labels, *where),
+            )
+            if patch.transplant:
+                image = patch.transplant.of(image, target, images[-1], targets[-1])
+            images.append(image)
+            targets.append(target)
             weights.append(sample(patch.weights, *where)[0] if patch.weights else None)
         image, target = torch.stack(images), torch.stack(targets).long()
         weight = _stacked(weights)
@@ -183,6 +207,25 @@ class PatchLoader:
             if patch.swapped:
                 swap_box([image, target, weight], number, patch.swapped)
         return Batch(image, target, weight, _stacked([patch.drawn for patch in fetched]))
+
+
+def _shifts(patch: _Fetched, voxels: Triple) -> Tensor | None:
+    """Of all its warps together, in millimetres."""
+    shifts = reduce(torch.add, (warp.values() for warp in patch.warps)) if patch.warps else None
+    if not patch.swelling:
+        return shifts
+    more = patch.swelling.shifts(sample(patch.labels, voxels, shifts))
+    return more if shifts is None else shifts + more
+
+
+def _intensities(patch: _Fetched, image: Tensor) -> Tensor:
+    if patch.texture:
+        image = patch.texture.of(image)
+    if patch.bias:
+        image *= patch.bias.values().exp()
+    if patch.intensity_augmentation:
+        image = patch.intensity_augmentation.of(image)
+    return image * patch.intensity[0] + patch.intensity[1]
 
 
 def _stacked(parts: Sequence[Tensor | None]) -> Tensor | None:

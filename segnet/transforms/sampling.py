@@ -68,6 +68,12 @@ def _reach(case: PreprocessedCase, patch: Floats) -> Floats:
     return np.where((patch == 1) & (not case.sparse), _NEARBY_SLICES, _SPREAD * patch)
 
 
+def class_point(case: PreprocessedCase, random: np.random.Generator) -> Floats | None:
+    """A voxel of any class but the background, as x, y, z indices of the image."""
+    drawn = [points for points in case.points[1:] if len(points)]
+    return _any_point(drawn, random) if drawn else None
+
+
 def _any_point(by_class: list[Floats], random: np.random.Generator) -> Floats:
     """Each class is as likely as any other, however small it is."""
     point: Floats = random.choice(by_class[random.integers(len(by_class))])

@@ -8,6 +8,7 @@ from segnet.runtime.devices import Device
 from segnet.stored.plan import AXES, AugmentationPlan, ElasticPlan
 from segnet.transforms.fields import Field, draw_lens, draw_warp, shares_of_patch, shares_of_scan
 from segnet.transforms.preprocess import PreprocessedCase
+from segnet.transforms.sampling import class_point
 from segnet.volumes.geometry import Floats, Triple, apply_map
 
 _GENTLE = ElasticPlan(cells=3, sigma_voxels=6, probability=0.3)  # Over a patch, at full strength.
@@ -36,9 +37,8 @@ def draw_warps(
         reach = case.voxel_mm * max(how.strength, how.distortion) * min(shortest / _GENTLE_SIDE, 1)
         shares = shares_of_patch(patch)
         yield draw_warp(_GENTLE, grid, reach, shares, random, device, how.fine_axes)
-    drawn = [points for points in case.points[1:] if len(points)]
-    if how.distortion and how.fine_axes and drawn and random.random() < _UNDER_LENS:
-        point = random.choice(drawn[random.integers(len(drawn))])
+    is_under_lens = how.distortion and how.fine_axes and random.random() < _UNDER_LENS
+    if is_under_lens and (point := class_point(case, random)) is not None:
         centre = apply_map(np.linalg.inv(where) @ grid.affine, point)
         magnification = _MAGNIFICATION**how.distortion
         yield draw_lens(centre, magnification, where, patch, how.fine_axes, random, device)

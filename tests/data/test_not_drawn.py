@@ -15,7 +15,7 @@ from segnet.registry import LOSSES
 from segnet.training.validation import patch_dice
 from tests.data.projects import data_of, refusal_of
 from tests.losses import scheme_of
-from tests.plans import CPU, patches_of, plan_of, setup_of, step_of
+from tests.plans import CPU, META, patches_of, plan_of, setup_of, step_of
 from tests.scans import SIZE, SPACING, edit_voxels, on_grid
 from tests.tables import table
 
@@ -59,8 +59,7 @@ def test_the_step_waits_for_nothing_and_validation_leaves_the_class_out():
         loader = patches_of(plan, device)
         return replace(loader, cases=[replace(c, not_drawn=not_drawn) for c in loader.cases])
 
-    meta = replace(CPU, where=torch.device("meta"))
-    assert step_of(plan, meta).compute_gradients(patches(meta, 2).draw(0)).is_meta
+    assert step_of(plan, META).compute_gradients(patches(META, 2).draw(0)).is_meta
     assert patches(CPU).draw(0).drawn is None
 
     model = step_of(plan).model

@@ -283,6 +283,7 @@ STACK = {
         (("network.name=monai_unet",), {}, CPU, None),
         ((), {}, CARD, None),
         ((), {"cases": 6}, CARD, 2),
+        ((), {"cases": 2, "foreground_mm": (99, 99, 160), "extent_mm": (350, 350, 160)}, CPU, 2),
     ],
 )
 def test_a_few_thick_slices_are_learnt_one_by_one(settings, data, device, flat_axis):
@@ -309,3 +310,12 @@ def test_the_fewer_the_cases_the_more_they_are_turned_and_distorted():
         plan_of("training.steps=9999", **STACK | {"cases": 18}).augmentation.rotation["z"][1] == 60
     )
     assert not plan_of("training.steps=9999", finest_mm=1).augmentation.distortion
+
+
+def test_patients_are_made_up_only_for_slices_of_very_few_dense_cases():
+    def synthesis(**changes):
+        return plan_of("training.time=10m", **STACK | {"cases": 2} | changes).augmentation.synthesis
+
+    assert synthesis() == 1 > synthesis(cases=4) > synthesis(cases=6) == 0
+    assert synthesis(sparse=1) == synthesis(spacing_mm=(1.5, 1.5, 2)) == 0
+    assert synthesis(mirrored=(("left", "right"),)) == 0

@@ -10,9 +10,7 @@ from segnet.stored.run import Counters
 from segnet.training.budget import Budget
 from segnet.training.compiling import compile_objective, compiling_pays
 from segnet.training.optimizers import Muon, lr_factor, make_optimizers, orthogonalised
-from tests.plans import CPU, patches_of, plan_of, state_of, step_of
-
-META = replace(CPU, where=torch.device("meta"))
+from tests.plans import CPU, META, patches_of, plan_of, state_of, step_of
 
 
 def learn(step, patches, steps):
