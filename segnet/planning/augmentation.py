@@ -8,6 +8,7 @@ from segnet.config.schema import Augmentation
 from segnet.planning.choices import Choices
 from segnet.planning.fingerprint import Fingerprint
 from segnet.planning.geometry import VERY_THICK, Flags, fine_axes
+from segnet.planning.scales import log_ramp
 from segnet.planning.sizes import ModelSize
 from segnet.stored.plan import AXES, AugmentationPlan, Axis, Modality
 from segnet.text import join_some
@@ -35,11 +36,11 @@ def augmentation(
 ) -> AugmentationPlan:
     """`draws` is how often each case's structures will be seen."""
     patches = steps * size.batch_size
-    learnable = _LEAST_STRENGTH + (1 - _LEAST_STRENGTH) * _between(patches, *_FOR_STRENGTH)
+    learnable = log_ramp(patches, _FOR_STRENGTH, (_LEAST_STRENGTH, 1))
     strength = choices.choose(
         "augmentation.strength",
         given.strength,
-        round(min(_between(draws, _MILD, _STRONG), learnable), 1),
+        round(min(log_ramp(draws, (_MILD, _STRONG)), learnable), 1),
         f"each case will be seen about {draws:,.0f} times, in {patches:,} patches in all",
     )
 
@@ -56,11 +57,11 @@ def augmentation(
     varied = min(float(np.exp(deviations * data.size_spread)), _WIDEST_SCALING)
     # A handful of cases cannot show how anatomy lies and how large it gets.
     room = float(np.interp(strength, _ROOM_FOR_MORE, [0, 1]))
-    unseen = room * (1 - _between(data.cases, *_FEW_CASES))
+    unseen = room * log_ramp(data.cases, _FEW_CASES, (1, 0))
     # Wide turns about all three axes would give far more poses than a run can learn.
     wider = unseen * (len(turned) == 1)
     if flat.any() and not is_delicate:  # Slices learn them cheaply, so the doubt can last longer.
-        wider = min(2 * strength, 1) * (1 - _between(data.cases, *_FEW_FOR_POSES))
+        wider = min(2 * strength, 1) * log_ramp(data.cases, _FEW_FOR_POSES, (1, 0))
     angle = round(grown(10, 25) + wider * _MORE_DEGREES, 2)
     factor = round(max(grown(1.15, 1.3) + unseen * (_WIDEST_SCALING - 1.3), varied), 2)
     gain, why = grown(1.05, 1.2), "the scans' values have a meaning"
@@ -70,7 +71,7 @@ def augmentation(
     gain, why_gain = max((gain, why), _uptake_gain(data, kinds), key=lambda own: own[0])
     # Strokes give no shape to work with, and mirror images are told apart by their surroundings.
     made_up = flat.any() and not (is_delicate or data.sparse or data.mirrored)
-    synthesis = made_up * room * (1 - _between(data.cases, *_FEW_FOR_SYNTHESIS))
+    synthesis = made_up * room * log_ramp(data.cases, _FEW_FOR_SYNTHESIS, (1, 0))
     together = given.scaling is None and factor > _FREE_SCALING
     return AugmentationPlan(
         rotation=choices.choose(
@@ -117,11 +118,6 @@ def augmentation(
         uneven_channels=tuple(n for n, kind in enumerate(kinds) if kind in ("mr", "colour")),
         **given.model_dump(include={"elastic", "bias_field"}),
     )
-
-
-def _between(value: float, low: float, high: float) -> float:
-    """From 0 to 1, by the logarithm."""
-    return float(np.interp(np.log(value), np.log([low, high]), [0, 1]))
 
 
 def _uptake_gain(data: Fingerprint, kinds: Sequence[Modality]) -> tuple[float, str]:

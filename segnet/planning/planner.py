@@ -18,6 +18,7 @@ from segnet.planning.choices import Choices, Request
 from segnet.planning.finetune import inherited
 from segnet.planning.fingerprint import Fingerprint
 from segnet.planning.geometry import flat_axes, wanted_field_mm
+from segnet.planning.scales import log_ramp
 from segnet.planning.schedule import expected_steps, schedule_for, suitable_seconds
 from segnet.planning.self_training import self_training
 from segnet.planning.sizes import ModelSize, given_spacing, largest_affordable, sizes_for
@@ -199,7 +200,7 @@ def _smoothing(data: Fingerprint, size: ModelSize) -> tuple[float, ...]:
 
 
 def _averaging(choices: Choices, given: float | None, draws: float) -> float:
-    horizon = round(float(np.interp(np.log(draws), np.log([10, 42]), [0.15, 0.3])), 2)
+    horizon = round(log_ramp(draws, (10, 42), (0.15, 0.3)), 2)
     reason = "the more often a case is drawn, the more an EMA of the weights helps"
     return choices.choose("training.averaging", given, horizon, reason)
 

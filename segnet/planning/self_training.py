@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from segnet.planning.fingerprint import Fingerprint
+from segnet.planning.scales import log_ramp
 from segnet.stored.plan import Preprocessing, SelfTrainingPlan
 from segnet.volumes.geometry import as_floats
 
@@ -23,7 +24,7 @@ def self_training(
     """`draws` is how often each labelled case would be seen."""
     if not (scans := data.unlabelled + data.sparse):
         return None
-    share = float(np.interp(np.log(draws), np.log(_DRAWS), _SHARES))
+    share = log_ramp(draws, _DRAWS, _SHARES)
     rounds = tuple(own for own in _ROUNDS if own * steps >= FIRST_STEP)
     if not rounds:
         rounds, share = _ROUNDS[-1:], _SHARES[0]
