@@ -33,7 +33,7 @@ _BLIND_COARSENING = 2  # The most, where strokes do not tell how thick a class i
 _SMALLEST_SIDE = 4  # Of the deepest feature map.
 _FEWEST_SLICES = 4  # Across which a network can learn anything.
 _APART, _FEW_SLICES = 4, 12  # Pixels from slice to slice, and slices that the structures span.
-_HANDFUL = 5  # Cases. A 3D network learns so few by heart, and their span may not be the usual one.
+_HANDFUL = 5  # Cases. Their span may be twice the usual one, and a 3D network learns them by heart.
 _BATCH, _FLAT_BATCH = 2, 8
 _ANY_UNET = 32  # The largest product of planned strides.
 
@@ -61,7 +61,9 @@ def thick_axes(data: Fingerprint, spacing: Floats) -> Flags:
     finest, middle, _ = np.sort(spacing)
     slices = np.divide(data.usual_foreground_mm or data.foreground_mm, spacing)
     has_plane = middle <= THICK * finest
-    too_few = (slices <= _FEW_SLICES) | (data.cases <= _HANDFUL)
+    # A bulky organ goes on from slice to slice, and gains by 3D even then.
+    is_doubtful = (data.cases <= _HANDFUL) & (2 * spacing > min(data.thinnest_mm))
+    too_few = slices <= np.where(is_doubtful, 2 * _FEW_SLICES, _FEW_SLICES)
     thick: Flags = has_plane & (spacing > _APART * middle) & too_few
     return thick
 

@@ -284,6 +284,8 @@ STACK = {
         ((), {}, CARD, None),
         ((), {"cases": 6}, CARD, 2),
         ((), {"cases": 2, "foreground_mm": (99, 99, 160), "extent_mm": (350, 350, 160)}, CPU, 2),
+        ((), {"cases": 2, "foreground_mm": (99, 99, 300), "extent_mm": (350, 350, 400)}, CPU, None),
+        ((), {"cases": 2, **GLAND}, CPU, None),
     ],
 )
 def test_a_few_thick_slices_are_learnt_one_by_one(settings, data, device, flat_axis):
