@@ -97,6 +97,8 @@ def _fitting_patch(
         return pretrained.window_voxels
     spacing_mm = np.array(data.spacing_mm if isinstance(spacing, str) else spacing)
     field_mm = np.multiply(fresh.window_voxels, fresh.preprocessing.spacing_mm or data.spacing_mm)
+    # One slice of a fresh 2D plan would leave a 3D network nothing to work with.
+    field_mm = np.where(np.equal(fresh.window_voxels, 1), data.foreground_mm, field_mm)
     is_free = old > 1  # A 2D network stays one.
     wanted = np.where(is_free, np.maximum(field_mm / spacing_mm, 2), 1)
     room = max(old.prod(), math.prod(fresh.window_voxels)) / wanted.prod()

@@ -134,6 +134,7 @@ def test_a_spacing_that_does_not_suit_the_new_scans_is_not_taken_over():
 
 
 THICK = {
+    "cases": 10,
     "spacing_mm": (1, 1, 5),
     "extent_mm": (200, 200, 120),
     "foreground_mm": (50, 50, 65),
@@ -152,6 +153,12 @@ def test_a_patch_from_thick_slices_is_planned_anew_for_thin_ones():
         assert tuned.preprocessing.spacing_mm == fresh.preprocessing.spacing_mm
         np.testing.assert_allclose(tuned.window_voxels, fresh.window_voxels, atol=8)
         assert not np.mod(tuned.window_voxels, stride_product(first.network.levels)).any()
+
+
+def test_a_3d_model_stays_3d_for_cases_so_few_that_a_new_one_would_be_2d():
+    first, few = plan_of("training.time=5m", **THICK).model, THICK | {"cases": 2}
+    assert plan_of("training.time=5m", **few).model.window_voxels[2] == 1
+    assert plan_of("training.time=5m", first=first, **few).model.window_voxels[2] > 8
 
 
 def test_a_patch_stays_while_it_fits_and_a_flat_one_stays_flat():
