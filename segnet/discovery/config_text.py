@@ -62,7 +62,8 @@ def config_files(
         if names := [prefix + case.name if case.subset == "test" else case.name for case in left]:
             settings["exclude"] = _excluded(names, why, settings.get("exclude"))
     if bare := [case.name for case in pool if not case.label_files]:
-        settings["unlabelled"] = Setting("skip", f"No label map: {plural(len(bare), 'scan')}.")
+        why = f"No label map: {plural(len(bare), 'scan')}. Write use to learn from such scans too."
+        settings["unlabelled"] = Setting("skip", why)
     if config.stem != "config" and not labelled:
         why = "Configs in one folder must not share it."
         settings["reviewed"] = Setting(f"{config.stem}-{DEFAULT_NAME}", why)
