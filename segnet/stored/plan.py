@@ -166,7 +166,9 @@ class AugmentationPlan(Stored):
     strength: float = 0  # Of the changes in `transforms/intensity.py`, and of a gentle warp.
     distortion: float = 0  # Of the lens, and of the further warps, that stand in for more cases.
     synthesis: float = 0  # Of the changes in `transforms/synthesis.py`.
-    degrades: bool = True  # Whether those changes include blur, low resolution and noise.
+    degrades: bool = (
+        True  # Whether the changes of intensity include blur, low resolution and noise.
+    )
     fine_axes: tuple[Axis, ...] = ()  # Those that blur and warp work along.
     uneven_channels: tuple[int, ...] = ()  # Those whose contrast and gain vary: MR and colour.
 

@@ -130,6 +130,7 @@ class PatchLoader:
 
     def fetch(self, step: int) -> list[_Fetched]:
         random = np.random.default_rng([self.seed, 1, step])
+        how, voxels = self.augmentation, self.plan.voxels
         fetched: list[_Fetched] = []
         for case in self.cases_of(step):
             try:
@@ -138,11 +139,7 @@ class PatchLoader:
                 error.add_note(f"This happened while loading a patch of {case.name}.")
                 raise
             # What is not drawn is told for a whole patch, so such patches cannot mix.
-            mixes, how, voxels = (
-                bool(fetched) and self._all_drawn,
-                self.augmentation,
-                self.plan.voxels,
-            )
+            mixes = bool(fetched) and self._all_drawn
             if case in self.pseudo_labelled:
                 box = draw_box(voxels, how, random) if mixes else None
                 patch = replace(patch, is_pseudo=True, swapped=box)
@@ -188,10 +185,8 @@ class PatchLoader:
         weights = []
         for patch in fetched:
             where = (self.plan.voxels, _shifts(patch, self.plan.voxels))
-            image, target = (
-                _intensities(patch, sample(patch.image, *where)),
-                sample(patch.labels, *where),
-            )
+            image = _intensities(patch, sample(patch.image, *where))
+            target = sample(patch.labels, *where)
             if patch.transplant:
                 image = patch.transplant.of(image, target, images[-1], targets[-1])
             images.append(image)

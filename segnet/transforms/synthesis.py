@@ -97,8 +97,7 @@ def draw_swelling(
     # By a voxel, since where classes overlap a target is not a class's index.
     voxel = apply_map(labels.geometry.to_indices @ case.image.geometry.affine, point)
     target = labels.array[*np.rint(voxel[::-1]).astype(int)]
-    axes = [AXES.index(axis) for axis in how.fine_axes]
-    sigma = random.uniform(*_SWELLING_SIGMA) * min(patch[axis] for axis in axes)
+    axes, sigma = _axes_and_sigma(how, patch, random.uniform(*_SWELLING_SIGMA))
     to_mm = random.uniform(*_SWELLING) * sigma**2 * where[:3, axes]
     return Swelling(
         int(target),
@@ -129,11 +128,16 @@ def draw_transplant(
 ) -> Transplant | None:
     if not _happens(how, _TRANSPLANTED, random):
         return None
-    axes = [AXES.index(axis) for axis in how.fine_axes]
-    sigma = random.uniform(*_MARGIN_SIGMA) * min(patch[axis] for axis in axes)
+    axes, sigma = _axes_and_sigma(how, patch, random.uniform(*_MARGIN_SIGMA))
     return Transplant(
         gaussian_blur(patch, axes, sigma, device), random.integers(patch[::-1]).tolist()
     )
+
+
+def _axes_and_sigma(how: AugmentationPlan, patch: Triple, share: float) -> tuple[list[int], float]:
+    """The fine axes, and that share of the patch's shortest side along them."""
+    axes = [AXES.index(axis) for axis in how.fine_axes]
+    return axes, share * min(patch[axis] for axis in axes)
 
 
 def _happens(how: AugmentationPlan, share: float, random: np.random.Generator) -> bool:
